@@ -1,0 +1,1 @@
+"""ReorgGS: rebuild a stalled splat from its own distribution."""

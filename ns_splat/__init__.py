@@ -1,0 +1,1 @@
+"""What the methods share, and the plain `splat` method."""

@@ -1,0 +1,1 @@
+"""Splat files, captures and runs."""

@@ -1,0 +1,1 @@
+"""Gaussians, cameras and similarities. Importing these does not import torch."""

@@ -1,0 +1,61 @@
+"""The one camera type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ns_splat.scene.similarity import Similarity
+
+OPENCV_FROM_OPENGL = np.diag([1.0, -1.0, -1.0])
+"""Turns camera axes from nerfstudio's and `transforms.json`'s convention into ours, and back."""
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """A pinhole with OpenCV axes: x right, y down, z forward. The first pixel's centre is at (0.5, 0.5)."""
+
+    camera_from_world: Similarity
+    """Rigid: its scale is 1."""
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        return self.camera_from_world.inverse().translation
+
+    def resized(self, width: int, height: int) -> Camera:
+        """The same view on another grid of pixels."""
+        x, y = width / self.width, height / self.height
+        return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
+
+    def transformed(self, target_from_source: Similarity) -> Camera:
+        """The camera that sees the transformed world as this one sees the original."""
+        pose = Similarity(scale=target_from_source.scale) @ self.camera_from_world @ target_from_source.inverse()
+        return replace(self, camera_from_world=replace(pose, scale=1.0))
+
+    def project(self, points: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Pixel positions (n, 2) and depths (n,) of world points."""
+        local = self.camera_from_world.apply(points)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return local[:, :2] / local[:, 2:] * [self.fx, self.fy] + [self.cx, self.cy], local[:, 2]
+
+    def sees(self, points: ArrayLike) -> NDArray[np.bool_]:
+        """Which world points lie in front of the camera and inside its picture."""
+        pixels, depths = self.project(points)
+        return (depths > 0) & (pixels >= 0).all(axis=1) & (pixels < [self.width, self.height]).all(axis=1)
+
+    @staticmethod
+    def looking_at(eye: ArrayLike, target: ArrayLike, up: ArrayLike, focal: float, width: int, height: int) -> Camera:
+        """A camera at `eye` with `target` in the middle of its picture."""
+        eye = np.asarray(eye, dtype=np.float64)
+        forward = np.asarray(target) - eye
+        right = np.cross(forward, np.asarray(up))
+        rotation = np.stack([axis / np.linalg.norm(axis) for axis in (right, np.cross(forward, right), forward)])
+        return Camera(Similarity(rotation, -rotation @ eye), focal, focal, width / 2, height / 2, width, height)

@@ -1,0 +1,1 @@
+"""Training in plain torch, without nerfstudio."""

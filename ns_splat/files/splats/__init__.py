@@ -1,0 +1,109 @@
+"""Splat files of every format, through one reader and one writer.
+
+A format's module is imported when it is needed. Its errors give the cause, and the file's name is added here.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ns_splat.errors import InputError
+from ns_splat.files.atomic import replacing
+from ns_splat.files.splats.options import SpzOptions
+from ns_splat.files.splats.rows import assemble, is_sound
+from ns_splat.scene.blocks import assign, for_blocks
+from ns_splat.scene.gaussians import Gaussians
+
+__all__ = ["SpzOptions", "check_output", "read_splat", "write_splat"]
+
+logger = logging.getLogger(__name__)
+
+_SOG_INDEX = "meta.json"
+_MODULES = {".ply": "ply", ".splat": "splat", ".spz": "spz", ".sog": "sog", ".glb": "gltf", ".gltf": "gltf"}
+_DEFAULT_SPZ = SpzOptions()
+
+
+def read_splat(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> Gaussians[np.ndarray]:
+    """A splat file or a SOG folder, as writable, contiguous, finite float32 arrays. Raises InputError."""
+    with _naming(path):
+        file = path / _SOG_INDEX if path.is_dir() else path
+        if not file.is_file():
+            raise InputError(f"it is a folder with no {_SOG_INDEX}, not a splat" if path.is_dir() else "no such file")
+        name = _format_of(file)
+        if file.stat().st_size == 0:
+            raise InputError("the file is empty")
+        return import_module(f"{__name__}.{name}").read(file, *([spz] if name == "spz" else []))
+
+
+def write_splat(gaussians: Gaussians[Any], path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> None:
+    """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder."""
+    check_output(path)
+    with _naming(path):
+        name = "compressed_ply" if path.name.lower().endswith(".compressed.ply") else _format_of(path)
+        if len(gaussians) == 0:
+            raise InputError("there are no Gaussians to write")
+        arrays = gaussians.numpy().map(lambda array: np.ascontiguousarray(array, np.float32))
+        if name != "ply":
+            arrays = _sound(arrays, path)
+        module = import_module(f"{__name__}.{name}")
+        if path.name == _SOG_INDEX:
+            with replacing(path.parent) as folder:
+                module.write_folder(arrays, folder)
+        else:
+            with replacing(path) as temporary:
+                module.write(arrays, temporary, *([spz] if name == "spz" else []))
+    if name == "splat" and (arrays.sh_degree or arrays.antialiased):
+        logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
+
+
+def check_output(path: Path) -> None:
+    """Raises InputError unless `path` names a known format in a place that can be written."""
+    with _naming(path):
+        _format_of(path)
+        target = path.resolve()
+        if path.name == _SOG_INDEX:
+            target = target.parent
+            if target.exists() and any(target.iterdir()):
+                raise InputError("a SOG folder must be new or empty")
+        elif target.exists() and not target.is_file():
+            raise InputError("it exists and is not a file")
+        if not target.parent.is_dir():
+            raise InputError(f"the folder {target.parent} does not exist")
+        if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+            raise InputError("no permission to write there")
+
+
+def _format_of(path: Path) -> str:
+    if path.name == _SOG_INDEX:
+        return "sog"
+    if path.suffix.lower() not in _MODULES:
+        what = f"the format {path.suffix}" if path.suffix else "a name with no suffix"
+        raise InputError(f"{what} is not supported; splats are .compressed.ply, {', '.join(_MODULES)}")
+    return _MODULES[path.suffix.lower()]
+
+
+def _sound(gaussians: Gaussians[np.ndarray], path: Path) -> Gaussians[np.ndarray]:
+    """As reading would leave them: one NaN would spoil a quantiser's range for all."""
+    if all(for_blocks(lambda rows: is_sound(gaussians[rows]), len(gaussians))):
+        return gaussians
+    copy = assemble(path, len(gaussians), gaussians.sh_degree, lambda rows, block: assign(block, gaussians[rows]))
+    return replace(copy, origin=gaussians.origin, antialiased=gaussians.antialiased)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from error
+    except MemoryError as error:
+        raise InputError(f"{path}: it does not fit in this machine's memory") from error

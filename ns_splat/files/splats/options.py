@@ -1,0 +1,14 @@
+"""The choices that a file's suffix leaves open."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class SpzOptions:
+    """How SPZ files are read and written."""
+
+    axes: Literal["ply", "rub"] = "ply"
+    """ply: the PLY's axes as they are, like PlayCanvas. rub: right-up-back, like Niantic's tools and Scaniverse."""
+    version: Literal[2, 3, 4] = 3
+    """The version to write. Older viewers do not open 4, and 2 has coarser rotations."""

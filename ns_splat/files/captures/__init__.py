@@ -1,0 +1,19 @@
+"""Photos with known cameras, from `transforms.json` or a COLMAP model. Everything stays in the capture's own frame."""
+
+from ns_splat.files.captures.capture import Capture, Shot
+from ns_splat.files.captures.host_frames import host_frames
+from ns_splat.files.captures.layout import colmap_models
+from ns_splat.files.captures.photos import load_photos, working_camera
+from ns_splat.files.captures.reading import read_capture
+from ns_splat.files.captures.triangulation import find_points
+
+__all__ = [
+    "Capture",
+    "Shot",
+    "colmap_models",
+    "find_points",
+    "host_frames",
+    "load_photos",
+    "read_capture",
+    "working_camera",
+]

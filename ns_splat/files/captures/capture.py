@@ -1,0 +1,52 @@
+"""A capture as it lies on disk: which photo was taken from where, through which lens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ns_splat.errors import InputError
+from ns_splat.files.captures.lens import Lens
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.photo import Points
+from ns_splat.scene.similarity import Similarity
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """A photo that has not been decoded."""
+
+    name: str
+    """Unique in its capture, with `/` after any sub-folder."""
+    path: Path
+    camera: Camera
+    """The undistorted pinhole, at the stored photo's size."""
+    lens: Lens
+    """What the stored pixels were taken through."""
+    mask: Path | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    path: Path
+    """Absolute. Reading it again gives the same capture."""
+    shots: tuple[Shot, ...]
+    """Those whose photo exists, in name order."""
+    points: Points | None
+    missing: tuple[Similarity, ...] = ()
+    """`camera_from_world` of the listed photos that do not exist."""
+    capture_from_original: Similarity = field(default_factory=Similarity)
+    """How the tool that wrote `transforms.json` turned the frame that the cameras were solved in."""
+    declared_upright: bool = False
+    """Whether `transforms.json` tells nerfstudio not to turn the scene."""
+
+    def split(self, holdout: int) -> tuple[list[Shot], list[Shot]]:
+        """The shots to train on, and those held out: every `holdout`-th, starting with the first. 0 holds none out."""
+        if holdout < 0:
+            raise InputError(f"--holdout must be 0 or more, not {holdout}")
+        if holdout == 0:
+            return list(self.shots), []
+        train = [shot for index, shot in enumerate(self.shots) if index % holdout]
+        if not train:
+            raise InputError(f"{self.path}: --holdout {holdout} leaves no photo to train on; pass --holdout 0")
+        return train, list(self.shots[::holdout])

@@ -1,0 +1,79 @@
+"""Features, and which of them are the same spot in two photos."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ns_splat.files.captures.pictures import resample
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.photo import Photo
+
+_MAX_PIXELS = 300_000
+_MAX_FEATURES = 3000
+_CONTRAST = 0.01  # A quarter of SIFT's default, for dim and plain rooms. The strongest features are kept.
+_RATIO = 0.85
+_MAX_ANCHORS = 64
+_PARTNER_RANKS = (0, 2, 6, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    camera: Camera
+    """At the size that they were found at."""
+    pixels: NDArray[np.float64]
+    rgb: NDArray[np.uint8]
+    descriptors: NDArray[np.float32]
+    """Of unit length."""
+
+
+def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
+    """A bounded number of photos, spread over the capture, each with some that stand near and face the same way."""
+    centres = np.array([camera.centre for camera in cameras])
+    forwards = np.array([camera.camera_from_world.rotation[2] for camera in cameras])
+    pairs = set()
+    for anchor in np.linspace(0, len(cameras) - 1, min(len(cameras), _MAX_ANCHORS)).round().astype(int).tolist():
+        distances = np.linalg.norm(centres - centres[anchor], axis=1)
+        facing = forwards @ forwards[anchor]
+        usable = np.flatnonzero((distances > 1e-6 * distances.max()) & (facing > 0))
+        if len(usable):
+            cost = distances[usable] / np.median(distances[usable]) + 2 * np.arccos(facing[usable].clip(max=1))
+            ranked = usable[np.argsort(cost, kind="stable")].tolist()
+            partners = (ranked[min(rank, len(ranked) - 1)] for rank in _PARTNER_RANKS)
+            pairs |= {(min(anchor, partner), max(anchor, partner)) for partner in partners}
+    return sorted(pairs)
+
+
+def detect(photo: Photo) -> Features:
+    """RootSIFT features, outside whatever is masked or transparent."""
+    import cv2
+
+    shrink = min(1.0, math.sqrt(_MAX_PIXELS / (photo.camera.width * photo.camera.height)))
+    width, height = math.ceil(photo.camera.width * shrink), math.ceil(photo.camera.height * shrink)
+    rgb = resample(photo.rgb, width, height)
+    usable = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.alpha is None else photo.alpha
+    usable = resample(usable if photo.mask is None else usable * photo.mask, width, height) > 127
+    sift = cv2.SIFT.create(_MAX_FEATURES, contrastThreshold=_CONTRAST, enable_precise_upscale=True)
+    keypoints, found = sift.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), usable.astype(np.uint8))
+    histograms = np.asarray(found if keypoints else [], np.float32).reshape(-1, 128)[:_MAX_FEATURES]
+    pixels = np.array([keypoint.pt for keypoint in keypoints[:_MAX_FEATURES]]).reshape(-1, 2) + 0.5
+    columns, rows = pixels.astype(int).clip(0, [width - 1, height - 1]).T
+    descriptors = np.sqrt(histograms / histograms.sum(axis=1, keepdims=True).clip(min=1))
+    return Features(photo.camera.resized(width, height), pixels, rgb[rows, columns], descriptors)
+
+
+def match(a: Features, b: Features) -> NDArray[np.intp]:
+    """(n, 2) indices of features that are each other's best match, and clearly better than the next."""
+    if min(len(a.pixels), len(b.pixels)) < 2:
+        return np.empty((0, 2), np.intp)
+    similarity = a.descriptors @ b.descriptors.T
+    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
+    first = similarity[rows, best]
+    mutual = first == similarity.max(axis=0)[best]
+    similarity[rows, best] = -1
+    distinct = 1 - first < _RATIO**2 * (1 - similarity.max(axis=1))
+    return np.column_stack([rows, best])[mutual & distinct]

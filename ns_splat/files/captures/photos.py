@@ -1,0 +1,65 @@
+"""From shots to the undistorted photos that training looks at."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ns_splat.files.captures import pictures
+from ns_splat.files.captures.capture import Shot
+from ns_splat.files.captures.lens import Lens, undistortion_map
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.photo import Photo
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 8  # Each holds a decoded photo.
+
+
+def working_camera(shot: Shot, max_pixels: int) -> Camera:
+    """The camera of the shot's photo, shrunk if need be to at most `max_pixels`."""
+    width, height = shot.camera.width, shot.camera.height
+    if width * height <= max_pixels:
+        return shot.camera
+    shrunk = (max(1, math.isqrt(max_pixels * a // b)) for a, b in ((width, height), (height, width)))
+    return shot.camera.resized(*(min(side, max_pixels) for side in shrunk))
+
+
+def load_photos(shots: Sequence[Shot], max_pixels: int) -> list[Photo]:
+    """Decoded, shrunk to `working_camera` and undistorted, in the order given."""
+    shared_map = lru_cache(maxsize=_MAX_THREADS)(undistortion_map)
+    with pictures.without_size_warnings():
+        return in_threads(lambda shot: _load(shot, working_camera(shot, max_pixels), shared_map), shots)
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """In order. The first error cancels what has not started."""
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(function, items))
+
+
+def _load(shot: Shot, camera: Camera, map_for: Callable[[Lens], NDArray[np.float32]]) -> Photo:
+    import cv2
+
+    def undistorted(pixels: np.ndarray, interpolation: int) -> np.ndarray:
+        if not shot.lens.distorts:
+            return pixels
+        places = map_for(shot.lens.resized(camera.width, camera.height))
+        return cv2.remap(pixels, places, np.empty(0), interpolation, borderMode=cv2.BORDER_REPLICATE)
+
+    rgb = undistorted(pictures.read_colours(shot.path, camera.width, camera.height), cv2.INTER_CUBIC)
+    alpha = mask = None
+    if rgb.shape[2] == 4:
+        alpha = rgb[..., 3].copy()
+        rgb = np.minimum(rgb[..., :3], alpha[..., None])  # Cubic interpolation overshoots.
+    if shot.mask:
+        mask = undistorted(pictures.read_mask(shot.mask, camera.width, camera.height), cv2.INTER_LINEAR) == 255
+    return Photo(shot.name, camera, rgb, alpha, None if mask is None or mask.all() else mask)

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _SOG_INDEX = "meta.json"
 _MODULES = {".ply": "ply", ".splat": "splat", ".spz": "spz", ".sog": "sog", ".glb": "gltf", ".gltf": "gltf"}
+_WRITERS = {"sog": "sog_writing", "gltf": "gltf_writing"}
 _DEFAULT_SPZ = SpzOptions()
 
 
@@ -52,7 +53,7 @@ def write_splat(gaussians: Gaussians[Any], path: Path, spz: SpzOptions = _DEFAUL
         arrays = gaussians.numpy().map(lambda array: np.ascontiguousarray(array, np.float32))
         if name != "ply":
             arrays = _sound(arrays, path)
-        module = import_module(f"{__name__}.{name}")
+        module = import_module(f"{__name__}.{_WRITERS.get(name, name)}")
         if path.name == _SOG_INDEX:
             with replacing(path.parent) as folder:
                 module.write_folder(arrays, folder)

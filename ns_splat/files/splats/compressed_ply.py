@@ -90,7 +90,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
     ranges = np.empty((chunks, 3, 2, 3), "<f4")
     words = np.empty((chunks * _CHUNK, 4), "<u4")
 
-    def encode(rows: slice) -> np.ndarray:
+    def encode(rows: slice) -> memoryview:
         """Fills `ranges` and `words`, and returns the bytes of the higher SH bands."""
         length = rows.stop - rows.start
         block = packing.gather(gaussians, np.pad(order[rows], (0, -length % _CHUNK), "edge"))
@@ -113,8 +113,10 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
         if rest:
             block.sh[...] *= 32
             block.sh[...] += 128
-            copy_rows(stored, block.sh.clip(0, 255, out=block.sh).astype(np.uint8)[:length].reshape(3 * length, -1)[:, 1:])
-        return stored
+            copy_rows(
+                stored, block.sh.clip(0, 255, out=block.sh).astype(np.uint8)[:length].reshape(3 * length, -1)[:, 1:]
+            )
+        return stored.reshape(-1).data
 
     elements = [("chunk", chunks, "float", _RANGES), ("vertex", count, "uint", _WORDS), ("sh", count, "uchar", rest)]
     start = header(gaussians, elements if rest else elements[:2])

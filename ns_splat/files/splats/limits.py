@@ -7,6 +7,8 @@ MAX_TEXTURE_PIXELS = 85_000_000
 MAX_TEXTURE_BYTES = 512 * 2**20
 MAX_HEADER_BYTES = 2**20
 """Of a PLY's header or a SOG's `meta.json`."""
+MAX_GLTF_JSON_BYTES = 2**30
+"""A `.gltf` may hold its data in its JSON."""
 
 
 def check_count(count: int) -> None:

@@ -113,9 +113,9 @@ def spatial_order(means: np.ndarray) -> NDArray[np.uint32]:
 
     for_blocks(add_key, len(means))
     keys.sort()
-    return keys.astype(np.uint32) & (2**28 - 1)
+    return keys.astype(np.uint32) & np.uint32(2**28 - 1)
 
 
 def gather(gaussians: Gaussians[np.ndarray], rows: np.ndarray) -> Gaussians[np.ndarray]:
     """`gaussians[rows]`, faster."""
-    return gaussians.map(lambda array: array.take(rows, axis=0))
+    return gaussians.map(lambda array: array.take(rows, axis=0) if array.flags.c_contiguous else array[rows])

@@ -34,12 +34,13 @@ def read(path: Path) -> Gaussians[np.ndarray]:
         return ply.tagged(compressed_ply.decode(ply))
     colour = _RGB if names >= set(_RGB) and not names >= set(_DC) else _DC
     scales = _SCALES if "scale_2" in names else _SCALES[:2]
-    _check_is_splat(ply, [*_XYZ, *colour, "opacity", *scales, *_ROTATION])
+    opacity = "opacity_linear" if "opacity_linear" in names else "opacity"
+    _check_is_splat(ply, [*_XYZ, *colour, opacity, *scales, *_ROTATION])
     count, degree = ply.elements["vertex"].count, sh_degree_of(names)
     check_count(count)
     table = ply.table("vertex")
     dtype = table(slice(0, 1)).dtype
-    runs = _runs(dtype, degree, colour, scales)
+    runs = _runs(dtype, degree, colour, scales, opacity)
     origin = _survey_origin(table, count) if dtype["x"].itemsize > 4 else np.zeros(3)
 
     def decode(rows: slice, block: Gaussians[np.ndarray]) -> None:
@@ -55,6 +56,8 @@ def read(path: Path) -> Gaussians[np.ndarray]:
         if colour is _RGB:
             top = np.iinfo(dtype["red"]).max if dtype["red"].kind == "u" else 255 if dtype["red"].kind == "i" else 1
             block.sh[:, :, 0] = packing.dc(block.sh[:, :, 0] / top)
+        if opacity == "opacity_linear":
+            block.logit_opacities[:] = packing.logits(block.logit_opacities)
         if scales is not _SCALES:
             flatten(block)
 
@@ -65,17 +68,19 @@ def read(path: Path) -> Gaussians[np.ndarray]:
 
 
 def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
-    names = [*_XYZ, *_DC, *rest_names(gaussians.sh_degree), "opacity", *_SCALES, *_ROTATION]
+    # The original layout, with its unused normals, is the only one that some importers take for a splat.
+    names = [*_XYZ, "nx", "ny", "nz", *_DC, *rest_names(gaussians.sh_degree), "opacity", *_SCALES, *_ROTATION]
     dtype = np.dtype([(name, "<f4") for name in names])
-    runs = _runs(dtype, gaussians.sh_degree, _DC, _SCALES)
+    runs = _runs(dtype, gaussians.sh_degree, _DC, _SCALES, "opacity")
 
-    def encode(rows: slice) -> np.ndarray:
+    def encode(rows: slice) -> memoryview:
         block = gaussians[rows]
         stored = np.empty(len(block), dtype)
+        copy_rows(_bytes(stored, "nx", 3), np.zeros((1, 3), np.float32))
         for parameter, columns, name in runs:
             source = _columns(block, parameter, columns)
             copy_rows(_bytes(stored, name, source.shape[1]), source)
-        return stored.view(np.uint8)
+        return stored.view(np.uint8).data
 
     with path.open("wb") as file:
         file.write(header(gaussians, [("vertex", len(gaussians), "float", names)]))
@@ -95,11 +100,11 @@ def _check_is_splat(ply: Ply, needed: list[str]) -> None:
         raise InputError(f"it lacks the properties {', '.join(missing)}")
 
 
-def _runs(dtype: np.dtype, sh_degree: int, colour: list[str], scales: list[str]) -> list[Run]:
+def _runs(dtype: np.dtype, sh_degree: int, colour: list[str], scales: list[str], opacity: str) -> list[Run]:
     """Groups float32 properties that are neighbours both in the file and in memory, to be copied as one."""
     rest = np.reshape(rest_names(sh_degree), (3, -1)).tolist()
     sh = [name for channel in range(3) for name in (colour[channel], *rest[channel])]
-    layout = {"means": _XYZ, "log_scales": scales, "wxyz": _ROTATION, "logit_opacities": ["opacity"], "sh": sh}
+    layout = {"means": _XYZ, "log_scales": scales, "wxyz": _ROTATION, "logit_opacities": [opacity], "sh": sh}
     runs: list[Run] = []
     for parameter, names in layout.items():
         end = None

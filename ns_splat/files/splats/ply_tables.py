@@ -56,7 +56,7 @@ class Ply:
             # Text may have more digits than its declared type: keep them in survey coordinates.
             fields = [(n, "f8" if text and n in ("x", "y", "z") else code) for n, code in element.properties]
             with parsing("its header"):
-                dtype = np.dtype(fields).newbyteorder(_BYTE_ORDERS[self.encoding])  # type: ignore[call-overload]
+                dtype = np.dtype(fields).newbyteorder(_BYTE_ORDERS[self.encoding])  # type: ignore[arg-type]
             end = offset + element.count * (2 * len(fields) if text else dtype.itemsize)
             if end - text > self.path.stat().st_size:
                 raise InputError(f"it is truncated: too short for the {element.count:,} rows that its header declares")
@@ -131,7 +131,7 @@ def sh_degree_of(names: set[str]) -> int:
     found = {name for name in names if name.startswith("f_rest_")}
     degree = math.isqrt(len(found) // 3 + 1) - 1
     if degree > 3 or found != set(rest_names(degree)):
-        raise InputError(f"it has {len(found)} f_rest properties, where SH degrees 0 to 3 have 0, 9, 24 or 45 in a row")
+        raise InputError(f"it has {len(found)} f_rest properties; SH degrees 0 to 3 have the first 0, 9, 24 or 45")
     return degree
 
 

@@ -97,9 +97,10 @@ def copy_rows(target: np.ndarray, source: np.ndarray) -> None:
 @contextmanager
 def parsing(what: str, *errors: type[Exception]) -> Iterator[None]:
     """Reports what goes wrong in following a file's own description of itself as damage to `what`."""
+    damage = (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError, *errors)
     try:
         yield
     except KeyError as error:
         raise InputError(f"{what} lacks {error}") from error
-    except (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError, *errors) as error:
+    except damage as error:
         raise InputError(f"{what} is damaged or truncated ({error})") from error

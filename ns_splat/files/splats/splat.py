@@ -39,7 +39,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
             ".splat cannot hold survey coordinates: write PLY, SOG or glTF, or use ns-splat transform --recentre"
         )
 
-    def encode(rows: slice) -> np.ndarray:
+    def encode(rows: slice) -> memoryview:
         block = gaussians[rows].with_origin(np.zeros(3))
         stored = np.empty(len(block), _ROW)
         copy_rows(stored["mean"], block.means)
@@ -47,7 +47,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
         packing.set_planes(stored["wxyz"], packing.rounded(packing.unit_quaternions(block.wxyz) * 128 + 128))
         packing.set_planes(stored["rgb"], packing.rounded(packing.colours(packing.planes(block.sh[:, :, 0])) * 255))
         stored["alpha"] = packing.rounded(packing.opacities(block.logit_opacities) * 255)
-        return stored.view(np.uint8)
+        return stored.view(np.uint8).data
 
     with path.open("wb") as file:
         file.writelines(in_threads(encode, blocks(len(gaussians))))

@@ -1,0 +1,200 @@
+"""The commands of `ns-splat` that only read and write splats."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from tyro.conf import FlagCreatePairsOff, Positional
+
+from ns_splat.errors import InputError
+from ns_splat.files.splats import SpzOptions, check_output, read_splat, write_splat
+from ns_splat.scene import cleaning, extent, levelling
+from ns_splat.scene.blocks import joined, keep_in_place, transform_in_place
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.similarity import Similarity
+
+logger = logging.getLogger(__name__)
+
+Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+Switch = FlagCreatePairsOff[bool]
+_SPZ = SpzOptions()
+_RUN_CONFIGS = (".yml", ".yaml")
+
+
+def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
+    if not path.is_dir() and path.suffix.lower() not in _RUN_CONFIGS:
+        return read_splat(path, spz)
+    from ns_splat.files.runs import load_splat
+
+    return load_splat(path).gaussians
+
+
+@dataclass(frozen=True)
+class Info:
+    """Print a splat's size, SH degree, mode and extent."""
+
+    input: Positional[Path]
+    """A splat file, a SOG folder or a run."""
+    json: Switch = False
+    """Print JSON."""
+    spz: SpzOptions = _SPZ
+
+    def run(self) -> None:
+        gaussians = load(self.input, self.spz)
+        centre, radius = extent.bulk(gaussians.means)
+        facts = {
+            "gaussians": len(gaussians),
+            "sh_degree": gaussians.sh_degree,
+            "antialiased": gaussians.antialiased,
+            "origin": gaussians.origin.tolist(),
+            "centre": (centre + gaussians.origin).tolist(),
+            "radius": radius,
+            "typical_size": extent.typical_size(gaussians),
+            "min": ([axis.min() for axis in gaussians.means.T] + gaussians.origin).tolist(),
+            "max": ([axis.max() for axis in gaussians.means.T] + gaussians.origin).tolist(),
+        }
+        if self.json:
+            print(json.dumps(facts, indent=2))
+            return
+        decimals = max(0, 4 - int(np.floor(np.log10(radius))))
+        for name, fact in facts.items():
+            values = fact if isinstance(fact, list) else [fact]
+            words = [f"{value:.{decimals}f}" if isinstance(value, float) else str(value) for value in values]
+            print(f"{name.replace('_', ' '):<13}", *words)
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    input: Positional[Path]
+    """A splat file, a SOG folder or a run."""
+    output: Positional[Path]
+    """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, or FOLDER/meta.json."""
+    spz: SpzOptions = _SPZ
+
+    def _load(self, *more: Path) -> Gaussians[np.ndarray]:
+        """Checks the output first."""
+        check_output(self.output)
+        for path in (self.input, *more) if self.output.exists() else ():
+            stands_for_folder = path.name == "meta.json" or path.suffix.lower() in _RUN_CONFIGS
+            source = path.parent if stands_for_folder else path
+            if any(file.exists() and file.samefile(self.output) for file in (source, source / "splat.ply")):
+                raise InputError(f"{self.output}: it is an input, and inputs are never overwritten")
+        splats = [load(path, self.spz) for path in (self.input, *more)]
+        if len({splat.antialiased for splat in splats}) > 1:
+            logger.warning(f"only some inputs are antialiased; the result has the mode of {self.input}")
+        return joined(splats)
+
+    def _save(self, gaussians: Gaussians[np.ndarray]) -> None:
+        write_splat(gaussians, self.output, self.spz)
+        logger.info(f"{self.output}: {len(gaussians):,} Gaussians")
+
+
+@dataclass(frozen=True)
+class Convert(_Rewrite):
+    """Write a splat in another format."""
+
+    sh_degree: Literal[0, 1, 2, 3] | None = None
+    """Keep only the SH bands up to this one. 0 is plain colour."""
+    add: tuple[Path, ...] = ()
+    """More splats in the same frame, to be written with it as one."""
+
+    def run(self) -> None:
+        gaussians = self._load(*self.add)
+        if self.sh_degree is not None:
+            gaussians = gaussians.with_sh_degree(min(self.sh_degree, gaussians.sh_degree))
+        self._save(gaussians)
+
+
+@dataclass(frozen=True)
+class Transform(_Rewrite):
+    """Move, turn, scale or level a splat. The steps apply in the order listed. View-dependent colour turns too."""
+
+    matrix: Path | None = None
+    """A JSON file with a 4x4 similarity as a list of rows."""
+    level: Switch = False
+    """Turn the ground to face --up, at height 0."""
+    up: Axis = "-y"
+    """The up axis after --level. Web viewers show a PLY with -y up."""
+    rough_up: Axis | None = None
+    """The axis within 45 degrees of up before --level, which tells a floor from a wall. By default, --up."""
+    recentre: Switch = False
+    """Move the splat's middle to zero. With --level, its height stays."""
+    scale: float = 1.0
+    """A factor, about zero."""
+    rotate: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """Degrees about the fixed x, y and z axes, in that order."""
+    translate: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """A shift."""
+
+    def run(self) -> None:
+        from scipy.spatial.transform import Rotation
+
+        if not 0 < self.scale < np.inf or not np.isfinite([*self.rotate, *self.translate]).all():
+            raise InputError("--scale must be positive, and --scale, --rotate and --translate finite")
+        target_from_source = _read_matrix(self.matrix) if self.matrix else Similarity()
+        gaussians = self._load()
+        up = _direction(self.up)
+        if self.level:
+            rough_up = _direction(self.rough_up or self.up)
+            try:
+                some = gaussians.map(extent.sample).transformed(target_from_source)
+                target_from_source = levelling.levelled_from_source(some, up, rough_up) @ target_from_source
+            except InputError as error:
+                raise InputError(f"{self.input}: {error}") from error
+        if self.recentre:
+            centre = target_from_source.apply(extent.bulk(gaussians.means)[0] + gaussians.origin)
+            target_from_source = Similarity(translation=self.level * (centre @ up) * up - centre) @ target_from_source
+        rotation = Rotation.from_euler("xyz", self.rotate, degrees=True).as_matrix()
+        target_from_source = Similarity(rotation, np.array(self.translate), self.scale) @ target_from_source
+
+        gaussians = transform_in_place(gaussians, target_from_source)
+        if not extent.needs_origin(gaussians):  # Other tools ignore an origin, so give one only where it is needed.
+            gaussians = gaussians.with_origin(np.zeros(3))
+        self._save(gaussians)
+        print(json.dumps(target_from_source.matrix.tolist()))
+
+
+@dataclass(frozen=True)
+class Clean(_Rewrite):
+    """Crop a splat, and drop its floaters and the Gaussians too faint to see."""
+
+    crop: tuple[float, float, float, float, float, float] | None = None
+    """Keep the box from the corner X Y Z to the corner X Y Z."""
+    keep_floaters: Switch = False
+    """Do not look for floaters."""
+    isolation: float = 8.0
+    """How many times farther from its neighbours than usual a floater is. Lower drops more."""
+    min_opacity: float = 1 / 255
+    """Drop fainter Gaussians. Renderers skip those below the default."""
+
+    def run(self) -> None:
+        if not (self.isolation >= 1 and 0 <= self.min_opacity < 1):
+            raise InputError("--isolation must be at least 1, and --min-opacity from 0 to below 1")
+        gaussians = self._load()
+        if self.crop:
+            low, high = np.sort(np.reshape(self.crop, (2, 3)), axis=0)
+            gaussians = self._drop(gaussians, ~cleaning.inside_box(gaussians, low, high), "outside the box")
+        gaussians = self._drop(gaussians, cleaning.fainter_than(gaussians, self.min_opacity), "too faint")
+        if not self.keep_floaters:
+            gaussians = self._drop(gaussians, cleaning.floaters(gaussians, self.isolation), "floaters")
+        self._save(gaussians)
+
+    def _drop(self, gaussians: Gaussians[np.ndarray], dropped: np.ndarray, why: str) -> Gaussians[np.ndarray]:
+        if dropped.all():
+            raise InputError(f"{self.input}: nothing would be left: all its Gaussians are {why}")
+        logger.info(f"dropped as {why}: {np.count_nonzero(dropped):,}")
+        return keep_in_place(gaussians, ~dropped)
+
+
+def _direction(axis: Axis) -> np.ndarray:
+    return np.eye(3)["xyz".index(axis[-1])] * (-1 if axis[0] == "-" else 1)
+
+
+def _read_matrix(path: Path) -> Similarity:
+    try:
+        return Similarity.from_matrix(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: not a 4x4 similarity in JSON: {error}") from error

@@ -1,0 +1,120 @@
+"""Reads SOG 2 and 3: `meta.json` and lossless WebP textures with a pixel a Gaussian, zipped or in a folder."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ns_splat.errors import InputError
+from ns_splat.files.splats import packing
+from ns_splat.files.splats.limits import MAX_HEADER_BYTES, MAX_TEXTURE_BYTES, MAX_TEXTURE_PIXELS, check_count
+from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble, flatten, parsing
+from ns_splat.scene import harmonics
+from ns_splat.scene.blocks import in_threads
+from ns_splat.scene.gaussians import Gaussians
+
+_INDEX = "meta.json"
+
+Fetch = Callable[[str, int], bytes]
+"""Gives a file of the SOG by name, unless it is larger than a limit."""
+
+
+def read(path: Path) -> Gaussians[np.ndarray]:
+    with parsing("it", zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        if path.name == _INDEX:
+            files = {file.name: file for file in path.parent.iterdir() if file.is_file()}
+            return _decode(path, _fetcher(files, lambda file: file.stat().st_size, Path.read_bytes))
+        with zipfile.ZipFile(path) as archive:
+            members = {PurePosixPath(member.filename).name: member for member in archive.infolist()}
+            read_member = lambda member: archive.open(member).read(member.file_size)  # noqa: E731
+            return _decode(path, _fetcher(members, lambda member: member.file_size, read_member))
+
+
+def _fetcher(files: dict[str, Any], size: Callable[[Any], int], content: Callable[[Any], bytes]) -> Fetch:
+    def fetch(name: str, limit: int) -> bytes:
+        if size(files[name]) > limit:
+            raise InputError(f"its {name} is larger than the limit of {limit:,} bytes")
+        return content(files[name])
+
+    return fetch
+
+
+def _texture(fetch: Fetch, name: str, needed: int) -> np.ndarray:
+    """The first pixels of a texture, as (needed, 4) bytes."""
+    content = fetch(name, MAX_TEXTURE_BYTES)
+    with parsing(f"its {name}", OSError, Image.DecompressionBombError):
+        image = Image.open(io.BytesIO(content), formats=["WEBP"])
+        if image.width * image.height > MAX_TEXTURE_PIXELS:
+            raise InputError(f"its {name} has more pixels than the limit of {MAX_TEXTURE_PIXELS:,}")
+        if image.width * image.height < needed:
+            raise InputError(f"its {name} has fewer pixels than the {needed:,} that {_INDEX} declares")
+        return np.asarray(image.convert("RGBA")).reshape(-1, 4)[:needed]
+
+
+def _decode(path: Path, fetch: Fetch) -> Gaussians[np.ndarray]:
+    meta = json.loads(fetch(_INDEX, MAX_HEADER_BYTES))
+    if "means" not in meta:
+        raise InputError(f"its {_INDEX} is not that of a SOG")
+    version = meta.get("version", 1)
+    if version not in (2, 3):
+        raise InputError(f"SOG version {version} is not supported, only 2 and 3")
+    count, degree = meta["count"], meta["shN"]["bands"] if "shN" in meta else 0
+    check_count(count)
+    if degree not in range(harmonics.MAX_DEGREE + 1):
+        raise InputError(f"SH degree {degree} is not supported, only 0 to 3")
+    names = [*meta["means"]["files"], *(meta[key]["files"][0] for key in ("quats", "scales", "sh0"))]
+    names += [meta["shN"]["files"][1]] if degree else []
+    low, high, quats, scales, sh0, *labels = in_threads(lambda name: _texture(fetch, name, count), names)
+    entries = _read_palette(fetch, meta["shN"]) if degree else None
+    log_scales, dc = _levels(meta["scales"]), _levels(meta["sh0"])
+    start, end = (np.array(meta["means"][key], np.float64).reshape(3, 1) for key in ("mins", "maxs"))
+    with np.errstate(all="ignore"):
+        logs = start + (end - start) * np.linspace(0, 1, 2**16)
+        coordinates = (np.sign(logs) * np.expm1(np.abs(logs))).astype(np.float32)
+        logits = packing.logits(np.arange(256) / 255 if version == 2 else (np.arange(256) / 204) ** 2)
+
+    def decode(rows: slice, block: Gaussians[np.ndarray]) -> None:
+        if entries is not None:
+            label = labels[0][rows].view("<u4")[:, 0] & (0xFFFF if version == 2 else 0xFFFFFF)
+            entries.take(label, axis=0, out=block.sh, mode="clip")
+        for axis in range(3):
+            block.means[:, axis] = coordinates[axis].take(high[rows, axis].astype(np.uint16) << 8 | low[rows, axis])
+            block.log_scales[:, axis] = log_scales.take(scales[rows, axis])
+            block.sh[:, axis, 0] = dc.take(sh0[rows, axis])
+        block.logit_opacities[:] = logits.take(sh0[rows, 3])
+        three = packing.planes(quats[rows, :3])
+        if version == 2:
+            packing.set_planes(block.wxyz, packing.from_smallest_three(quats[rows, 3] & 3, three / 127.5 - 1))
+        else:  # The rotation's axis, times its angle in half turns.
+            turn = (three - 128) / 127
+            angle = np.sqrt((turn * turn).sum(axis=0)) / 2
+            packing.set_planes(block.wxyz, [np.cos(np.pi * angle), *turn * np.sinc(angle) * (np.pi / 2)])
+
+    gaussians = assemble(path, count, degree, decode)
+    if meta.get("model") == "2dgs":
+        flatten(gaussians)
+    origin = np.asarray_chkfinite(meta.get("ns_splat_origin", [0, 0, 0]), np.float64).reshape(3)
+    return replace(gaussians, origin=origin, antialiased=meta.get("model") == "antialiased")
+
+
+def _levels(section: dict[str, Any]) -> packing.Floats:
+    """JSON has no infinity: a writer's minus infinity arrives as null, which here is the lowest finite value."""
+    levels = np.array([-LOG_SCALE_LIMIT if level is None else level for level in section["codebook"]], np.float32)
+    return np.pad(levels, (0, 256 - len(levels)), "edge")
+
+
+def _read_palette(fetch: Fetch, section: dict[str, Any]) -> packing.Floats:
+    """Shaped like `Gaussians.sh`, with a last entry of zeros for labels that are out of range."""
+    count, width = section["count"], harmonics.coefficient_count(section["bands"]) - 1
+    pixels = _texture(fetch, section["files"][0], count * width).reshape(count, width, 4)
+    entries = np.zeros((count + 1, 3, 1 + width), np.float32)
+    for channel in range(3):
+        entries[:count, channel, 1:] = _levels(section).take(pixels[:, :, channel])
+    return entries

@@ -1,0 +1,99 @@
+"""Writes SOG version 2, which every SOG viewer opens."""
+
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ns_splat.files.splats import packing
+from ns_splat.files.splats.codebooks import Codebook, palette
+from ns_splat.files.splats.rows import are_flat
+from ns_splat.scene.blocks import for_blocks, in_threads
+from ns_splat.scene.gaussians import Gaussians
+
+_INDEX = "meta.json"
+_FIRST_TAG = 252  # A quaternion's alpha is this plus the index of its largest component.
+_PALETTE_ROW = 64
+
+
+def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in _encode(gaussians):
+            archive.writestr(name, content)
+
+
+def write_folder(gaussians: Gaussians[np.ndarray], folder: Path) -> None:
+    folder.mkdir()
+    for name, content in _encode(gaussians):
+        (folder / name).write_bytes(content)
+
+
+def _encode(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
+    count = len(gaussians)
+    width = 4 * math.ceil(math.sqrt(count) / 4)
+    textures: dict[str, np.ndarray] = {}
+
+    def texture(name: str, width: int = width, pixels: int = count) -> np.ndarray:
+        textures[f"{name}.webp"] = np.full((math.ceil(pixels / width), width, 4), 255, np.uint8)
+        return textures[f"{name}.webp"].reshape(-1, 4)
+
+    order = packing.spatial_order(gaussians.means)
+    scale_book, dc_book = in_threads(Codebook, [gaussians.log_scales, gaussians.sh[:, :, 0]])
+    start, end = _signed_log(np.array([(axis.min(), axis.max()) for axis in gaussians.means.T], np.float64).T)
+    low, high, quats, scales, sh0 = map(texture, ["means_l", "means_u", "quats", "scales", "sh0"])
+    base = replace(gaussians, sh=gaussians.sh[:, :, :1])
+
+    def encode(rows: slice) -> None:
+        block = packing.gather(base, order[rows])
+        logs = _signed_log(packing.planes(block.means).astype(np.float64)) - start[:, None]
+        fixed = packing.rounded(logs * (65535 / np.where(end > start, end - start, 1))[:, None], 65535, np.uint16)
+        packing.set_planes(low[rows], fixed & 255)
+        packing.set_planes(high[rows], fixed >> 8)
+        largest, three = packing.smallest_three(packing.unit_quaternions(block.wxyz))
+        packing.set_planes(quats[rows], [*packing.rounded(three * 127.5 + 127.5), largest + _FIRST_TAG])
+        packing.set_planes(scales[rows], scale_book.indices(block.log_scales).T)
+        alpha = packing.rounded(packing.opacities(block.logit_opacities) * 255)
+        packing.set_planes(sh0[rows], [*dc_book.indices(block.sh[:, :, 0]).T, alpha])
+
+    for_blocks(encode, count)
+    meta: dict[str, Any] = {
+        "version": 2,
+        "asset": {"generator": "ns-splat"},
+        "count": count,
+        "means": {"mins": start.tolist(), "maxs": end.tolist(), "files": ["means_l.webp", "means_u.webp"]},
+        "scales": {"codebook": scale_book.levels.tolist(), "files": ["scales.webp"]},
+        "quats": {"files": ["quats.webp"]},
+        "sh0": {"codebook": dc_book.levels.tolist(), "files": ["sh0.webp"]},
+    }
+    if gaussians.sh_degree:
+        entries, labels = palette(gaussians.sh)
+        book, rest = Codebook(entries), entries.shape[2]
+        pixels = texture("shN_centroids", _PALETTE_ROW * rest, len(entries) * rest)
+        pixels[: len(entries) * rest, :3] = book.indices(entries).transpose(0, 2, 1).reshape(-1, 3)
+        texture("shN_labels")[:count].view("<u4")[:, 0] = labels[order] | np.uint32(0xFF000000)
+        meta["shN"] = {"count": len(entries), "bands": gaussians.sh_degree, "codebook": book.levels.tolist()}
+        meta["shN"]["files"] = ["shN_centroids.webp", "shN_labels.webp"]
+    if gaussians.antialiased or are_flat(gaussians):
+        meta["model"] = "antialiased" if gaussians.antialiased else "2dgs"
+    if gaussians.origin.any():
+        meta["ns_splat_origin"] = gaussians.origin.tolist()
+    yield from zip(textures, in_threads(_webp, textures.values()), strict=True)
+    yield _INDEX, json.dumps(meta).encode()
+
+
+def _signed_log(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def _webp(pixels: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    # `exact` keeps the colour of pixels whose alpha is 0. For lossless WebP, `quality` and `method` are effort.
+    Image.fromarray(pixels).save(content, "WEBP", lossless=True, exact=True, quality=0, method=1)
+    return content.getvalue()

@@ -1,0 +1,138 @@
+// The CPU's lane type: a GCC/Clang vector of SPLAT_LANES floats. Include it before the maths.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "../math/lane.h"
+
+namespace splat {
+
+constexpr int kLanes = SPLAT_LANES;
+typedef float Floats __attribute__((vector_size(4 * kLanes)));
+typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
+
+#if defined(__AVX512F__) && SPLAT_LANES == 16
+#define SPLAT_X86(operation) _mm512_##operation##_ps
+#elif defined(__AVX__) && SPLAT_LANES == 8
+#define SPLAT_X86(operation) _mm256_##operation##_ps
+#elif defined(__SSE2__) && SPLAT_LANES == 4
+#define SPLAT_X86(operation) _mm_##operation##_ps
+#endif
+
+#ifdef SPLAT_X86
+SPLAT_FN Floats minimum(Floats a, Floats b) { return SPLAT_X86(min)(a, b); }
+SPLAT_FN Floats maximum(Floats a, Floats b) { return SPLAT_X86(max)(a, b); }
+SPLAT_FN Floats root(Floats x) { return SPLAT_X86(sqrt)(x); }
+#if SPLAT_LANES == 16
+SPLAT_FN bool any_above(Floats x, float limit) { return _mm512_cmp_ps_mask(x, _mm512_set1_ps(limit), _CMP_GT_OS); }
+#else
+SPLAT_FN bool any_above(Floats x, float limit) { return SPLAT_X86(movemask)(Floats(x > limit)); }
+#endif
+#else
+SPLAT_FN Floats minimum(Floats a, Floats b) { return a < b ? a : b; }
+SPLAT_FN Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
+SPLAT_FN Floats root(Floats x) {
+    for (int i = 0; i < kLanes; ++i) x[i] = sqrtf(x[i]);
+    return x;
+}
+SPLAT_FN bool any_above(Floats x, float limit) {
+    Ints above = x > limit;
+    uint64_t words[kLanes / 2], any = 0;
+    std::memcpy(words, &above, sizeof above);
+    for (uint64_t word : words) any |= word;
+    return any;
+}
+#endif
+
+SPLAT_FN Floats absolute(Floats x) { return Floats(Bits(x) & 0x7fffffffu); }
+SPLAT_FN Ints truncate(Floats x) { return __builtin_convertvector(x, Ints); }
+
+// Adding this leaves a float's nearest integer in its low bits.
+constexpr float kRounder = 12582912.0f;
+
+SPLAT_FN Floats scaled_power_of_two(Floats x, float factor) {
+    Floats rounded = x + kRounder, f = x - (rounded - kRounder);
+    Floats p = 9.570102e-3f * factor * f + 5.591786e-2f * factor;  // minimax on [-1/2, 1/2], to 3e-6
+    p = p * f + 2.402474e-1f * factor;
+    p = p * f + 6.931218e-1f * factor;
+    p = p * f + 9.999993e-1f * factor;
+    return Floats(Bits(p) + (Bits(rounded) << 23));
+}
+
+// Relative error below 3e-7. NaN stays NaN, and the result stays within exp(-80) and exp(80).
+SPLAT_FN Floats exponential(Floats x) {
+    x = minimum(all<Floats>(80.0f), maximum(all<Floats>(-80.0f), x));
+    Floats rounded = x * 1.44269504089f + kRounder, whole = rounded - kRounder;
+    Floats r = (x - whole * 0.693359375f) + whole * 2.12194440e-4f;
+    Floats p = all<Floats>(1.0f / 720);
+    for (float term : {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) p = p * r + term;
+    return p * Floats((Bits(rounded) + 127u) << 23);
+}
+
+// For normal positive x. Absolute error below 1e-6.
+SPLAT_FN Floats logarithm(Floats x) {
+    Ints exponent = (Ints(x) - 0x3f3504f3) >> 23;  // leaves a mantissa between 1/sqrt(2) and sqrt(2)
+    Floats mantissa = Floats(Bits(x) - (Bits(exponent) << 23));
+    Floats s = (mantissa - 1.0f) / (mantissa + 1.0f), ss = s * s;
+    Floats series = ((ss * (2.0f / 7) + 2.0f / 5) * ss + 2.0f / 3) * ss + 2.0f;
+    return __builtin_convertvector(exponent, Floats) * 0.69314718056f + s * series;
+}
+
+SPLAT_FN Floats load(const float* from) {
+    Floats x;
+    std::memcpy(&x, from, sizeof x);
+    return x;
+}
+
+SPLAT_FN void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
+
+using LaneIndices = std::make_integer_sequence<int, kLanes>;
+
+template <class Value, int... Lane>
+SPLAT_FN Floats from_lanes(Value value, std::integer_sequence<int, Lane...>) {
+    return Floats{value(Lane)...};
+}
+
+// The vector of value(0), value(1), ...
+template <class Value>
+SPLAT_FN Floats from_lanes(Value value) {
+    return from_lanes(value, LaneIndices{});
+}
+
+#ifdef __clang__
+#define SPLAT_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SPLAT_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Ints{__VA_ARGS__})
+#endif
+
+// Adds lanes that lie `Distance` apart: a's sums land where that bit of the lane is clear, b's where it is set.
+template <int Distance, int... Lane>
+SPLAT_FN Floats fold(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
+    Floats staying = SPLAT_SHUFFLE(a, b, (Lane & Distance ? Lane + kLanes : Lane)...);
+    Floats moving = SPLAT_SHUFFLE(b, a, (Lane & Distance ? Lane + kLanes : Lane)...);
+    return staying + SPLAT_SHUFFLE(moving, moving, (Lane ^ Distance)...);
+}
+
+// Lane i is the sum of vectors[i], for i below Count and kLanes.
+template <int Count, int Width = kLanes>
+SPLAT_FN Floats lane_sums(const Floats* vectors) {
+    if constexpr (Width == 1) {
+        return vectors[0];
+    } else {
+        constexpr int half = Width / 2;
+        Floats first = lane_sums<Count, half>(vectors), second = first;
+        if constexpr (Count > half) second = lane_sums<Count - half, half>(vectors + half);
+        return fold<half>(first, second, LaneIndices{});
+    }
+}
+
+SPLAT_FN float sum(Floats x) { return lane_sums<1>(&x)[0]; }
+
+}  // namespace splat

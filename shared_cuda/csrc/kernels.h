@@ -1,0 +1,110 @@
+// What every back end implements. Each is linked with bindings.cpp into a Python module of its own.
+// Arrays are dense and row-major, and lie in the back end's memory. Outputs arrive uninitialised.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "view.h"
+
+namespace splat {
+
+// Where a call runs. Memory comes from torch, aligned to 64 bytes.
+struct Context {
+    int threads = 1;         // CPU
+    void* stream = nullptr;  // CUDA
+
+    // Memory that lasts until the call returns.
+    template <class T>
+    T* scratch(size_t count) {
+        return static_cast<T*>(allocate(count * sizeof(T), false));
+    }
+    // Memory that becomes the next buffer of the call's Trace.
+    template <class T>
+    T* keep(size_t count) {
+        return static_cast<T*>(allocate(count * sizeof(T), true));
+    }
+
+protected:
+    virtual void* allocate(size_t bytes, bool kept) = 0;
+};
+
+// What `blend` kept, in the order it asked for it. Only the back end that wrote it knows its layout.
+using Trace = std::vector<void*>;
+
+struct Gaussians {
+    int count;
+    int coefficients;  // per colour channel: 1, 4, 9 or 16
+    float* means;      // (count, 3)
+    float* log_scales; // (count, 3)
+    float* wxyz;       // (count, 4)
+    float* logit_opacities;
+    float* sh;         // (count, 3, coefficients)
+};
+
+// Bias correction is already folded into `epsilon` and into the rates.
+struct AdamStep {
+    float beta1, beta2, epsilon;
+};
+
+// Where one parameter's gradient goes: into `gradient`, or straight into an Adam step, or nowhere.
+struct Sink {
+    float* gradient = nullptr;
+    float* mean = nullptr;
+    float* square = nullptr;
+    float rate = 0;
+    float leading_rate = 0;  // for the first value along the parameter's last axis
+};
+
+struct Sinks {
+    Sink means, log_scales, wxyz, logit_opacities, sh;
+    AdamStep step;
+    bool skip_unseen;  // Adam leaves Gaussians that are not drawn, and their moments, as they are.
+};
+
+// `pose` is camera_from_world, (3, 4). Writes footprints (count, 8) and, unless null, colours (count, 3).
+// Both are zero for a Gaussian that is not drawn.
+void project(Context&, const Gaussians&, const float* pose, const View&, float* footprints, float* colours);
+
+// `colours` and `d_colours` are null together. `d_pose` is (3, 4), or null.
+void project_backward(Context&, const Gaussians&, const float* pose, const View&, const float* footprints,
+                      const float* colours, const float* d_footprints, const float* d_colours, const Sinks&,
+                      float* d_pose);
+
+struct Canvas {
+    int count;  // Gaussians
+    int width, height, channels;
+};
+
+// Composites features (count, channels) over `background` (channels), nearest first and ties by index.
+// Writes image (height, width, channels) and alpha (height, width). `channels` may be zero.
+// Throws std::length_error when the footprints overlap too many tiles to be held.
+void blend(Context&, const Canvas&, const float* footprints, const float* features, const float* background,
+           float* image, float* alpha);
+
+// `d_alpha` may be null.
+void blend_backward(Context&, const Canvas&, const Trace&, const float* footprints, const float* features,
+                    const float* image, const float* alpha, const float* d_image, const float* d_alpha,
+                    float* d_footprints, float* d_features);
+
+// sums (count, channels) = the sum over pixels of blend weight * values (height, width, channels).
+void lift(Context&, const Canvas&, const Trace&, const float* footprints, const float* values, float* sums);
+
+struct Comparison {
+    int width, height;
+    const float* image;          // (height, width, 3)
+    const float* target;         // the same shape, or null
+    const uint8_t* target_bytes; // in its place, with 255 for 1
+    const bool* mask;            // (height, width), or null. Where false, the image counts as equal to the target.
+    float l1_factor, ssim_factor;
+};
+
+// sums = {sum |difference|, sum difference^2, sum SSIM}. Unless null, `gradient` gets that of
+// l1_factor * sums[0] - ssim_factor * sums[2].
+void compare(Context&, const Comparison&, float* sums, float* gradient);
+
+// One Adam step on `size` values, whose last axis has length `period`. `sink.gradient` is the input.
+void adam(Context&, int64_t size, int period, float* values, const Sink& sink, const AdamStep&);
+
+}  // namespace splat

@@ -1,0 +1,42 @@
+"""k nearest neighbours."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+
+def nearest(
+    points: Float[Tensor, "n 3"], queries: Float[Tensor, "m 3"], k: int
+) -> tuple[Float[Tensor, "m k"], Int[Tensor, "m k"]]:
+    """Distances to, and indices of, each query's `k` nearest points, nearest first.
+
+    A query that is one of the points finds itself. It is several times faster when neighbours in space are
+    neighbours in both arrays, as after `morton_order`.
+    """
+    from scipy.spatial import KDTree
+
+    if not 1 <= k <= len(points):
+        raise ValueError(f"cannot find {k} neighbours among {len(points)} points")
+    tree = KDTree(points.numpy(force=True), leafsize=24, balanced_tree=False, compact_nodes=False)
+    distances, indices = tree.query(queries.numpy(force=True), np.arange(1, k + 1), workers=torch.get_num_threads())
+    return queries.new_tensor(distances), torch.from_numpy(indices).to(queries.device)
+
+
+def morton_order(points: Float[Tensor, "n 3"]) -> Int[Tensor, " n"]:
+    """A permutation that puts points which are close in space close in memory."""
+    if len(points) == 0:
+        return torch.empty(0, dtype=torch.int64, device=points.device)
+    low, high = points.aminmax(dim=0)
+    cells = ((points - low) / (high - low).max().clamp_min(1e-30) * (2**21 - 1)).long()
+    for shift, keep in (
+        (32, 0x1F00000000FFFF),
+        (16, 0x1F0000FF0000FF),
+        (8, 0x100F00F00F00F00F),
+        (4, 0x10C30C30C30C30C3),
+        (2, 0x1249249249249249),
+    ):
+        cells = (cells | cells << shift) & keep
+    return (cells[:, 0] | cells[:, 1] << 1 | cells[:, 2] << 2).argsort(stable=True)

@@ -1,0 +1,113 @@
+"""Gaussians to footprints and colours in one view."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from shared_cuda.adam import Adam, Sink
+from shared_cuda.backends import call, dense
+
+X, Y, INVERSE_WIDTH, SHEAR, INVERSE_HEIGHT, OPACITY, DEPTH, REACH = range(8)
+"""The columns of a footprint, which csrc/math/footprint.h defines. All are zero where nothing is drawn."""
+PULL = REACH
+"""In a footprint's gradient, the sum over pixels of the absolute gradient of log(alpha)."""
+
+MAX_SIDE = 1 << 15
+
+
+class Parameters(NamedTuple):
+    """Float32, as splat files store them: the kernels apply the activations."""
+
+    means: Float[Tensor, "n 3"]
+    log_scales: Float[Tensor, "n 3"]
+    wxyz: Float[Tensor, "n 4"]
+    logit_opacities: Float[Tensor, " n"]
+    sh: Float[Tensor, "n 3 k"]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A pinhole camera with OpenCV axes. The first pixel's centre is at (0.5, 0.5)."""
+
+    camera_from_world: Float[Tensor, "3 4"]
+    """May hold a uniform scale, and may require a gradient."""
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+    near: float = 0.0
+    """Gaussians whose centres are no deeper than this are not drawn."""
+    antialiased: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 < self.width <= MAX_SIDE and 0 < self.height <= MAX_SIDE):
+            raise ValueError(f"a picture's sides must be 1 to {MAX_SIDE} pixels, not {self.width}x{self.height}")
+        if not (self.fx > 0 and self.fy > 0 and self.near >= 0):
+            raise ValueError("focal lengths must be positive, and the near plane must not be negative")
+
+
+def project(
+    parameters: Parameters, view: View, coloured: bool = True, optimiser: Adam | None = None
+) -> tuple[Float[Tensor, "n 8"], Float[Tensor, "n 3"] | None]:
+    """Footprints and, if `coloured`, colours.
+
+    With an `optimiser`, the backward pass steps the parameters in place and leaves no gradients on them.
+    """
+    if optimiser is not None and not all(tensor.is_contiguous() for tensor in parameters):
+        raise ValueError("parameters that are stepped in place must be contiguous")
+    # Stepped parameters need not require gradients, so this stands in to make autograd call the backward pass.
+    anchor = torch.empty(0, requires_grad=optimiser is not None)
+    return _Project.apply(view, coloured, optimiser, anchor, view.camera_from_world, *parameters)
+
+
+class _Project(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, view: View, coloured: bool, optimiser: Adam | None, _anchor: Tensor, pose: Tensor, *tensors: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        means = tensors[0]
+        footprints = means.new_empty(len(means), 8)
+        colours = means.new_empty(len(means), 3) if coloured else None
+        call("project", means.device, tuple(map(dense, tensors)), dense(pose), view, footprints, colours)
+        ctx.save_for_backward(pose, footprints, colours, *tensors)
+        ctx.set_materialize_grads(False)
+        ctx.view, ctx.optimiser = view, optimiser
+        return footprints, colours
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_footprints: Tensor | None, d_colours: Tensor | None) -> tuple[Tensor | None, ...]:
+        pose, footprints, colours, *tensors = ctx.saved_tensors
+        adam: Adam | None = ctx.optimiser
+        tensors = [dense(tensor) for tensor in tensors]
+        if adam is None:
+            constants = (0.0, 0.0, 0.0)
+            wanted = zip(tensors, ctx.needs_input_grad[5:], strict=True)
+            sinks = [Sink(torch.empty_like(tensor) if needed else None) for tensor, needed in wanted]
+        else:
+            constants = adam.advance()
+            sinks = [adam.sink(name, tensor) for name, tensor in zip(Parameters._fields, tensors, strict=True)]
+        d_pose = pose.new_empty(3, 4) if ctx.needs_input_grad[4] else None
+        call(
+            "project_backward",
+            pose.device,
+            tuple(tensors),
+            dense(pose),
+            ctx.view,
+            dense(footprints),
+            None if d_colours is None else dense(colours),
+            torch.zeros_like(footprints) if d_footprints is None else dense(d_footprints),
+            None if d_colours is None else dense(d_colours),
+            sinks,
+            constants,
+            adam is not None and adam.skip_unseen,
+            d_pose,
+        )
+        return None, None, None, None, d_pose, *(sink.gradient for sink in sinks)

@@ -1,0 +1,58 @@
+"""The rasteriser as its users call it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from shared_cuda.adam import Adam
+from shared_cuda.blending import blend, lift_footprints
+from shared_cuda.projection import DEPTH, Parameters, View, project
+
+
+@dataclass(frozen=True)
+class Rendering:
+    image: Float[Tensor, "h w c"]
+    alpha: Float[Tensor, "h w"]
+    depth: Float[Tensor, "h w"] | None
+    """The blended depth along the camera's axis, divided by alpha. Zero where nothing is drawn."""
+    footprints: Float[Tensor, "n 8"]
+
+
+def rasterise(
+    parameters: Parameters,
+    view: View,
+    *,
+    features: Float[Tensor, "n c"] | None = None,
+    background: Float[Tensor, " c"] | None = None,
+    gain: Float[Tensor, " c"] | None = None,
+    with_depth: bool = False,
+    optimiser: Adam | None = None,
+) -> Rendering:
+    """Draws the Gaussians' colours, or `features` in their place, times `gain`.
+
+    Gradients reach every tensor given, the view's pose too. With an `optimiser`, the backward pass steps
+    `parameters` in place of storing their gradients.
+    """
+    footprints, colours = project(parameters, view, features is None, optimiser)
+    features = colours if features is None else features
+    assert features is not None
+    if gain is not None:
+        features = features * gain
+    if not with_depth:
+        return Rendering(*blend(footprints, features, view.width, view.height, background), None, footprints)
+    features = torch.cat([features, footprints[:, DEPTH, None]], dim=1)
+    background = None if background is None else torch.nn.functional.pad(background, (0, 1))
+    image, alpha = blend(footprints, features, view.width, view.height, background)
+    return Rendering(image[..., :-1], alpha, image[..., -1] / alpha.clamp_min(1e-10), footprints)
+
+
+@torch.no_grad()
+def lift(parameters: Parameters, view: View, values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
+    """Each Gaussian's sum over the pixels of its blend weight times `values`. What is hidden gets nothing."""
+    if values.shape[:2] != (view.height, view.width):
+        raise ValueError(f"values of shape {tuple(values.shape)} do not fit a {view.width}x{view.height} view")
+    return lift_footprints(project(parameters, view, coloured=False)[0], values)

@@ -1,4 +1,4 @@
-"""A run's `config.yml`. It is a pickle in YAML's clothing, so it is parsed into nodes and no object is ever built."""
+"""A run's `config.yml`. Loading it would call whatever it names, so it is only parsed into nodes."""
 
 from __future__ import annotations
 
@@ -31,9 +31,8 @@ class RunConfig:
 
     @property
     def ours(self) -> bool:
-        return (self.class_name("pipeline.model") or "").startswith(
-            ("ns_splat.", "ns_reorg.", "ns_instgs.", "ns_graphreg.", "ns_ground.")
-        )
+        """Whether one of this suite's packages defines the model."""
+        return (self.class_name("pipeline.model") or "").startswith("ns_")
 
     def class_name(self, field: str) -> str | None:
         node = self._node(field)

@@ -10,7 +10,10 @@ import numpy as np
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.splats.limits import check_count
+from ns_splat.files.splats.rows import assemble
 from ns_splat.scene import harmonics
+from ns_splat.scene.blocks import assign
 from ns_splat.scene.gaussians import Gaussians
 
 _NAMES = ("means", "scales", "quats", "opacities", "features_dc", "features_rest")
@@ -39,12 +42,14 @@ def latest_checkpoint(folder: Path) -> Path:
 
 def read_checkpoint(path: Path) -> Gaussians[np.ndarray]:
     """In the host's frame."""
-    with blaming(path):
+    with blaming(path, InputError, IndexError):
         means, log_scales, wxyz, opacities, constant, rest = _read_arrays(path)
         if rest.shape[1] == 0:  # Without higher bands, splatfacto stores the logit of the colour.
             constant = np.tanh(constant / 2) / np.float32(2 * harmonics.DC)
-        bands = np.concatenate([constant[:, None], rest[:, : harmonics.coefficient_count(harmonics.MAX_DEGREE) - 1]], 1)
-        return Gaussians(means, log_scales, wxyz, opacities.reshape(-1), np.ascontiguousarray(bands.swapaxes(1, 2)))
+        rest = rest[:, : harmonics.coefficient_count(harmonics.MAX_DEGREE) - 1]
+        sh = np.concatenate([constant[:, None], rest], axis=1).swapaxes(1, 2)
+        stored = Gaussians(means, log_scales, wxyz, opacities.reshape(-1), sh)
+        return assemble(path, len(stored), stored.sh_degree, lambda rows, block: assign(block, stored[rows]))
 
 
 def _read_arrays(path: Path) -> list[np.ndarray]:
@@ -59,6 +64,7 @@ def _read_arrays(path: Path) -> list[np.ndarray]:
         raise ValueError("it is damaged, or holds objects that cannot be read without running its code") from error
     if not all(isinstance(tensors.get(name), torch.Tensor) for name in _NAMES):
         raise ValueError("it does not hold splatfacto's Gaussians")
-    if any(tensor.nbytes > path.stat().st_size for tensor in tensors.values()) or tensors["features_rest"].ndim != 3:
-        raise ValueError("it is damaged: its tensors have impossible shapes")
-    return [tensors[name].detach().float().numpy().copy() for name in _NAMES]
+    if any(tensor.nbytes > path.stat().st_size for tensor in tensors.values()):
+        raise ValueError("it is damaged: a tensor is larger than the file")
+    check_count(tensors["means"].numel() // 3)
+    return [tensors[name].detach().float().numpy() for name in _NAMES]

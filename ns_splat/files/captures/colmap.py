@@ -7,6 +7,7 @@ COLMAP writes each image's full pose into `images` either way.
 
 from __future__ import annotations
 
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
@@ -27,7 +28,8 @@ def read_entries(model: Path) -> list[Entry]:
     with blaming(cameras):
         lenses = dict(parser.cameras(cameras))
     with blaming(images):
-        entries = [_entry(name, pose, lenses.get(camera)) for name, pose, camera in parser.images(images)]
+        listed = islice(parser.images(images), MAX_PHOTOS + 1)
+        entries = [_entry(name, pose, lenses.get(camera)) for name, pose, camera in listed]
         check_count(len(entries), MAX_PHOTOS, "images")
     return entries
 

@@ -108,6 +108,7 @@ def _unit_camera(lens: Lens) -> Any:
 
 
 @lru_cache(maxsize=256)
+@np.errstate(over="ignore", invalid="ignore")
 def _inscribed_pinhole(lens: Lens) -> tuple[float, float, float, float]:
     """Grows a rectangle of rays about the photo's middle until it leaves the photo or the distortion folds back."""
     size, focal = np.array([lens.width, lens.height]), np.array([lens.fx, lens.fy])

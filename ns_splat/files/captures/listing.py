@@ -27,7 +27,7 @@ class Entry:
 
 def check_count(count: int, limit: int, what: str) -> None:
     if count > limit:
-        raise ValueError(f"it lists {count:,} {what}, and the limit is {limit:,}")
+        raise ValueError(f"it lists more {what} than the limit of {limit:,}")
 
 
 def check_size(path: Path, limit: int) -> None:

@@ -56,9 +56,9 @@ def detect(photo: Photo) -> Features:
     width, height = math.ceil(photo.camera.width * shrink), math.ceil(photo.camera.height * shrink)
     rgb = resample(photo.rgb, width, height)
     usable = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.alpha is None else photo.alpha
-    usable = resample(usable if photo.mask is None else usable * photo.mask, width, height) > 127
+    usable = resample(usable if photo.mask is None else usable * photo.mask, width, height) // 128
     sift = cv2.SIFT.create(_MAX_FEATURES, contrastThreshold=_CONTRAST, enable_precise_upscale=True)
-    keypoints, found = sift.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), usable.astype(np.uint8))
+    keypoints, found = sift.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), usable)
     histograms = np.asarray(found if keypoints else [], np.float32).reshape(-1, 128)[:_MAX_FEATURES]
     pixels = np.array([keypoint.pt for keypoint in keypoints[:_MAX_FEATURES]]).reshape(-1, 2) + 0.5
     columns, rows = pixels.astype(int).clip(0, [width - 1, height - 1]).T

@@ -53,7 +53,7 @@ def _load(shot: Shot, camera: Camera, map_for: Callable[[Lens], NDArray[np.float
         if not shot.lens.distorts:
             return pixels
         places = map_for(shot.lens.resized(camera.width, camera.height))
-        return cv2.remap(pixels, places, np.empty(0), interpolation, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(pixels, places, None, interpolation, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
     rgb = undistorted(pictures.read_colours(shot.path, camera.width, camera.height), cv2.INTER_CUBIC)
     alpha = mask = None

@@ -39,9 +39,11 @@ def _from_transforms(path: Path, file: Path) -> Capture:
     content = transforms.read_json(file)
     entries = transforms.read_entries(file, content)
     finder, root = layout.Finder(), file.parent
+    # Intrinsics can be scaled to a smaller set of photos only if the file says what size they are for.
+    sized = "w" in content or all("w" in frame for frame in content["frames"])
     choices = (
         [finder.photo(root, entry.name.replace("images/", f"{folder}/", 1)) for entry in entries]
-        for folder in layout.PHOTO_FOLDERS
+        for folder in layout.PHOTO_FOLDERS[: None if sized else 1]
     )
     photos = next(filter(any, choices), [None] * len(entries))
     found, missing = _present(file, entries, photos)
@@ -74,12 +76,16 @@ def _from_colmap(path: Path, models: list[Path]) -> Capture:
     if len(models) > 1:
         logger.info("Taking the largest of %d COLMAP models: %s, with %d photos", len(models), model, len(entries))
 
-    finder, roots = layout.Finder(), layout.colmap_roots(model)
-    folders = [root / name for name in (*layout.PHOTO_FOLDERS, "") for root in roots if (root / name).is_dir()]
-    choices = ([finder.photo(folder, entry.name) for entry in entries] for folder in folders)
-    found, missing = _present(model, entries, next(filter(any, choices), [None] * len(entries)))
+    finder = layout.Finder()
+    places = [(root, root / name) for root in layout.colmap_roots(model) for name in (*layout.PHOTO_FOLDERS, "")]
+    photos: list[Path | None] = [None] * len(entries)
+    masks = None
+    for root, folder in places:
+        if folder.is_dir() and any(photos := [finder.photo(folder, entry.name) for entry in entries]):
+            masks = root / "masks" if (root / "masks").is_dir() else None
+            break
+    found, missing = _present(model, entries, photos)
 
-    masks = next((root / "masks" for root in roots if (root / "masks").is_dir()), None)
     shots = []
     for entry, photo in found:
         name = entry.name.replace("\\", "/")

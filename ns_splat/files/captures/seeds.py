@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ns_splat.errors import InputError
 from ns_splat.files.captures.listing import MAX_POINTS, check_count
 from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.splats.ply_tables import open_ply
 from ns_splat.scene.photo import Points
 
 _GREY = 128
@@ -21,16 +23,13 @@ def finite_points(positions: NDArray[np.float64], rgb: NDArray[np.uint8]) -> Poi
 
 def read_ply_points(path: Path) -> Points | None:
     """The vertices of a PLY file, grey if they have no colour."""
-    from plyfile import PlyData, PlyParseError
-
-    with blaming(path, PlyParseError):
-        with path.open("rb") as file:
-            # plyfile allocates what the header asks for, and has no public way to read the header alone.
-            for element in PlyData._parse_header(file):
-                if element.count * len(element.properties) > path.stat().st_size:
-                    raise ValueError(f"it is too small for the {element.count:,} rows that it lists")
-                check_count(element.count, MAX_POINTS, "rows")
-        vertices = PlyData.read(path)["vertex"].data
+    with blaming(path, InputError):
+        ply = open_ply(path)
+        count = ply.elements["vertex"].count
+        check_count(count, MAX_POINTS, "points")
+        if count == 0:
+            return None
+        vertices = ply.table("vertex")(slice(0, count))
         with np.errstate(invalid="ignore"):
             positions = np.column_stack([vertices[axis] for axis in "xyz"]).astype(np.float64)
             return finite_points(positions, _colours(vertices))
@@ -43,6 +42,6 @@ def _colours(vertices: np.ndarray) -> NDArray[np.uint8]:
     rgb = np.nan_to_num(np.column_stack([vertices[channel] for channel in channels]))
     if rgb.dtype.kind == "f" and rgb.max(initial=0) <= 1:
         rgb = np.round(rgb.clip(0) * 255)
-    elif rgb.dtype == np.uint16 and rgb.max(initial=0) > 255:
+    elif rgb.dtype.kind == "u" and rgb.max(initial=0) > 255:
         rgb = rgb >> 8
     return rgb.clip(0, 255).astype(np.uint8)

@@ -38,7 +38,7 @@ SPLAT_FN uint64_t paint(Tile<Paint<C>>& tile, const Footprint<float>& footprint,
     std::copy_n(features, C, colour);
     uint64_t finished = 0;
     for (; mask; mask &= mask - 1) {
-        int b = __builtin_ctzll(mask);
+        unsigned b = __builtin_ctzll(mask);
         Paint<C>& block = tile.blocks[b];
         finished |= uint64_t(!any_above(block.transmittance, kMinTransmittance)) << b;
         Floats weight = absorb(stencil.at(block.x, block.y, block.transmittance).alpha, block.transmittance);
@@ -77,8 +77,8 @@ void paint_and_trace(Tile<Paint<C>>& tile, const Tiling& tiling, int index, cons
     tiling.lengths[index] = kept - begin;
 }
 
-template <int C>
-void blend_channels(const Context& context, const Canvas& canvas, const Tiling& tiling, Channels<C> channels,
+template <int C, bool Full>
+void blend_channels(const Context& context, const Canvas& canvas, const Tiling& tiling, Channels<C, Full> channels,
                     const float* features, const float* background, float* image, float* alpha) {
     float behind[C];
     channels.read(background, 0, behind);

@@ -33,8 +33,8 @@ SPLAT_FN void store_sums(const Floats* vectors, float* row) {
     if constexpr (Count > kLanes) store_sums<Count - kLanes>(vectors + kLanes, row + kLanes);
 }
 
-template <int C>
-SPLAT_FN void read_pixels(Tile<Residual<C>>& tile, Channels<C> channels, Inputs in) {
+template <int C, bool Full>
+SPLAT_FN void read_pixels(Tile<Residual<C>>& tile, Channels<C, Full> channels, Inputs in) {
     bool with_alpha = in.d_alpha && channels.first == 0;
     tile.for_each_pixel([=](Residual<C>& block, int lane, int64_t pixel) {
         float gradient[C], colour[C];
@@ -59,18 +59,25 @@ void sum_tile(Tile<Residual<C>>& tile, const Tiling& tiling, int index, const fl
             __builtin_prefetch(features + ahead * C);
             std::copy_n(features + rank * C, C, colour);
         }
+        // Two loops, as in one the chain from a position to a sum is longer than the processor looks ahead.
+        Sample<Floats> samples[kBlocks];
+        Residual<C>* blocks[kBlocks];
+        int count = 0;
+        for (uint64_t mask = tiling.masks[at]; mask; mask &= mask - 1, ++count) {
+            Residual<C>& block = *(blocks[count] = tile.blocks + unsigned(__builtin_ctzll(mask)));
+            samples[count] = stencil.at(block.x, block.y, block.transmittance);
+        }
         Floats sums[kRow<C, Geometry>] = {};
-        for (uint64_t mask = tiling.masks[at]; mask; mask &= mask - 1) {
-            Residual<C>& block = tile.blocks[__builtin_ctzll(mask)];
-            Sample<Floats> sample = stencil.at(block.x, block.y, block.transmittance);
-            Floats weight = absorb(sample.alpha, block.transmittance);
+        for (int i = 0; i < count; ++i) {
+            Residual<C>& block = *blocks[i];
+            Floats weight = absorb(samples[i].alpha, block.transmittance);
             SPLAT_UNROLL
             for (int c = 0; c < C; ++c) sums[c] += weight * block.gradient[c];
             if constexpr (Geometry) {
                 Floats tint = colour[0] * block.gradient[0];
                 SPLAT_UNROLL
                 for (int c = 1; c < C; ++c) tint += colour[c] * block.gradient[c];
-                add_moments(sums + C, sample, log_alpha_gradient(sample.alpha, weight, tint, block.remaining));
+                add_moments(sums + C, samples[i], log_alpha_gradient(samples[i].alpha, weight, tint, block.remaining));
             }
         }
         store_sums<kRow<C, Geometry>>(sums, rows);
@@ -82,7 +89,7 @@ public:
     Replay(Context& context, const Canvas& canvas, const Trace& trace, bool geometry)
         : context(context), canvas(canvas), tiling(canvas, trace), first_row(tiling.tiles + 1) {
         for (int tile = 0; tile < tiling.tiles; ++tile) first_row[tile + 1] = first_row[tile] + tiling.lengths[tile];
-        size_t channels = canvas.channels > 4 ? kMaxChannels : std::max(3, canvas.channels);
+        size_t channels = canvas.channels > 4 ? kMaxChannels : canvas.channels == 3 ? 3 : 4;
         size_t row = channels + (geometry ? kMoments : 0);
         rows = context.scratch<float>(first_row.back() * row);
         totals = context.scratch<float>(tiling.drawn * (row + channels));
@@ -90,8 +97,8 @@ public:
     }
 
     // Writes this group's columns of `d_features` and adds to `d_footprints`, for the Gaussians that are drawn.
-    template <bool Geometry, int C>
-    void run(Channels<C> channels, const Inputs& in, float* d_footprints, float* d_features) {
+    template <bool Geometry, int C, bool Full>
+    void run(Channels<C, Full> channels, const Inputs& in, float* d_footprints, float* d_features) {
         constexpr int kWidth = kRow<C, Geometry>;
         if constexpr (Geometry) channels.gather(context, tiling, in.features, by_rank);
         parallel_for(context, tiling.tiles, [&](int index) {

@@ -9,22 +9,22 @@
 
 namespace splat {
 
-// Up to C consecutive channels. The others are padding and read as zero.
-template <int C>
+// Up to C consecutive channels. The others are padding and read as zero. Full promises that there is none.
+template <int C, bool Full = false>
 struct Channels {
     int first, size, stride;
 
     void read(const float* array, int64_t row, float* values) const {
         const float* from = array + row * stride + first;
         SPLAT_UNROLL
-        for (int c = 0; c < C; ++c) values[c] = c < size ? from[c] : 0.0f;
+        for (int c = 0; c < C; ++c) values[c] = Full || c < size ? from[c] : 0.0f;
     }
 
     void write(float* array, int64_t row, const float* values) const {
         float* to = array + row * stride + first;
         SPLAT_UNROLL
         for (int c = 0; c < C; ++c) {
-            if (c < size) to[c] = values[c];
+            if (Full || c < size) to[c] = values[c];
         }
     }
 
@@ -45,8 +45,8 @@ void for_each_channel_group(int channels, const Visit& visit) {
     do {
         int size = std::min(kMaxChannels, channels - first);
         if (size <= 1) visit(Channels<1>{first, size, channels});
-        else if (size <= 3) visit(Channels<3>{first, size, channels});
-        else if (size == 4) visit(Channels<4>{first, size, channels});
+        else if (size == 3) visit(Channels<3, true>{first, size, channels});
+        else if (size <= 4) visit(Channels<4>{first, size, channels});
         else visit(Channels<kMaxChannels>{first, size, channels});
         first += size;
     } while (first < channels);

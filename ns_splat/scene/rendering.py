@@ -1,0 +1,45 @@
+"""Gaussians and cameras, handed to the kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+import shared_cuda
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+
+
+def parameters_of(gaussians: Gaussians[Tensor]) -> shared_cuda.Parameters:
+    return shared_cuda.Parameters(**gaussians.parameters())
+
+
+def view_of(gaussians: Gaussians[Tensor], camera: Camera) -> shared_cuda.View:
+    """The camera relative to the Gaussians' origin, which is taken out before float32 can lose anything."""
+    pose = camera.camera_from_world
+    rows = np.column_stack([pose.rotation, pose.apply(gaussians.origin)]).astype(np.float32)
+    return shared_cuda.View(
+        torch.from_numpy(rows).to(gaussians.means.device, non_blocking=True),
+        float(camera.fx),
+        float(camera.fy),
+        float(camera.cx),
+        float(camera.cy),
+        int(camera.width),
+        int(camera.height),
+        antialiased=gaussians.antialiased,
+    )
+
+
+def render(
+    gaussians: Gaussians[Tensor], camera: Camera, background: Float[Tensor, "3"] | None = None, with_depth: bool = False
+) -> shared_cuda.Rendering:
+    """The Gaussians' colours over a background that is black by default."""
+    view = view_of(gaussians, camera)
+    return shared_cuda.rasterise(parameters_of(gaussians), view, background=background, with_depth=with_depth)
+
+
+def lift(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
+    """Each Gaussian's sum over the pixels of its blend weight times `values`."""
+    return shared_cuda.lift(parameters_of(gaussians), view_of(gaussians, camera), values)

@@ -119,7 +119,7 @@ class Transform(_Rewrite):
     up: Axis = "-y"
     """The up axis after --level. Web viewers show a PLY with -y up."""
     rough_up: Axis | None = None
-    """The axis within 45 degrees of up before --level, which tells a floor from a wall. By default, --up."""
+    """The axis nearest to up before --level, which tells a floor from a wall. By default, --up."""
     recentre: Switch = False
     """Move the splat's middle to zero. With --level, its height stays."""
     scale: float = 1.0

@@ -14,15 +14,21 @@ Vector = NDArray[np.float64]
 _TRIALS = 4096
 _THICKNESS = 0.01
 """How near to a plane counts as on it, in radii of the splat."""
-_FLOOR_BONUS = 4
-"""How many times larger than a floor a wall or a ceiling must be to be taken for the ground."""
+_MIN_COSINE = 3**-0.5 - 1e-3
+"""Of the angle between the ground's normal and the rough up. Every direction is that near to one of the six axes."""
+_MAX_BELOW = 0.15
+"""The share of the surface that may lie under the ground."""
+_MIN_PROMINENCE = 0.03
+"""The share of the surface that the clearest plane must hold, beyond that of a slice beside it."""
+_SQUARE = np.radians(3)
+"""A faint ground is believed only if it is this near to square or parallel with the clearest plane, such as a wall."""
 
 
 def ground_plane(gaussians: Gaussians[np.ndarray], rough_up: Vector) -> tuple[Vector, Vector]:
-    """A world point on the ground, and its normal on the side where more of the splat is.
+    """A world point on the ground, and its upward normal.
 
-    The ground is the plane that the most surface lies on. Shape alone does not tell a floor from a wall, so planes
-    that face within 45 degrees of `rough_up` are preferred.
+    The ground is the clearest plane that has little under it. Shape alone does not tell a floor from a wall, so it
+    must also face within 55 degrees of `rough_up`. Raises InputError if there is no such plane.
     """
     some = gaussians.map(sample)
     centre, radius = bulk(some.means)
@@ -40,12 +46,25 @@ def ground_plane(gaussians: Gaussians[np.ndarray], rough_up: Vector) -> tuple[Ve
     if not usable.any():
         raise InputError("it has no plane to level it by")
     anchors, normals = a[usable], normals[usable] / lengths[usable]
-    scores = np.empty(len(normals))
+    normals *= np.copysign(1, normals @ rough_up)[:, None]
+    prominence, below = np.empty((2, len(normals)))
     for rows in blocks(len(normals), 8):
         heights = normals[rows] @ points.T - (anchors[rows] * normals[rows]).sum(axis=1, keepdims=True)
-        on_plane = np.abs(heights) < _THICKNESS
-        normals[rows] *= np.where((np.sign(heights) * ~on_plane) @ weights < 0, -1, 1)[:, None]
-        scores[rows] = on_plane @ weights * np.where(normals[rows] @ rough_up > 0.5**0.5, _FLOOR_BONUS, 1)
+        on_plane, around = ((np.abs(heights) < width) @ weights for width in (_THICKNESS, 4 * _THICKNESS))
+        prominence[rows] = on_plane - around / 4  # Zero for a mere slice through other things.
+        below[rows] = (heights < -4 * _THICKNESS) @ weights
+    clearest = prominence.argmax()
+    if prominence[clearest] < _MIN_PROMINENCE:
+        raise InputError("it has no plane to level it by")
+    cosines = np.abs(normals @ normals[clearest])
+    square = (cosines < np.sin(_SQUARE)) | (cosines > np.cos(_SQUARE))
+    credible = prominence > prominence[clearest] * np.where(square, 0.1, 0.5)
+    scores = prominence * (credible & (normals @ rough_up > _MIN_COSINE) & (below < _MAX_BELOW))
+    if scores.max() <= 0:
+        normal = normals[clearest] * (1 if below[clearest] < _MAX_BELOW else -1)
+        axis = np.abs(normal).argmax()
+        name = f"{'-' * int(normal[axis] < 0)}{'xyz'[axis]}"
+        raise InputError(f"no ground faces that way up. If its clearest plane is the ground, give --rough-up {name}")
     anchor, normal = anchors[scores.argmax()], normals[scores.argmax()]
     for _ in range(10):
         near = weights * (np.abs((points - anchor) @ normal) < _THICKNESS)

@@ -61,7 +61,7 @@ def _attributes(block: Gaussians[np.ndarray]) -> dict[str, np.ndarray]:
     sh = np.empty((width, 3 * count), np.float32)
     np.multiply(block.sh.reshape(-1, width).T, FLIP.sh[:width, None], out=sh)
     colours = packing.rounded(packing.colours(sh[0]) * 255).reshape(-1, 3).T
-    w, x, y, z = packing.unit_quaternions(block.wxyz) * FLIP.wxyz[:, None]
+    w, x, y, z = FLIP.wxyz @ packing.unit_quaternions(block.wxyz)
     return {
         "POSITION": block.means * FLIP.xyz,
         "COLOR_0": np.stack([*colours, packing.rounded(opacities * 255)], axis=1),

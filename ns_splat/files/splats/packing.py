@@ -85,14 +85,17 @@ class AxisFlip:
 
     def __init__(self, signs: ArrayLike) -> None:
         self.xyz = np.array(signs, np.float32)
-        self.wxyz = np.array([1, *self.xyz * self.xyz.prod()], np.float32)
+        # A mirror does to an ellipsoid what a half turn about the mirror's normal does.
+        kept = self.xyz * self.xyz.prod() > 0
+        w, x, y, z = (1, 0, 0, 0) if kept.all() else (0, *map(int, kept))
+        self.wxyz = np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]], np.float32)
         turn = harmonics.rotation_matrix(np.diag(self.xyz).astype(np.float64), harmonics.MAX_DEGREE)
         self.sh = np.sign(turn.diagonal()).astype(np.float32)
 
     def in_place(self, block: Gaussians[np.ndarray]) -> None:
         block.means[...] *= self.xyz
-        block.wxyz[...] *= self.wxyz
-        block.sh[...] *= self.sh[: block.sh.shape[2]]
+        block.wxyz[...] = block.wxyz @ self.wxyz.T
+        block.sh.reshape(len(block), -1)[...] *= np.tile(self.sh[: block.sh.shape[2]], 3)
 
 
 def spatial_order(means: np.ndarray) -> NDArray[np.uint32]:

@@ -82,7 +82,7 @@ class Ply:
             match re.split(r"[\s:=]+", comment.lower()):
                 case ["splatrendermode", value]:
                     mode = value
-                case ["antialiased", value]:
+                case ["antialiased" | "postshot.anti_aliasing", value]:
                     mode = "mip" if value in ("1", "true") else "default"
                 case [tag, *values] if tag == _ORIGIN_TAG:
                     with parsing("its origin"):

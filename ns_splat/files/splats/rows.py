@@ -99,7 +99,8 @@ def parsing(what: str, *errors: type[Exception]) -> Iterator[None]:
     """Reports what goes wrong in following a file's own description of itself as damage to `what`."""
     damage = (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError, *errors)
     try:
-        yield
+        with np.errstate(all="ignore"):
+            yield
     except KeyError as error:
         raise InputError(f"{what} lacks {error}") from error
     except damage as error:

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL.WebPImagePlugin import WebPImageFile
 
 from ns_splat.errors import InputError
 from ns_splat.files.splats import packing
@@ -49,13 +49,13 @@ def _fetcher(files: dict[str, Any], size: Callable[[Any], int], content: Callabl
 def _texture(fetch: Fetch, name: str, needed: int) -> np.ndarray:
     """The first pixels of a texture, as (needed, 4) bytes."""
     content = fetch(name, MAX_TEXTURE_BYTES)
-    with parsing(f"its {name}", OSError, Image.DecompressionBombError):
-        image = Image.open(io.BytesIO(content), formats=["WEBP"])
+    with parsing(f"its {name}", OSError, SyntaxError):
+        image = WebPImageFile(io.BytesIO(content))
         if image.width * image.height > MAX_TEXTURE_PIXELS:
             raise InputError(f"its {name} has more pixels than the limit of {MAX_TEXTURE_PIXELS:,}")
         if image.width * image.height < needed:
             raise InputError(f"its {name} has fewer pixels than the {needed:,} that {_INDEX} declares")
-        return np.asarray(image.convert("RGBA")).reshape(-1, 4)[:needed]
+        return np.asarray(image if image.mode == "RGBA" else image.convert("RGBA")).reshape(-1, 4)[:needed]
 
 
 def _decode(path: Path, fetch: Fetch) -> Gaussians[np.ndarray]:
@@ -75,10 +75,9 @@ def _decode(path: Path, fetch: Fetch) -> Gaussians[np.ndarray]:
     entries = _read_palette(fetch, meta["shN"]) if degree else None
     log_scales, dc = _levels(meta["scales"]), _levels(meta["sh0"])
     start, end = (np.array(meta["means"][key], np.float64).reshape(3, 1) for key in ("mins", "maxs"))
-    with np.errstate(all="ignore"):
-        logs = start + (end - start) * np.linspace(0, 1, 2**16)
-        coordinates = (np.sign(logs) * np.expm1(np.abs(logs))).astype(np.float32)
-        logits = packing.logits(np.arange(256) / 255 if version == 2 else (np.arange(256) / 204) ** 2)
+    logs = start + (end - start) * np.linspace(0, 1, 2**16)
+    coordinates = (np.sign(logs) * np.expm1(np.abs(logs))).astype(np.float32)
+    logits = packing.logits(np.arange(256) / 255 if version == 2 else (np.arange(256) / 204) ** 2)
 
     def decode(rows: slice, block: Gaussians[np.ndarray]) -> None:
         if entries is not None:

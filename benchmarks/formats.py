@@ -26,11 +26,16 @@ from ns_splat.scene.gaussians import Gaussians
 
 _OURS = [sys.executable, "-m", "ns_splat.cli"]
 _FORMATS = ("ply", "compressed.ply", "splat", "spz", "sog", "glb")
+_PATIENCE = 30
+"""Seconds after which a command is stopped. Without a GPU, the peer takes many minutes over a SOG's SH palette."""
 # A child's peak memory starts at its parent's, so a small process stands between.
 _MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
+try:
+    subprocess.run(sys.argv[2:], check=True, capture_output=True, timeout=float(sys.argv[1]))
+except subprocess.TimeoutExpired:
+    pass
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 """
 
@@ -39,7 +44,7 @@ def tiled(source: Gaussians[np.ndarray], count: int) -> Gaussians[np.ndarray]:
     """Copies on a grid, each with its own slight noise so that no codec gains from the repetition."""
     rng = np.random.default_rng(0)
     copy, row = np.divmod(np.arange(count), len(source))
-    result = source.with_sh_degree(3)[row]
+    result = source[row]
     side, radius = math.isqrt(copy[-1]) + 1, bulk(source.means)[1]
     result.means[:, [0, 2]] += np.stack(np.divmod(copy, side), axis=1) * 2 * radius
     for name, array in result.parameters().items():
@@ -63,8 +68,11 @@ def best_run(command: list[str | Path], output: Path, repeats: int) -> tuple[flo
     """Seconds, peak resident bytes, and the bytes of the output."""
     runs = []
     for _ in range(repeats):
-        line = subprocess.check_output([sys.executable, "-S", "-c", _MEASURE, *command], text=True)
+        line = subprocess.check_output([sys.executable, "-S", "-c", _MEASURE, str(_PATIENCE), *command], text=True)
         seconds, peak = map(float, line.split())
+        if seconds >= _PATIENCE:
+            output.unlink(missing_ok=True)
+            return seconds, peak, 0
         runs.append((seconds, peak, output.stat().st_size))
         output.unlink()
     return min(runs)
@@ -76,10 +84,10 @@ def time_ply(gaussians: Gaussians[np.ndarray], folder: Path, repeats: int) -> No
     print(f"\nPLY of {len(gaussians):,} Gaussians, {source.stat().st_size / 1e6:.0f} MB\n")
     copying = best_time(partial(shutil.copyfile, source, output), output, repeats)
     print(f"| Work | Seconds | Against copying |\n|---|---|---|\n| Copy the file | {copying:.2f} | |")
-    for name, work in {
-        "read_splat": partial(read_splat, source),
-        "write_splat": partial(write_splat, gaussians, output),
-    }.items():
+    for name, work in [
+        ("read_splat", lambda: read_splat(source)),
+        ("write_splat", lambda: write_splat(gaussians, output)),
+    ]:
         seconds = best_time(work, output, repeats)
         print(f"| `{name}` | {seconds:.2f} | {seconds / copying:.1f}x |")
 
@@ -97,11 +105,14 @@ def time_conversions(
         held = gaussians[:1].with_sh_degree(0) if before == "splat" else gaussians[:1]
         splat_bytes = len(gaussians) * sum(array.nbytes for array in held.parameters().values())
         seconds, peak, size = best_run([*_OURS, "convert", source, output, "--spz.version", "4"], output, repeats)
+        if not size:
+            raise TimeoutError(f"{before} to {after} took over {_PATIENCE} s: lower --count")
         cells = ["", "", ""]
         if peer and after != "splat":  # It does not write .splat.
             flags = ["--gpu", "cpu", "--sog-version", "2"] if after == "sog" else []
-            theirs, _, their_size = best_run([peer, *flags, source, output], output, 1 if flags else repeats)
-            cells = [f"{theirs:.2f}", f"{theirs / seconds:.1f}x", f"{their_size / 1e6:.0f}"]
+            theirs, _, their_size = best_run([peer, *flags, source, output], output, repeats)
+            over, megabytes = ("", f"{their_size / 1e6:.0f}") if their_size else ("over ", "")
+            cells = [f"{over}{theirs:.2f}", f"{over}{theirs / seconds:.1f}x", megabytes]
         row = [before, after, f"{seconds:.2f}", *cells[:2], f"{size / 1e6:.0f}", cells[2], f"{peak / splat_bytes:.2f}"]
         print("|", " | ".join(row), "|", flush=True)
 
@@ -112,6 +123,7 @@ def main(
     peer: Path | None = None,
     count: int = 3_000_000,
     formats: tuple[str, ...] = _FORMATS,
+    sh_degree: int = 3,
     repeats: int = 3,
 ) -> None:
     """Prints Markdown tables.
@@ -121,9 +133,10 @@ def main(
         peer: The splat-transform program, version 3.13 or later.
         count: How many Gaussians to time.
         formats: The formats to convert to and from.
-        repeats: Runs of each measurement. The peer writes SOG only once.
+        sh_degree: Their SH degree.
+        repeats: Runs of each measurement.
     """
-    gaussians = tiled(read_splat(splat), count)
+    gaussians = tiled(read_splat(splat).with_sh_degree(sh_degree), count)
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as folder:
         time_ply(gaussians, Path(folder), repeats)

@@ -20,6 +20,14 @@ LOG_SCALE_LIMIT = 30.0
 LOGIT_LIMIT = 13.815510
 """An opacity of 0 or 1 ends up one millionth short of it."""
 _HUGE = 1e18  # The square of anything larger overflows, so it counts as infinite.
+_MALFORMED: tuple[type[Exception], ...] = (
+    ValueError,
+    TypeError,
+    IndexError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 
 Decode = Callable[[slice, Gaussians[np.ndarray]], None]
 """Fills its second argument with the given rows of a file. Called from several threads."""
@@ -97,11 +105,10 @@ def copy_rows(target: np.ndarray, source: np.ndarray) -> None:
 @contextmanager
 def parsing(what: str, *errors: type[Exception]) -> Iterator[None]:
     """Reports what goes wrong in following a file's own description of itself as damage to `what`."""
-    damage = (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError, *errors)
     try:
         with np.errstate(all="ignore"):
             yield
     except KeyError as error:
         raise InputError(f"{what} lacks {error}") from error
-    except damage as error:
+    except _MALFORMED + errors as error:
         raise InputError(f"{what} is damaged or truncated ({error})") from error

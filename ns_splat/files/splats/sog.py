@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+from PIL.Image import DecompressionBombError
 from PIL.WebPImagePlugin import WebPImageFile
 
 from ns_splat.errors import InputError
@@ -50,9 +51,13 @@ def _texture(fetch: Fetch, name: str, needed: int) -> np.ndarray:
     """The first pixels of a texture, as (needed, 4) bytes."""
     content = fetch(name, MAX_TEXTURE_BYTES)
     with parsing(f"its {name}", OSError, SyntaxError):
-        image = WebPImageFile(io.BytesIO(content))
+        too_large = InputError(f"its {name} has more pixels than the limit of {MAX_TEXTURE_PIXELS:,}")
+        try:
+            image = WebPImageFile(io.BytesIO(content))
+        except DecompressionBombError as error:  # Pillow's own limit, which is above ours.
+            raise too_large from error
         if image.width * image.height > MAX_TEXTURE_PIXELS:
-            raise InputError(f"its {name} has more pixels than the limit of {MAX_TEXTURE_PIXELS:,}")
+            raise too_large
         if image.width * image.height < needed:
             raise InputError(f"its {name} has fewer pixels than the {needed:,} that {_INDEX} declares")
         return np.asarray(image if image.mode == "RGBA" else image.convert("RGBA")).reshape(-1, 4)[:needed]

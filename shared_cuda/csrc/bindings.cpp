@@ -11,6 +11,9 @@
 #include <stdexcept>
 
 #include "kernels.h"
+#ifdef SPLAT_DEVICE_MEMORY
+#include "cuda/launch.h"
+#endif
 
 namespace nb = nanobind;
 using namespace splat;
@@ -19,9 +22,18 @@ namespace {
 
 #ifdef SPLAT_DEVICE_MEMORY
 using Device = nb::device::cuda;
+bool is_current(int device) {
+    int current;
+    check(cudaGetDevice(&current));
+    return device == current;
+}
 #else
 using Device = nb::device::cpu;
+bool is_current(int) { return true; }
 #endif
+
+// torch's exporter. A tensor's own __dlpack__ is Python, several times slower, and may make streams wait.
+nb::handle to_dlpack;
 
 template <class T>
 using Array = nb::ndarray<T, nb::c_contig, Device>;
@@ -30,7 +42,7 @@ using Array = nb::ndarray<T, nb::c_contig, Device>;
 template <class T>
 Array<T> array(nb::handle tensor) {
     Array<T> result;
-    if (!nb::try_cast(tensor, result, false)) {
+    if (!nb::try_cast(to_dlpack(tensor), result, false) || !is_current(result.device_id())) {
         throw nb::type_error("a tensor has the wrong type or device, or is not contiguous");
     }
     return result;
@@ -135,6 +147,8 @@ H or_none(const Maybe& tensor) { return tensor.value_or(H(Py_None)); }
 #define SPLAT_DEFINE_MODULE(name, variable) NB_MODULE(name, variable)
 
 SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
+    to_dlpack = nb::object(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")).release();
+
     module.def("project", [](H launch, nb::tuple tensors, H pose, H view, H footprints, Maybe colours) {
         Gaussians g = gaussians_of(tensors);
         size_t n = g.count;
@@ -188,4 +202,12 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
         size_t size = array<float>(values).size();
         Launch(launch).run(adam, int64_t(size), period, data(values, size), sink_of(sink, size), step_of(step));
     });
+
+#ifdef SPLAT_NEAREST
+    module.def("nearest", [](H launch, H points, H queries, int k, H distances, H indices) {
+        size_t n = count_of(points), m = count_of(queries);
+        Launch(launch).run(nearest, int(n), data(points, 3 * n), int(m), data(queries, 3 * m), k, data(distances, m * k),
+                           data<int64_t>(indices, m * k));
+    });
+#endif
 }

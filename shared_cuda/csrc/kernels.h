@@ -107,4 +107,9 @@ void compare(Context&, const Comparison&, float* sums, float* gradient);
 // One Adam step on `size` values, whose last axis has length `period`. `sink.gradient` is the input.
 void adam(Context&, int64_t size, int period, float* values, const Sink& sink, const AdamStep&);
 
+// Each query's k nearest points, nearest first, for k up to 32. Points and queries are (count, 3), and the outputs
+// (query_count, k). Only the CUDA back end has this: SciPy serves the CPU.
+void nearest(Context&, int count, const float* points, int query_count, const float* queries, int k, float* distances,
+             int64_t* indices);
+
 }  // namespace splat

@@ -39,6 +39,8 @@ class Capture:
     """How the tool that wrote `transforms.json` turned the frame that the cameras were solved in."""
     declared_upright: bool = False
     """Whether `transforms.json` tells nerfstudio not to turn the scene."""
+    points_file: Path | None = None
+    """The PLY that `points` came from."""
 
     def split(self, holdout: int) -> tuple[list[Shot], list[Shot]]:
         """The shots to train on, and those held out: every `holdout`-th, starting with the first. 0 holds none out."""

@@ -56,7 +56,7 @@ def _from_transforms(path: Path, file: Path) -> Capture:
             raise InputError(f"{file}: the mask {entry.mask} does not exist")
         shots.append(_shot(Path(os.path.relpath(photo, common)).as_posix(), entry, photo, mask))
 
-    points = None
+    points = cloud_path = None
     if cloud := content.get("ply_file_path"):
         if cloud_path := finder.first(root, [str(cloud)]):
             points = read_ply_points(cloud_path)
@@ -66,7 +66,7 @@ def _from_transforms(path: Path, file: Path) -> Capture:
     with suppress(KeyError, TypeError, ValueError):  # It is only a hint at the frames that splats may come in.
         capture_from_original = Similarity.from_matrix(content["applied_transform"])
     upright = content.get("orientation_override") == "none"
-    return Capture(path, _in_name_order(file, shots), points, missing, capture_from_original, upright)
+    return Capture(path, _in_name_order(file, shots), points, missing, capture_from_original, upright, cloud_path)
 
 
 def _from_colmap(path: Path, models: list[Path]) -> Capture:

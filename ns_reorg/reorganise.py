@@ -1,0 +1,30 @@
+"""ReorgGS: the same distribution in space, as a set of Gaussians that is easier to optimise."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ns_reorg.covariance import local_covariances
+from ns_reorg.sampling import sample_centres
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.shapes import factored
+from shared_cuda import morton_order, nearest
+
+
+@torch.no_grad()
+def reorganise(
+    gaussians: Gaussians[Tensor], count: int | None = None, neighbours: int = 20, opacity: float = 0.01, seed: int = 0
+) -> Gaussians[Tensor]:
+    """`count` new, faint Gaussians (by default as many as before), ready for fine-tuning."""
+    count = len(gaussians) if count is None else count
+    generator = torch.Generator().manual_seed(seed)
+    centres = sample_centres(gaussians, gaussians.logit_opacities.sigmoid(), count, generator)
+    centres = centres[morton_order(centres)]
+    log_scales, wxyz = factored(local_covariances(centres, neighbours))
+    logit_opacities = centres.new_full((count,), math.log(opacity / (1 - opacity)))
+    sh = gaussians.sh[nearest(gaussians.means, centres, 1)[1][:, 0]]
+    return replace(gaussians, means=centres, log_scales=log_scales, wxyz=wxyz, logit_opacities=logit_opacities, sh=sh)

@@ -1,0 +1,91 @@
+"""`ns-train reorg`."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from ns_reorg import plan
+from ns_splat.errors import InputError
+from ns_splat.files.captures import host_frames
+from ns_splat.files.runs import Source, load_splat
+from ns_splat.host.trainer import SplatTrainer
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.similarity import Similarity
+from ns_splat.training.budget import parse_budget
+from ns_splat.training.course import Stage
+from ns_splat.training.framing import find_frame
+from shared_cuda import morton_order
+
+if TYPE_CHECKING:
+    from ns_reorg.config import ReorgTrainerConfig
+
+logger = logging.getLogger("ns_splat.reorg")
+
+
+class ReorgTrainer(SplatTrainer):
+    config: ReorgTrainerConfig
+    _source: Source | None = None
+
+    def read_input(self) -> None:
+        config = self.config
+        if config.splat is None:
+            return
+        self._source = load_splat(config.splat)
+        count = len(self._source.gaussians)
+        self.budget = count if config.budget is None else parse_budget(config.budget, count)
+        if config.rounds == 0 and self.budget != count:
+            raise InputError(f"--rounds 0 keeps the splat's {count:,} Gaussians, so it cannot meet another --budget")
+        config.data = config.pipeline.datamanager.data = config.data or self._source.capture
+        if config.data is None:
+            raise InputError(f"{config.splat}: it brings no photos to fine-tune on; name its capture with --data")
+
+    def first_gaussians(self) -> Gaussians[Tensor]:
+        source, self._source = self._source, None
+        if source is None:
+            return super().first_gaussians()
+        data, gaussians = self.pipeline.datamanager, source.gaussians.to(self.device)
+        candidates = [Similarity(), *host_frames(data.capture)]
+        capture_from_splat = find_frame(gaussians, data.train_photos, candidates)
+        if capture_from_splat is None:
+            raise InputError(
+                f"{self.config.splat}: it does not fit the photos of {self.config.data}, "
+                "in the capture's frame or in one of nerfstudio's"
+            )
+        if capture_from_splat is not candidates[0]:
+            logger.info("The splat is in nerfstudio's normalised frame. The result is in the capture's own.")
+            gaussians = gaussians.transformed(capture_from_splat)
+        self.pipeline.foreign_split = source.foreign_split or capture_from_splat is not candidates[0]
+        return gaussians[morton_order(gaussians.means)]
+
+    def setup(self, test_mode: Any = "val") -> None:
+        with self._reporting_refusals():
+            self.config.check_writes([self.config.splat])
+        super().setup(test_mode)
+
+    def stages(self) -> list[Stage]:
+        config = self.config
+        first = super().stages() if config.splat is None else []
+        return first + plan.stages(config.rounds, self.budget, config.machine.seed)
+
+    def train_iteration(self, step: int) -> Any:
+        outputs = super().train_iteration(step)
+        if self.pipeline.model.before is None and self.course.stage.name != "train":
+            self.pipeline.model.before = self.course.stage_input
+        return outputs
+
+    def conclude(self) -> None:
+        model = self.pipeline.model
+        if model.before is None or len(model.gaussians) < len(model.before):
+            return
+        shortfall = plan.shortfall(model.before, model.gaussians, self.pipeline.datamanager.train_photos)
+        if not shortfall <= 0:
+            logger.warning(
+                "The new splat is %.2f dB worse than the input on the training photos, so the input is kept as the "
+                "result. More steps (--max-num-iterations) may help.",
+                shortfall,
+            )
+            model.gaussians = model.before
+        self.journal.lap("evaluate")

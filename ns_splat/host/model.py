@@ -1,0 +1,108 @@
+"""Gaussians as a nerfstudio model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.model_components import renderers
+from nerfstudio.models.base_model import ModelConfig
+from nerfstudio.models.splatfacto import SplatfactoModel
+from torch import Tensor
+from tyro.conf import Suppress
+
+from ns_splat.host.console import fail
+from ns_splat.host.frame import HostFrame
+from ns_splat.host.viewer import SceneView
+from ns_splat.scene import harmonics
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import render
+
+
+@dataclass
+class SplatModelConfig(ModelConfig):
+    _target: type = field(default_factory=lambda: SplatModel)
+    sh_degree: Literal[0, 1, 2, 3] = 3
+    """The highest degree of spherical harmonics in the result."""
+    rasterize_mode: Literal["classic", "antialiased"] | None = None
+    """By default that of the input splat, and otherwise classic, which every viewer shows correctly."""
+    # The host's options that do nothing here are not offered.
+    enable_collider: Suppress[bool] = False
+    collider_params: Suppress[None] = None
+    loss_coefficients: Suppress[None] = None
+    eval_num_rays_per_chunk: Suppress[int] = 0
+    prompt: Suppress[str | None] = None
+
+
+class SplatModel(SplatfactoModel):
+    """It derives from splatfacto only because the viewer and the exporter test for that class."""
+
+    config: SplatModelConfig
+    gaussians: Gaussians[Tensor]
+
+    def populate_modules(self) -> None:
+        self.frame: HostFrame = self.kwargs["frame"]
+        self.scene_view = SceneView(self.frame)
+        self.background_color = torch.zeros(3)
+        self.before: Gaussians[Tensor] | None = None
+        """What a method that improves a splat was given."""
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        if int(camera.camera_type) != CameraType.PERSPECTIVE.value and not hasattr(self.scene_view, "viewer"):
+            fail(f"splats are rendered through perspective cameras, not {CameraType(int(camera.camera_type)).name}")
+        gaussians = self.gaussians
+        if obb_box is not None:
+            gaussians = gaussians[obb_box.within(gaussians.means).reshape(-1)]
+        override = renderers.BACKGROUND_COLOR_OVERRIDE
+        background = (self.background_color if override is None else override).to(self.device, torch.float32)
+        rendering = render(gaussians, self.frame.from_host(camera), background, with_depth=True)
+        assert rendering.depth is not None
+        depth = torch.where(rendering.alpha > 0, rendering.depth, rendering.depth.max()) * self.frame.scale
+        return {"rgb": rendering.image.clamp(0, 1), "depth": depth[..., None], "accumulation": rendering.alpha[..., None]}
+
+    def get_outputs(self, camera: Any) -> dict[str, Tensor]:
+        if not isinstance(camera, Cameras):
+            fail("splats are rendered through cameras, not along single rays")
+        return self.get_outputs_for_camera(camera)
+
+    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
+        alpha = outputs["accumulation"]
+        return torch.cat([(outputs[output_name] / alpha.clamp_min(1e-6)).clamp(max=1), alpha], dim=-1)
+
+    # What the exporter and the viewer read, in splatfacto's layout.
+
+    @property
+    def means(self) -> Tensor:
+        return self.gaussians.means
+
+    @property
+    def scales(self) -> Tensor:
+        return self.gaussians.log_scales
+
+    @property
+    def quats(self) -> Tensor:
+        return self.gaussians.wxyz
+
+    @property
+    def opacities(self) -> Tensor:
+        return self.gaussians.logit_opacities[:, None]
+
+    @property
+    def features_dc(self) -> Tensor:
+        return self.gaussians.sh[:, :, 0]
+
+    @property
+    def features_rest(self) -> Tensor:
+        return self.gaussians.sh[:, :, 1:].mT
+
+    @property
+    def shs_0(self) -> Tensor:
+        return self.features_dc
+
+    @property
+    def colors(self) -> Tensor:
+        return 0.5 + harmonics.DC * self.features_dc

@@ -1,0 +1,129 @@
+"""What `ns-eval`, `ns-viewer`, `ns-render` and `ns-export` rebuild from a run."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from nerfstudio.data.scene_box import SceneBox
+from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
+from torch import Tensor
+
+from ns_splat.errors import InputError
+from ns_splat.host.console import refusing, say
+from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
+from ns_splat.host.lpips import MIN_SIDE, load_lpips
+from ns_splat.host.model import SplatModelConfig
+from ns_splat.scene.photo import Photo
+from ns_splat.training import scoring
+from ns_splat.training.state import packed, unpacked
+
+FORMAT = 1
+"""Of checkpoints. A change needs a migration in `load_pipeline`."""
+FOREIGN_SPLIT = "The input comes from splatfacto, which may have trained on the held-out photos: scores may flatter it."
+
+
+@dataclass
+class SplatPipelineConfig(VanillaPipelineConfig):
+    _target: type = field(default_factory=lambda: SplatPipeline)
+    datamanager: CaptureDataManagerConfig = field(default_factory=CaptureDataManagerConfig)
+    model: SplatModelConfig = field(default_factory=SplatModelConfig)
+
+
+class SplatPipeline(Pipeline):
+    """Holds no Gaussians until the trainer or a checkpoint gives it some."""
+
+    datamanager: CaptureDataManager
+
+    def __init__(self, config: SplatPipelineConfig, device: Any, test_mode: str = "val", **_: Any) -> None:
+        super().__init__()
+        self.config, self.world_size, self._device = config, 1, torch.device(device)
+        self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode)
+        self.foreign_split = False
+        self.build_model()
+
+    def build_model(self) -> None:
+        """In the frame that the config holds now."""
+        frame = self.config.datamanager.dataparser.frame
+        box = SceneBox(frame.distance * torch.tensor([[-1.0] * 3, [1.0] * 3]))
+        self._model = self.config.model.setup(scene_box=box, num_train_data=0, frame=frame).to(self._device)
+
+    def stored(self) -> dict[str, Any]:
+        """The pipeline's part of a checkpoint."""
+        before = None if self.model.before is None else packed(self.model.before)
+        gaussians = packed(self.model.gaussians)
+        return {"format": FORMAT, "gaussians": gaussians, "before": before, "foreign_split": self.foreign_split}
+
+    def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
+        with refusing():
+            if loaded_state.get("format") != FORMAT:
+                raise InputError("the checkpoint was written by a later version of ns-splat, or by another method")
+        before = loaded_state["before"]
+        self.model.gaussians = unpacked(loaded_state["gaussians"], self._device)
+        self.model.before = None if before is None else unpacked(before, self._device)
+        self.foreign_split = loaded_state["foreign_split"]
+        if self.model.gaussians.origin.any():
+            say(f"Positions are relative to the origin {self.model.gaussians.origin.tolist()}.")
+
+    def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
+        return {}
+
+    def get_training_callbacks(self, training_callback_attributes: Any) -> list[Any]:
+        return []
+
+    def get_eval_loss_dict(self, step: int) -> tuple[None, dict[str, Tensor], dict[str, float]]:
+        metrics, images = self.get_eval_image_metrics_and_images(step)
+        photo, rendered = images["img"].chunk(2, dim=1)
+        return None, {"l1": (photo - rendered).abs().mean()}, metrics
+
+    def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
+        photos = self.datamanager.held_out_photos
+        photo = photos[hash((step,)) % len(photos)]
+        found = scoring.score(self.model.gaussians, photo)
+        metrics = {"psnr": found.psnr, "ssim": found.ssim, "num_rays": photo.camera.width * photo.camera.height}
+        return metrics, {"img": torch.cat([self._pixels(photo), found.image], dim=1)}
+
+    def get_average_eval_image_metrics(
+        self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
+    ) -> dict[str, float]:
+        with refusing():
+            photos = self.datamanager.held_out_photos
+            if not photos:
+                raise InputError("the run was trained with --holdout 0, so it has no held-out photos to score")
+        per_photo = scoring.figures(self.model.gaussians, photos)
+        if step is None:  # In ns-eval, not during training.
+            per_photo |= self._lpips_and_pictures(photos, output_path)
+        metrics = scoring.means(per_photo) | {"gaussians": len(self.model.gaussians)}
+        if get_std:
+            del per_photo["seconds"]
+            metrics |= {f"{name}_std": statistics.pstdev(values) for name, values in per_photo.items()}
+        if self.model.before is not None:
+            before = scoring.means(scoring.figures(self.model.before, photos))
+            metrics |= {f"input_{name}": value for name, value in before.items()}
+            metrics["psnr_gain"] = metrics["psnr"] - before["psnr"]
+        if self.foreign_split:
+            say(FOREIGN_SPLIT)
+            metrics["may_have_seen_held_out_photos"] = True
+        if step is None:
+            say(", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if not name.endswith("_std")))
+        return metrics
+
+    def _lpips_and_pictures(self, photos: list[Photo], folder: Path | None) -> dict[str, list[float]]:
+        from torchvision.utils import save_image
+
+        large = all(min(photo.camera.width, photo.camera.height) >= MIN_SIDE for photo in photos)
+        lpips, distances = load_lpips(self._device) if large else None, []
+        for index, photo in enumerate(photos if lpips or folder else []):
+            pixels, image = self._pixels(photo), scoring.score(self.model.gaussians, photo).image
+            if folder is not None:
+                save_image(torch.cat([pixels, image], dim=1).permute(2, 0, 1), folder / f"eval_img_{index:04d}.png")
+            if lpips is not None:
+                kept = 1 if photo.mask is None else torch.from_numpy(photo.mask).to(self._device)[..., None]
+                distances.append(lpips(image * kept, pixels * kept))
+        return {"lpips": distances} if distances else {}
+
+    def _pixels(self, photo: Photo) -> Tensor:
+        return torch.from_numpy(photo.rgb).to(self._device) / 255

@@ -1,0 +1,46 @@
+"""`report.json` and `report.html`."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ns_splat.files.atomic import replacing
+from ns_splat.training.scoring import Score
+
+_PICTURE_SIDE = 900
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    caption: str
+    rgb: np.ndarray
+
+    @staticmethod
+    def of(name: str, score: Score) -> Picture:
+        return Picture(f"{name}, {score.psnr:.2f} dB", (score.image * 255).round().byte().numpy(force=True))
+
+    @property
+    def address(self) -> str:
+        image, encoded = Image.fromarray(self.rgb), io.BytesIO()
+        image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+        image.save(encoded, "JPEG", quality=90)
+        return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def write_reports(folder: Path, facts: dict[str, Any], pictures: list[list[Picture]]) -> None:
+    """`pictures` has one row per photo."""
+    import jinja2
+
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    page = pages.get_template("report.html.jinja").render(facts, pictures=pictures)
+    for name, text in (("report.json", json.dumps(facts, indent=2)), ("report.html", page)):
+        with replacing(folder / name) as temporary:
+            temporary.write_text(text, "utf-8", "replace")

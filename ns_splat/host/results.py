@@ -1,0 +1,100 @@
+"""What a run leaves in its folder, and its last lines in the terminal."""
+
+from __future__ import annotations
+
+import shlex
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ns_splat.errors import InputError
+from ns_splat.files.splats import write_splat
+from ns_splat.host.console import say
+from ns_splat.host.journal import Journal
+from ns_splat.host.pipeline import FOREIGN_SPLIT, SplatPipeline
+from ns_splat.host.report import Picture, write_reports
+from ns_splat.training import scoring
+from ns_splat.scene.viewing import spread
+
+if TYPE_CHECKING:
+    from ns_splat.host.config import SplatTrainerConfig
+
+_SCORED_TRAINING_PHOTOS = 24
+_SHOWN_PHOTOS = 3
+
+
+def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: Journal, steps: int) -> None:
+    folder, data = config.get_base_dir(), pipeline.datamanager
+    gaussians, before = pipeline.model.gaussians, pipeline.model.before
+    write_splat(gaussians, folder / "splat.ply")
+    journal.lap("write")
+
+    splats = {"result": gaussians} if before is None else {"input": before, "result": gaussians}
+    splits = {"held_out": data.held_out_photos, "training": spread(data.train_photos, _SCORED_TRAINING_PHOTOS)}
+    scores = {
+        split: {name: scoring.means(scoring.figures(splat, photos)) for name, splat in splats.items()}
+        for split, photos in splits.items()
+        if photos
+    }
+    shown = spread(data.held_out_photos or data.train_photos, _SHOWN_PHOTOS)
+    pictures = [
+        [Picture(photo.name, photo.rgb)]
+        + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]
+        for photo in shown
+    ]
+    if pipeline.foreign_split and FOREIGN_SPLIT not in journal.notices:
+        journal.notices.append(FOREIGN_SPLIT)
+    journal.lap("evaluate")
+    facts = _common_facts(config, journal) | {
+        "gaussians": len(gaussians),
+        "input_gaussians": None if before is None else len(before),
+        "origin": gaussians.origin.tolist(),
+        "steps": steps,
+        "device": str(pipeline.device),
+        "foreign_split": pipeline.foreign_split,
+        "held_out_photos": [photo.name for photo in data.held_out_photos],
+        "scores": scores,
+        "training_psnr_by_step": journal.curve,
+    }
+    write_reports(folder, facts, pictures)
+    say(_summary(facts))
+    say(f"Splat:  {folder / 'splat.ply'}")
+    say(f"Report: {folder / 'report.html'}")
+    say(f"View:   {command('ns-viewer', '--load-config', folder / 'config.yml')}")
+    if config.output is not None:  # Last, so that a format which cannot hold the result costs nothing else.
+        write_splat(gaussians, config.output)
+        say(f"Copy:   {config.output}")
+
+
+def write_refusal(config: SplatTrainerConfig, journal: Journal, reason: str) -> None:
+    """Unless the folder holds a result, whose reports then stay, or cannot be written."""
+    with suppress(OSError, InputError):
+        folder = config.get_base_dir()
+        if not (folder / "splat.ply").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            journal.lap("load")
+            write_reports(folder, _common_facts(config, journal) | {"gaussians": 0, "error": reason}, [])
+
+
+def command(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def _common_facts(config: SplatTrainerConfig, journal: Journal) -> dict[str, Any]:
+    capture = config.pipeline.datamanager.data
+    return {
+        "method": config.method_name,
+        "capture": capture and str(capture),
+        "seconds": journal.seconds,
+        "notices": journal.notices,
+    }
+
+
+def _summary(facts: dict[str, Any]) -> str:
+    split, scores = next(iter(facts["scores"].items()))
+    result = scores["result"]
+    line = f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')} photos"
+    line += f", {result['fps']:.0f} frames a second"
+    if "input" in scores:
+        before = scores["input"]
+        line += f" (the input: {facts['input_gaussians']:,}, {before['psnr']:.2f} dB, {before['fps']:.0f})"
+    return f"{line}. It took {sum(facts['seconds'].values()):.0f} s."

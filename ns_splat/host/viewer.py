@@ -1,0 +1,68 @@
+"""Opens nerfstudio's viewer upright and on the scene, whatever the capture's axes and units."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.viewer.viewer_elements import ViewerControl
+
+from ns_splat.host.console import refusing
+from ns_splat.host.frame import HostFrame
+
+if TYPE_CHECKING:
+    from nerfstudio.viewer.viewer import Viewer
+    from viser import ClientHandle
+
+_FRUSTUM = 0.4  # times --viewer.camera-frustum-scale, in viewing distances
+
+
+class SceneView(ViewerControl):
+    """The viewer finds this on the model, and sets it up."""
+
+    def __init__(self, frame: HostFrame) -> None:
+        super().__init__()
+        self._frame = frame
+
+    def _setup(self, viewer: Viewer) -> None:
+        from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
+
+        super()._setup(viewer)
+        frame, datamanager = self._frame, viewer.pipeline.datamanager
+        with refusing():
+            cameras = [camera.transformed(frame.host_from_world) for camera in datamanager.train_cameras]
+        downs = np.stack([camera.camera_from_world.rotation[1] for camera in cameras])
+        first = cameras[int(np.argmax(downs @ downs.sum(axis=0)))]  # the most level one
+        up = -(downs.sum(axis=0) + 1e-3 * first.camera_from_world.rotation[1])
+        up /= np.linalg.norm(up)
+        distance = VISER_NERFSTUDIO_SCALE_RATIO * frame.distance
+        size = viewer.config.camera_frustum_scale * _FRUSTUM * distance
+        viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size)
+        self.viser_server.scene.set_up_direction(up)
+        _crop_in_file_units(viewer.control_panel, frame.scale)
+
+        @self.viser_server.on_client_connect
+        def _(client: ClientHandle) -> None:
+            forward = first.camera_from_world.rotation[2]
+            # Just past the photo that the viewer draws at the camera.
+            eye = VISER_NERFSTUDIO_SCALE_RATIO * first.centre + 2 * size * forward
+            with client.atomic():
+                client.camera.position = eye
+                client.camera.look_at = eye + distance * forward
+                client.camera.up_direction = up
+                client.camera.fov = 2 * math.atan(first.height / 2 / first.fy)
+
+
+def _crop_in_file_units(panel: Any, scale: float) -> None:
+    """The panel's crop box goes into the `ns-export` command that it offers, which crops in the splat's own units."""
+
+    class Panel(type(panel)):  # type: ignore[misc]
+        @property
+        def crop_obb(self) -> OrientedBox:
+            box = super().crop_obb
+            return OrientedBox(box.R, box.T / scale, box.S / scale)
+
+    panel.__class__ = Panel

@@ -1,0 +1,34 @@
+"""How a set of cameras sees a scene."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import sample
+from ns_splat.scene.gaussians import Gaussians
+
+Item = TypeVar("Item")
+
+_CAMERAS = 32
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` of the items, evenly spaced."""
+    return [items[i] for i in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+
+
+def viewing_distance(scene: Gaussians[Any] | NDArray[np.float64], cameras: Sequence[Camera]) -> float:
+    """How far away a typical camera's subject is. Every length in training is a multiple of this."""
+    positions = scene.map(sample).numpy().means + scene.origin if isinstance(scene, Gaussians) else sample(scene)
+    cameras = spread(cameras, _CAMERAS)
+    depths = [camera.project(positions)[1][camera.sees(positions)] for camera in cameras]
+    if medians := [np.median(seen) for seen in depths if len(seen)]:
+        return float(np.median(medians))
+    # With nothing in view to go by, the subject is about as far away as the cameras are apart.
+    centres = np.stack([camera.centre for camera in cameras])
+    return 1.5 * float(np.median(np.linalg.norm(centres - centres.mean(axis=0), axis=1))) or 1.0

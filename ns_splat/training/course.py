@@ -1,0 +1,114 @@
+"""A run's stages, one after the other, one step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.training.fit import Fit
+from ns_splat.training.recipe import CONTINUE, Recipe
+from ns_splat.training.targets import Targets
+from shared_cuda import Comparison
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    recipe: Recipe
+    share: float = 1.0
+    """Of the steps, relative to the other stages'."""
+    prepare: Callable[[Gaussians[Tensor]], Gaussians[Tensor]] | None = None
+    """Makes the Gaussians that the stage starts from out of those that it is given, which it leaves unchanged."""
+
+
+_EXTRA = Stage("continue", CONTINUE)
+
+
+class Course:
+    """Takes Gaussians through the stages in `steps` steps. Those that it is given are not changed."""
+
+    def __init__(
+        self, gaussians: Gaussians[Tensor], targets: Targets, stages: Sequence[Stage], steps: int, budget: int
+    ) -> None:
+        self.targets, self.stages, self.budget = targets, stages, budget
+        self.step = 0
+        self.stage_input = gaussians
+        """What the current stage was given."""
+        self._fit: Fit | None = None
+        self._index = -1
+        # The current stage is at the time `_time` at step `_since`. `_ends` holds each stage's last step plus one.
+        self._time, self._since = 0.0, 0
+        self._ends = _ends([stage.share for stage in stages], 0, steps)
+
+    @property
+    def gaussians(self) -> Gaussians[Tensor]:
+        return self.stage_input if self._fit is None else self._fit.gaussians
+
+    @property
+    def steps(self) -> int:
+        return self._ends[-1]
+
+    @property
+    def stage(self) -> Stage:
+        """The one that took the last step, or that takes the first."""
+        return self.stages[max(0, self._index)] if self._index < len(self.stages) else _EXTRA
+
+    def advance(self) -> Comparison:
+        """One step."""
+        while self._fit is None or self.step >= self._ends[self._index]:
+            self._begin_next_stage()
+        comparison = self._fit.step(self.step, self._time_at(self.step), self._time_at(self.step + 1))
+        self.step += 1
+        return comparison
+
+    def run(self) -> Gaussians[Tensor]:
+        """All remaining steps."""
+        while self.step < self.steps:
+            self.advance()
+        return self.gaussians
+
+    def reschedule(self, steps: int) -> None:
+        """Fits what remains of the stages into a new total. After a finished course, it trains further as it is."""
+        if steps == self.steps or steps <= self.step:
+            return
+        if self.step >= self.steps:
+            self._ends += [self.step] * (len(self.stages) - len(self._ends)) + [steps]
+            return
+        current = max(0, self._index)
+        remaining = np.diff([self.step, *self._ends[current:]])
+        if self._fit is not None:
+            self._time, self._since = self._time_at(self.step), self.step
+        self._ends[current:] = _ends(remaining.tolist(), self.step, steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the Gaussians."""
+        place = {"step": self.step, "index": self._index, "time": self._time, "since": self._since, "ends": self._ends}
+        return {**place, "fit": None if self._fit is None else self._fit.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Into a course that was made with the Gaussians of that moment."""
+        self.step, self._index, self._ends = state["step"], state["index"], list(state["ends"])
+        self._time, self._since = state["time"], state["since"]
+        if state["fit"] is not None:
+            self._fit = Fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
+            self._fit.load_state_dict(state["fit"])
+
+    def _begin_next_stage(self) -> None:
+        self.stage_input, self._fit = self.gaussians, None
+        self._index += 1
+        self._time, self._since = 0.0, self.step
+        prepare = self.stage.prepare
+        start = self.stage_input.map(Tensor.clone) if prepare is None else prepare(self.stage_input)
+        self._fit = Fit(start, self.targets, self.stage.recipe, self.budget)
+
+    def _time_at(self, step: int) -> float:
+        return self._time + (1 - self._time) * (step - self._since) / max(1, self._ends[self._index] - self._since)
+
+
+def _ends(shares: Sequence[float], first: int, last: int) -> list[int]:
+    return [first + round((last - first) * part / sum(shares)) for part in np.cumsum(shares).tolist()]

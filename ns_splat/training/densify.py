@@ -1,0 +1,42 @@
+"""Growing to a budget: faded Gaussians go, and those that the photos pull at hardest are split."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.shapes import axes
+from shared_cuda import morton_order
+
+_FADED = 0.01
+# Two halves this far out along the longest axis, in its deviations, and this much smaller, look like their parent.
+_OFFSET, _ALONG, _ACROSS, _OPACITY = 0.8, 0.6, 0.9, 0.6
+
+
+def densified(
+    gaussians: Gaussians[Tensor], scores: Float[Tensor, " n"], count: int
+) -> tuple[Gaussians[Tensor], Int[Tensor, " m"], Bool[Tensor, " m"]]:
+    """Up to `count` Gaussians in Morton order, the row that each came from, and which of them are halves."""
+    kept = gaussians.logit_opacities > math.log(_FADED / (1 - _FADED))
+    if not kept.any():
+        kept = ~kept
+    scores = scores * kept
+    parents = scores.topk(max(0, min(count - int(kept.sum()), int((scores > 0).sum())))).indices
+    kept[parents] = False
+    rows = torch.cat([kept.nonzero()[:, 0], parents, parents])
+    sides = torch.zeros(len(rows), device=rows.device)
+    sides[len(rows) - 2 * len(parents) :] = torch.tensor([1.0, -1.0]).repeat_interleave(len(parents))
+    order = morton_order(gaussians.means[rows])
+    rows, sides = rows[order], sides[order]
+
+    result, halves = gaussians[rows], sides != 0
+    split = result[halves]
+    longest = torch.nn.functional.one_hot(split.log_scales.argmax(dim=1), 3).float()
+    result.means[halves] += _OFFSET * sides[halves, None] * torch.einsum("nij,nj->ni", axes(split), longest)
+    result.log_scales[halves] += longest * math.log(_ALONG / _ACROSS) + math.log(_ACROSS)
+    result.logit_opacities[halves] = (_OPACITY * split.logit_opacities.sigmoid()).logit()
+    return result, rows, halves

@@ -1,0 +1,53 @@
+"""What a stage of training does as it goes. Times are shares of the stage, so a recipe fits any number of steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults train from seed points."""
+
+    position_rate: float = 1e-3
+    """In viewing distances. It falls exponentially, to `position_decay` of this."""
+    position_decay: float = 0.02
+    scale_rate: float = 0.01
+    rotation_rate: float = 0.003
+    opacity_rate: float = 0.04
+    colour_rate: float = 0.01
+    harmonics_rate: float = 5e-4
+    settle_from: float = 0.6
+    """From here on the other rates fall too, to `settle_decay` of theirs."""
+    settle_decay: float = 0.2
+    shrinks: tuple[tuple[float, float], ...] = ((0.1, 4.0), (0.4, 2.0))
+    """Until each time, the photos are this many times smaller along each side."""
+    bands_from: tuple[float, ...] = (0.3, 0.5, 0.7)
+    """When each band of spherical harmonics is added, unless the Gaussians have it already."""
+    densify_until: float = 0.6
+    """Zero keeps the Gaussians that the stage starts with."""
+    fade: float = 0.0
+    """The opacity that every Gaussian loses over the stage. Those that the photos need win it back."""
+    ssim_weight: float = 0.2
+
+    def rates(self, progress: float, viewing_distance: float) -> tuple[dict[str, float], dict[str, float]]:
+        """Adam's rates and leading rates."""
+        settled = self.settle_decay ** max(0.0, (progress - self.settle_from) / (1 - self.settle_from))
+        rates = {
+            "means": self.position_rate * viewing_distance * self.position_decay**progress,
+            "log_scales": self.scale_rate * settled,
+            "wxyz": self.rotation_rate * settled,
+            "logit_opacities": self.opacity_rate * settled,
+            "sh": self.harmonics_rate * settled,
+        }
+        return rates, {"sh": self.colour_rate * settled}
+
+    def shrink(self, progress: float) -> float:
+        return next((factor for until, factor in self.shrinks if progress < until), 1.0)
+
+    def sh_degree(self, progress: float) -> int:
+        return sum(progress >= start for start in self.bands_from)
+
+
+CONTINUE = Recipe(position_rate=1e-4, position_decay=0.2, shrinks=(), bands_from=(), densify_until=0.0, fade=0.0)
+"""Trains a finished splat further, as it is."""

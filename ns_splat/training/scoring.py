@@ -1,0 +1,70 @@
+"""How well Gaussians show photos."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import render
+from ns_splat.training.exposure import mismatch
+from ns_splat.training.targets import Target
+from shared_cuda import compare
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """Of one photo, over black, on the pixels that its mask keeps."""
+
+    image: Float[Tensor, "h w 3"]
+    psnr: float
+    ssim: float
+    psnr_exposure_matched: float
+    """After one gain per channel has made the render as bright as the photo."""
+    seconds: float
+    """Of rendering alone."""
+
+
+@torch.no_grad()
+def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
+    device = gaussians.means.device
+    target = Target.of(photo, device)
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    started = time.perf_counter()
+    image = render(gaussians, photo.camera).image
+    wait()
+    seconds = time.perf_counter() - started
+    image = image.clamp_(0, 1)
+    plain = compare(image, target.rgb, target.mask)
+    matched = compare((image * mismatch(image, target)).clamp_(0, 1), target.rgb, target.mask)
+    # Masked pixels count as perfect in a comparison, so they are taken out again.
+    kept = 1.0 if photo.mask is None else max(float(photo.mask.mean()), 1e-9)
+    ssim = max(-1.0, 1 - (1 - float(plain.ssim)) / kept)
+    return Score(image, _decibels(float(plain.mse) / kept), ssim, _decibels(float(matched.mse) / kept), seconds)
+
+
+def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, list[float]]:
+    """Each figure of a Score, per photo."""
+    names = ("psnr", "ssim", "psnr_exposure_matched", "seconds")
+    score(gaussians, photos[0])  # The first frame also loads the kernels.
+    rows = [[getattr(found, name) for name in names] for found in (score(gaussians, photo) for photo in photos)]
+    return {name: list(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
+
+
+def means(per_photo: dict[str, list[float]]) -> dict[str, float]:
+    """The figures' means, with frames per second in place of seconds."""
+    averages = {name: sum(values) / len(values) for name, values in per_photo.items()}
+    averages["fps"] = 1 / averages.pop("seconds")
+    return averages
+
+
+def _decibels(mse: float) -> float:
+    return -10 * math.log10(max(mse, 1e-10))

@@ -1,0 +1,79 @@
+"""The training photos as tensors, at the size that a step asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, UInt8
+from torch import Tensor
+
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.photo import Photo
+
+_RESIDENT_BYTES = 2 << 30  # Larger collections stay in main memory, and go to a GPU one photo at a time.
+_SHORTEST_SIDE = 48  # Photos are not shrunk below this.
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A Photo on a device."""
+
+    camera: Camera
+    rgb: UInt8[Tensor, "h w 3"]
+    alpha: UInt8[Tensor, "h w"] | None
+    mask: Bool[Tensor, "h w"] | None
+
+    @staticmethod
+    def of(photo: Photo, device: torch.device, shrink: float = 1.0) -> Target:
+        import cv2
+
+        camera = photo.camera
+        shrink = min(shrink, max(1.0, min(camera.width, camera.height) / _SHORTEST_SIDE))
+        size = (round(camera.width / shrink), round(camera.height / shrink))
+
+        def resized(pixels: np.ndarray) -> Tensor:
+            pixels = pixels if shrink == 1 else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            return torch.from_numpy(pixels).to(device, non_blocking=True)
+
+        alpha = None if photo.alpha is None else resized(photo.alpha)
+        mask = None if photo.mask is None else resized(photo.mask * np.uint8(255)) == 255
+        return Target(camera.resized(*size), resized(photo.rgb), alpha, mask)
+
+    def over(self, background: Float[Tensor, "3"]) -> Tensor:
+        """The photo with `background` behind its transparent parts: float32 if it has any, and else its bytes."""
+        if self.alpha is None:
+            return self.rgb
+        return torch.addcmul(self.rgb, (255 - self.alpha)[..., None], background).div_(255)
+
+
+class Targets:
+    """Hands out the photos in a shuffled order that depends only on the seed and the step."""
+
+    def __init__(self, photos: Sequence[Photo], device: torch.device, seed: int) -> None:
+        self.photos, self._device, self._seed = photos, device, seed
+        self._resident = device.type == "cpu" or sum(photo.rgb.nbytes for photo in photos) <= _RESIDENT_BYTES
+        self._black = torch.zeros(3, device=device)
+        self._shrink = 1.0
+        self._ready: dict[int, Target] = {}
+
+    def index_at(self, step: int) -> int:
+        epoch, place = divmod(step, len(self.photos))
+        return int(np.random.default_rng([self._seed, epoch]).permutation(len(self.photos))[place])
+
+    def background_at(self, step: int, target: Target) -> Float[Tensor, "3"]:
+        """Behind a transparent photo a random colour, so that only empty space can match it. Otherwise black."""
+        if target.alpha is None:
+            return self._black
+        colour = np.random.default_rng([self._seed, step, 1]).random(3, np.float32)
+        return torch.from_numpy(colour).to(self._device, non_blocking=True)
+
+    def get(self, index: int, shrink: float = 1.0) -> Target:
+        if shrink != self._shrink:
+            self._shrink, self._ready = shrink, {}
+        target = self._ready.get(index) or Target.of(self.photos[index], self._device, shrink)
+        if self._resident:
+            self._ready[index] = target
+        return target

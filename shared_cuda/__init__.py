@@ -1,6 +1,8 @@
 """The compiled kernels. They know tensors, and neither nerfstudio nor files."""
 
 from shared_cuda.adam import Adam
+from shared_cuda.backends import Rasteriser, choose_rasteriser
+from shared_cuda.errors import KernelError
 from shared_cuda.loss import Comparison, compare, photometric_loss
 from shared_cuda.neighbours import morton_order, nearest
 from shared_cuda.projection import Parameters, View
@@ -9,9 +11,12 @@ from shared_cuda.rendering import Rendering, lift, rasterise
 __all__ = [
     "Adam",
     "Comparison",
+    "KernelError",
     "Parameters",
+    "Rasteriser",
     "Rendering",
     "View",
+    "choose_rasteriser",
     "compare",
     "lift",
     "morton_order",

@@ -42,7 +42,7 @@ def compare(
         raise ValueError(f"expected two RGB pictures of one size, not {tuple(image.shape)} and {tuple(target.shape)}")
     height, width, _ = image.shape
     values = image.numel()
-    windows = 3 * max(0, height - _WINDOW + 1) * max(0, width - _WINDOW + 1)
+    windows = window_count(width, height)
     image, target = dense(image), dense(target)
     targets = (None, target) if target.dtype == torch.uint8 else (target, None)
     factors = ((1 - ssim_weight) / values, ssim_weight / max(1, windows))
@@ -52,6 +52,11 @@ def compare(
     l1, mse = (sums[:2] / values).unbind()
     ssim = sums[2] / windows if windows else torch.ones_like(l1)
     return Comparison(torch.lerp(l1, 1 - ssim, ssim_weight), l1, mse, ssim, gradient)
+
+
+def window_count(width: int, height: int) -> int:
+    """How many of SSIM's windows fit an RGB picture."""
+    return 3 * max(0, height - _WINDOW + 1) * max(0, width - _WINDOW + 1)
 
 
 def photometric_loss(

@@ -7,6 +7,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from shared_cuda.backends import call, dense, serving
+
+_MOST_ON_GPU = 32  # one for each lane of a warp
+
 
 def nearest(
     points: Float[Tensor, "n 3"], queries: Float[Tensor, "m 3"], k: int
@@ -14,12 +18,23 @@ def nearest(
     """Distances to, and indices of, each query's `k` nearest points, nearest first.
 
     A query that is one of the points finds itself. It is several times faster when neighbours in space are
-    neighbours in both arrays, as after `morton_order`.
+    neighbours in both arrays, as after `morton_order`. A GPU serves float32 and `k` up to 32, and SciPy the rest.
     """
-    from scipy.spatial import KDTree
-
     if not 1 <= k <= len(points):
         raise ValueError(f"cannot find {k} neighbours among {len(points)} points")
+    fits = k <= _MOST_ON_GPU and points.dtype == queries.dtype == torch.float32
+    if fits and hasattr(serving(points.device), "nearest"):
+        if not (points.isfinite().all() & queries.isfinite().all()):
+            raise ValueError("points and queries must be finite")
+        distances, indices = points.new_empty(len(queries), k), points.new_empty(len(queries), k, dtype=torch.int64)
+        call("nearest", points.device, dense(points), dense(queries), k, distances, indices)
+        return distances, indices
+    return _nearest_on_host(points, queries, k)
+
+
+def _nearest_on_host(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    from scipy.spatial import KDTree
+
     tree = KDTree(points.numpy(force=True), leafsize=24, balanced_tree=False, compact_nodes=False)
     distances, indices = tree.query(queries.numpy(force=True), np.arange(1, k + 1), workers=torch.get_num_threads())
     return queries.new_tensor(distances), torch.from_numpy(indices).to(queries.device)

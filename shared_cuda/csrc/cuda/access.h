@@ -6,7 +6,12 @@
 
 namespace splat {
 
-// Size consecutive floats. If Wide, they are four and lie on a 16-byte boundary.
+// To global memory. The compiler splits a plain assignment of a float4 into four stores when it pleases.
+SPLAT_FN void store_wide(float* to, float x, float y, float z, float w) {
+    __stwb(reinterpret_cast<float4*>(to), make_float4(x, y, z, w));
+}
+
+// Size consecutive floats. If Wide, they are four and lie on a 16-byte boundary in global memory.
 template <int Size, bool Wide>
 struct Run {
     static_assert(!Wide || Size == 4);
@@ -26,7 +31,7 @@ struct Run {
 
     SPLAT_FN void store(float* to) const {
         if constexpr (Wide) {
-            *reinterpret_cast<float4*>(to) = make_float4(at[0], at[1], at[2], at[3]);
+            store_wide(to, at[0], at[1], at[2], at[3]);
         } else {
             SPLAT_UNROLL
             for (int i = 0; i < Size; ++i) to[i] = at[i];
@@ -47,9 +52,9 @@ SPLAT_FN Footprint<float> load_footprint(const float* rows, int64_t index) {
 }
 
 SPLAT_FN void store_footprint(float* rows, int64_t index, const Footprint<float>& f) {
-    float4* halves = reinterpret_cast<float4*>(rows) + 2 * index;
-    halves[0] = make_float4(f.x, f.y, f.inverse_width, f.shear);
-    halves[1] = make_float4(f.inverse_height, f.opacity, f.depth, f.reach);
+    float* row = rows + index * kFootprintFloats;
+    store_wide(row, f.x, f.y, f.inverse_width, f.shear);
+    store_wide(row + 4, f.inverse_height, f.opacity, f.depth, f.reach);
 }
 
 }  // namespace splat

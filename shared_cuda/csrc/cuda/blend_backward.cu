@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kTileThreads) replay(Canvas canvas, Tiling til
     }
 
     // The column that this lane adds to: first come the channels, and then the moments.
-    int lane = lane_index(), stride = lane < C ? channels.stride : kFootprintFloats;
+    int lane = lane_index();
+    uint32_t stride = lane < C ? channels.stride : kFootprintFloats;
     float* column = nullptr;
     if (lane < channels.size) column = in.d_features + channels.first + lane;
     if (Geometry && lane >= C && lane < C + kMoments) column = in.moments + (lane - C);
@@ -53,7 +54,7 @@ __global__ void __launch_bounds__(kTileThreads) replay(Canvas canvas, Tiling til
             }
         });
         float total = sum_per_lane(sums);
-        if (column && total != 0.0f) atomicAdd(column + int64_t(entry.index) * stride, total);
+        if (column && total != 0.0f) atomicAdd(column + uint64_t(entry.index) * stride, total);
     };
     if constexpr (Geometry) band.for_each_gaussian(tiling, in.footprints, in.features, channels, sum_over_pixels);
     else band.for_each_gaussian(tiling, in.footprints, nullptr, Channels<1>{}, sum_over_pixels);

@@ -148,7 +148,7 @@ __global__ void __launch_bounds__(kProjectBlock, 4) project_and_step(Gaussians g
     float *means = exchange.rows, *log_scales = means + 3 * kWarp, *wxyz = log_scales + 3 * kWarp, *opacities = wxyz + 4 * kWarp;
     Run<3, false>{{d.mean.x, d.mean.y, d.mean.z}}.store(means + 3 * lane);
     Run<3, false>{{d.log_scale.x, d.log_scale.y, d.log_scale.z}}.store(log_scales + 3 * lane);
-    Run<4, true>{{d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z}}.store(wxyz + 4 * lane);
+    Run<4, false>{{d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z}}.store(wxyz + 4 * lane);
     opacities[lane] = d.logit_opacity;
     __syncwarp();
     stream_rows<3>(means, lanes, g.means, sinks.means, sinks.step);

@@ -1,12 +1,15 @@
 import pytest
 import torch
 
-from shared_cuda import backends
+from shared_cuda import backends, choose_rasteriser
+from tests.kernels.emulating import SANITISED
 
-CPU_BACKENDS = ["avx512", "avx2", "baseline", "portable16"]
+# The emulation loads only into a process that has AddressSanitizer. test_emulation.py starts one on this suite.
+BACKENDS = ["emulated"] if SANITISED else ["avx512", "avx2", "baseline", "portable16", "cuda"]
+collect_ignore = ["test_emulation.py" if SANITISED else "test_emulated_faults.py"]
 
 
-@pytest.fixture(params=CPU_BACKENDS)
+@pytest.fixture(params=BACKENDS)
 def device(request):
     """Runs the test once on each back end, and gives the device that its tensors belong on."""
     name = request.param
@@ -14,5 +17,12 @@ def device(request):
         pytest.skip(f"the {name} back end was not built")
     if name.startswith("avx") and name not in backends.cpu_backends():
         pytest.skip(f"this processor has no {name}")
-    with backends.using(name):
-        yield torch.device("cpu")
+    if name != "cuda":
+        with backends.using(name):
+            yield torch.device("cpu")
+    elif torch.cuda.is_available():
+        choose_rasteriser("native")
+        yield torch.device("cuda", torch.cuda.current_device())
+        choose_rasteriser("auto")
+    else:
+        pytest.skip("needs a GPU")

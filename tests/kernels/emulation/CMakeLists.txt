@@ -34,7 +34,7 @@ add_emulated_objects(emulated_machine machine.cpp runtime.cpp)
 target_compile_options(emulated_machine PRIVATE -fcf-protection=none)
 add_emulated_kernels(emulated_common ${CUDA_KERNELS})
 add_emulated_kernels(emulated_right ${MUTATED})
-add_emulated_kernels(emulated_wrong ${CMAKE_CURRENT_BINARY_DIR}/mutant.cu)
+add_emulated_kernels(emulated_wrong ${CMAKE_CURRENT_BINARY_DIR}/mutant.cu faults.cu)
 add_emulated_backend(emulated emulated_right)
 add_emulated_backend(mutant emulated_wrong)
 

@@ -11,3 +11,21 @@ def data():
     if not DATA.is_dir():
         pytest.skip("needs the real test data in ../shared/data")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def device():
+    """Where the methods' tests run: on a GPU if there is one. The kernels' tests have their own, for each back end."""
+    import torch
+
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture(scope="session")
+def trained(device):
+    """A splat of the generated scene, with its training and held-out photos. Tests must not change it."""
+    from tests import scenes
+
+    photos, points = scenes.generated()
+    train, held_out = scenes.split(photos)
+    return scenes.course_for(train, points, device).run(), train, held_out

@@ -99,7 +99,7 @@ class SplatTrainer(Trainer):
     def setup_optimizers(self) -> Optimizers:
         """The host calls this once the pipeline exists, and before the viewer does. The course is our optimiser."""
         config, data, device = self.config, self.pipeline.datamanager, self.pipeline.device
-        shared_cuda
+        shared_cuda.choose_rasteriser(config.rasteriser)
         parser = config.pipeline.datamanager.dataparser
         parser.holdout, parser.run = config.holdout, self.base_dir
         parser.max_pixels = config.max_pixels = config.max_pixels or allowance(device).max_pixels
@@ -216,6 +216,6 @@ class SplatTrainer(Trainer):
         try:
             with noting(self.journal.notices):
                 yield
-        except (InputError, OSError, torch.OutOfMemoryError) as error:
+        except (InputError, OSError, torch.OutOfMemoryError, shared_cuda.KernelError) as error:
             results.write_refusal(self.config, self.journal, str(error))
             fail(str(error))

@@ -111,4 +111,6 @@ class Course:
 
 
 def _ends(shares: Sequence[float], first: int, last: int) -> list[int]:
-    return [first + round((last - first) * part / sum(shares)) for part in np.cumsum(shares).tolist()]
+    """The last stage gets a step however few there are, so that every stage is reached."""
+    parts = np.cumsum(shares)[:-1] / sum(shares)
+    return [min(last - 1, first + round((last - first) * part)) for part in parts.tolist()] + [last]

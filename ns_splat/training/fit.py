@@ -10,12 +10,11 @@ from torch import Tensor
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.training import exposure
-from ns_splat.training.densify import densified
+from ns_splat.training.densify import Demand, densified
 from ns_splat.training.recipe import Recipe
 from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training.targets import Targets
 from shared_cuda import Adam, Comparison, compare, rasterise
-from shared_cuda.projection import INVERSE_HEIGHT, INVERSE_WIDTH, PULL
 
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
@@ -33,7 +32,7 @@ class Fit:
         self._distance = viewing_distance(gaussians, cameras)
         self._adam = Adam({}, betas=(0.9, 0.99))
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
-        self._pulls = gaussians.means.new_zeros(2, len(gaussians))  # their sum, and the views that they came from
+        self._demand = Demand(gaussians.means.new_zeros(3, len(gaussians)))
 
     def step(self, step: int, start: float, end: float) -> Comparison:
         """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`."""
@@ -42,7 +41,7 @@ class Fit:
         self._adam.rates, self._adam.leading_rates = recipe.rates(start, self._distance)
         index = self.targets.index_at(step)
         target = self.targets.get(index, recipe.shrink(start))
-        background = self.targets.background_at(step, target)
+        background = self.targets.background_at(step, index)
         rendering = rasterise(
             parameters_of(self.gaussians),
             view_of(self.gaussians, target.camera),
@@ -58,11 +57,11 @@ class Fit:
 
         with torch.no_grad():
             if start >= _EXPOSE_FROM:
-                exposure.follow(self._log_gains, index, rendering.image, target)
+                exposure.follow(self._log_gains, index, rendering, target)
             if recipe.fade and step % _FADE_EVERY == 0:
                 self._fade(recipe.fade * _FADE_EVERY * (end - start) * 2 * (1 - start))
             if densifying:
-                self._note_pulls(rendering.footprints, target.camera.fx)
+                self._demand.note(rendering.footprints, target.camera.fx)
                 before, now = (int(_DENSIFICATIONS * time / recipe.densify_until) for time in (start, end))
                 if now > before:
                     self._densify(min(1.0, now / _DENSIFICATIONS / _GROWING))
@@ -76,7 +75,7 @@ class Fit:
             "adam_steps": self._adam.steps,
             "moments": self._adam.moments,
             "log_gains": self._log_gains,
-            "pulls": self._pulls,
+            "demand": self._demand.table,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -84,7 +83,7 @@ class Fit:
         self._first_count, self._distance = state["first_count"], state["distance"]
         self._adam.steps = state["adam_steps"]
         self._adam.moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["moments"].items()}
-        self._log_gains, self._pulls = state["log_gains"].to(device), state["pulls"].to(device)
+        self._log_gains, self._demand = state["log_gains"].to(device), Demand(state["demand"].to(device))
 
     def _raise_sh_degree(self, degree: int) -> None:
         """Bands that are not trained yet do not exist, and so cost nothing."""
@@ -99,18 +98,12 @@ class Fit:
     def _fade(self, amount: float) -> None:
         self.gaussians.logit_opacities.sigmoid_().sub_(amount).logit_(1e-4)
 
-    def _note_pulls(self, footprints: Tensor, focal: float) -> None:
-        assert footprints.grad is not None
-        pulls = footprints.grad[:, PULL]
-        self._pulls[0] += pulls * (footprints[:, INVERSE_WIDTH] * footprints[:, INVERSE_HEIGHT] * focal**2) ** 0.25
-        self._pulls[1] += pulls > 0
-
     def _densify(self, grown: float) -> None:
         count = round(self._first_count + grown * (self.budget - self._first_count))
-        scores = self._pulls[0] / self._pulls[1].clamp_min(1).sqrt()
-        self.gaussians, rows, halves = densified(self.gaussians, scores, count)
+        unseen = self._demand.idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
+        self.gaussians, rows, halves = densified(self.gaussians, self._demand.scores, unseen, count)
         for name, (mean, square) in self._adam.moments.items():
             self._adam.moments[name] = mean, square = mean[rows], square[rows]
             mean[halves] = 0
             square[halves] /= 4  # Each half gets about half of the gradient.
-        self._pulls = self._pulls.new_zeros(2, len(rows))
+        self._demand = self._demand.restarted(rows)

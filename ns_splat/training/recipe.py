@@ -11,16 +11,16 @@ class Recipe:
 
     position_rate: float = 1e-3
     """In viewing distances. It falls exponentially, to `position_decay` of this."""
-    position_decay: float = 0.02
-    scale_rate: float = 0.01
+    position_decay: float = 0.03
+    scale_rate: float = 0.05
     rotation_rate: float = 0.003
-    opacity_rate: float = 0.04
+    opacity_rate: float = 0.1
     colour_rate: float = 0.01
     harmonics_rate: float = 5e-4
     settle_from: float = 0.6
     """From here on the other rates fall too, to `settle_decay` of theirs."""
-    settle_decay: float = 0.2
-    shrinks: tuple[tuple[float, float], ...] = ((0.1, 4.0), (0.4, 2.0))
+    settle_decay: float = 0.1
+    shrinks: tuple[tuple[float, float], ...] = ((0.1, 4.0), (0.5, 2.0))
     """Until each time, the photos are this many times smaller along each side."""
     bands_from: tuple[float, ...] = (0.3, 0.5, 0.7)
     """When each band of spherical harmonics is added, unless the Gaussians have it already."""
@@ -49,5 +49,16 @@ class Recipe:
         return sum(progress >= start for start in self.bands_from)
 
 
-CONTINUE = Recipe(position_rate=1e-4, position_decay=0.2, shrinks=(), bands_from=(), densify_until=0.0, fade=0.0)
-"""Trains a finished splat further, as it is."""
+CONTINUE = Recipe(
+    position_rate=3e-5,
+    position_decay=0.2,
+    scale_rate=0.005,
+    rotation_rate=0.001,
+    opacity_rate=0.025,
+    colour_rate=0.0025,
+    harmonics_rate=1.25e-4,
+    shrinks=(),
+    bands_from=(),
+    densify_until=0.0,
+)
+"""Trains a finished splat further as it is, at about the rates that standard 3DGS ends with."""

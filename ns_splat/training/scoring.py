@@ -39,12 +39,12 @@ def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
     wait = torch.get_device_module(device).synchronize
     wait()
     started = time.perf_counter()
-    image = render(gaussians, photo.camera).image
+    rendering = render(gaussians, photo.camera)
     wait()
     seconds = time.perf_counter() - started
-    image = image.clamp_(0, 1)
+    image = rendering.image.clamp_(0, 1)
     plain = compare(image, target.rgb, target.mask)
-    matched = compare((image * mismatch(image, target)).clamp_(0, 1), target.rgb, target.mask)
+    matched = compare((image * mismatch(rendering, target)).clamp_(0, 1), target.rgb, target.mask)
     # Masked pixels count as perfect in a comparison, so they are taken out again.
     kept = 1.0 if photo.mask is None else max(float(photo.mask.mean()), 1e-9)
     ssim = max(-1.0, 1 - (1 - float(plain.ssim)) / kept)

@@ -55,7 +55,7 @@ class Targets:
     def __init__(self, photos: Sequence[Photo], device: torch.device, seed: int) -> None:
         self.photos, self._device, self._seed = photos, device, seed
         self._resident = device.type == "cpu" or sum(photo.rgb.nbytes for photo in photos) <= _RESIDENT_BYTES
-        self._black = torch.zeros(3, device=device)
+        self._on_black = [photo.alpha is None and _is_on_black(photo.rgb) for photo in photos]
         self._shrink = 1.0
         self._ready: dict[int, Target] = {}
 
@@ -63,11 +63,12 @@ class Targets:
         epoch, place = divmod(step, len(self.photos))
         return int(np.random.default_rng([self._seed, epoch]).permutation(len(self.photos))[place])
 
-    def background_at(self, step: int, target: Target) -> Float[Tensor, "3"]:
-        """Behind a transparent photo a random colour, so that only empty space can match it. Otherwise black."""
-        if target.alpha is None:
-            return self._black
-        colour = np.random.default_rng([self._seed, step, 1]).random(3, np.float32)
+    def background_at(self, step: int, index: int) -> Float[Tensor, "3"]:
+        """A random colour, so that surfaces must become opaque and transparent pixels must stay empty.
+
+        A subject that was cut out on black gets black, or Gaussians would have to paint the void around it.
+        """
+        colour = np.random.default_rng([self._seed, step, 1]).random(3, np.float32) * (not self._on_black[index])
         return torch.from_numpy(colour).to(self._device, non_blocking=True)
 
     def get(self, index: int, shrink: float = 1.0) -> Target:
@@ -77,3 +78,8 @@ class Targets:
         if self._resident:
             self._ready[index] = target
         return target
+
+
+def _is_on_black(rgb: np.ndarray) -> bool:
+    border = np.concatenate([rgb[0], rgb[-1], rgb[:, 0], rgb[:, -1]])
+    return bool(np.mean(border.max(axis=1) <= 2) > 0.5)

@@ -1,0 +1,68 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from ns_reorg import plan
+from ns_reorg.reorganise import reorganise
+from ns_reorg.sampling import sample_centres
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.shapes import axes
+from ns_splat.training.course import Course
+from ns_splat.training.targets import Targets
+from tests.scenes import psnr
+
+
+@pytest.fixture
+def three(device):
+    """Far apart: a small opaque Gaussian, a large faint and turned one, and an invisible one."""
+    return Gaussians(
+        torch.tensor([[0.0, 0, 0], [100, 0, 0], [200, 0, 0]]),
+        torch.tensor([[0.1, 0.1, 0.1], [3, 1, 0.2], [1, 1, 1]]).log(),
+        torch.tensor([[1.0, 0, 0, 0], [2, 1, -1, 0.5], [1, 0, 0, 0]]),
+        torch.tensor([0.9, 0.3, 1e-9]).logit(),
+        torch.arange(36.0).reshape(3, 3, 4),
+        np.array([1e6, 0, 0]),
+        antialiased=True,
+    ).to(device)
+
+
+def test_gaussians_are_drawn_by_opacity_alone_and_sampled_in_their_own_shape(three):
+    centres = reorganise(three, 40_000).means
+    large = centres[centres[:, 0] > 50]
+    assert len(large) / 40_000 == pytest.approx(0.25, abs=0.01)
+    assert large[:, 0].max() < 150
+    assert torch.allclose(large.T.cov(), axes(three)[1] @ axes(three)[1].T, atol=0.3)
+
+
+def test_shapes_come_from_twenty_neighbours_and_colours_from_the_nearest_old_centre(three):
+    new = reorganise(three, 500)
+    centres = new.means.double()
+    offsets = centres[torch.cdist(centres, centres).argsort(dim=1)[:, 1:21]] - centres[:, None]
+    assert torch.allclose((axes(new) @ axes(new).mT).double(), offsets.mT @ offsets / 20, rtol=1e-3, atol=1e-5)
+    assert torch.equal(new.sh, three.sh[(new.means[:, 0] > 50).long()])
+    assert torch.allclose(new.logit_opacities.cpu(), torch.tensor(math.log(1 / 99)))
+    assert new.antialiased
+    assert np.array_equal(new.origin, three.origin)
+
+
+def test_the_count_stays_and_a_seed_gives_one_result(three):
+    assert len(reorganise(three)) == 3
+    assert torch.equal(reorganise(three, 50, seed=1).means, reorganise(three, 50, seed=1).means)
+    assert not torch.equal(reorganise(three, 50, seed=1).means, reorganise(three, 50, seed=2).means)
+    assert reorganise(three[:1]).log_scales.isfinite().all()
+
+
+def test_a_weight_of_zero_is_never_drawn(three):
+    weights = torch.tensor([0.0, 1, 0], device=three.means.device)
+    assert (sample_centres(three, weights, 1000, torch.Generator())[:, 0] - 100).abs().max() < 30
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 2])
+def test_fine_tuning_beats_the_input_on_held_out_views(device, trained, rounds):
+    gaussians, train, held_out = trained
+    result = Course(gaussians, Targets(train, device, 0), plan.stages(rounds, 1200), 600, 1200).run()
+    assert len(result) == 1200
+    assert plan.shortfall(gaussians, result, train) < 0
+    assert psnr(result, held_out) > psnr(gaussians, held_out)

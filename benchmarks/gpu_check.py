@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -32,6 +34,7 @@ class Check:
         self.output, self.architecture, self.started = output, architecture, time.monotonic()
         self.passed: dict[str, bool] = {}
         self.environment = {
+            "CUDA_HOME": toolkit(),
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), str(packages), os.environ.get("PYTHONPATH")])),
             "PYTHONUNBUFFERED": "1",
@@ -40,6 +43,13 @@ class Check:
             "TORCH_CUDA_ARCH_LIST": "{}.{}".format(*architecture),
             "TORCH_EXTENSIONS_DIR": str(BUILD / "extensions"),
         }
+        # Each of gsplat's CUDA files includes all of torch and pybind11 but needs only tensors. The kernels are the
+        # same with this header in that one's place, and nvcc has much less to read.
+        header = BUILD / "lean" / "torch" / "extension.h"
+        if not header.exists():
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.write_text("#include <torch/types.h>\n")
+        self.environment["NVCC_PREPEND_FLAGS"] = f'-I"{header.parents[1]}" {os.environ.get("NVCC_PREPEND_FLAGS", "")}'
 
     def start(self, name: str, *command: str | Path) -> subprocess.Popen[bytes]:
         with (self.output / f"{name}.log").open("w") as log:
@@ -80,7 +90,13 @@ class Check:
         )
 
     def test(self, name: str, *arguments: str) -> bool:
-        return self.run(name, sys.executable, "-m", "pytest", "-q", "--tb=short", "-rfEs", *arguments)
+        return self.run(name, sys.executable, "-m", "pytest", "-q", "--tb=short", "-rsfE", *arguments)
+
+
+def toolkit() -> str:
+    """nvcc's own word on where it is installed. torch guesses wrongly when the nvcc on the PATH is a wrapper."""
+    plan = subprocess.run(["nvcc", "--dryrun", "-c", "any.cu"], capture_output=True, text=True, check=True).stderr
+    return os.path.normpath(re.findall(r"TOP=(.*)", plan)[0])
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
@@ -98,6 +114,9 @@ def main() -> int:
     options, for_benchmark = parser.parse_known_args()
     if not torch.cuda.is_available():
         parser.error("torch sees no GPU")
+    for program in ("nvcc", "cmake", "ninja"):
+        if shutil.which(program) is None:
+            parser.error(f"{program} is not on the PATH")
     output = options.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
     check = Check(options.packages.resolve(), output, torch.cuda.get_device_capability())

@@ -68,7 +68,7 @@ class ReorgTrainer(SplatTrainer):
     def stages(self) -> list[Stage]:
         config = self.config
         first = super().stages() if config.splat is None else []
-        return first + plan.stages(config.rounds, self.budget, config.machine.seed)
+        return first + plan.stages(config.rounds, self.budget, config.machine.seed, config.pipeline.model.rim)
 
     def train_iteration(self, step: int) -> Any:
         outputs = super().train_iteration(step)

@@ -21,6 +21,7 @@ def _commands() -> dict[str, Callable[..., Command]]:
         "convert": commands.Convert,
         "transform": commands.Transform,
         "clean": commands.Clean,
+        "view": commands.View,
     }
 
 

@@ -198,3 +198,24 @@ def _read_matrix(path: Path) -> Similarity:
         return Similarity.from_matrix(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path}: not a 4x4 similarity in JSON: {error}") from error
+
+
+@dataclass(frozen=True)
+class View:
+    """Open a splat in nerfstudio's viewer."""
+
+    input: Positional[Path]
+    """A splat file, a SOG folder or a run."""
+    up: Axis = "-y"
+    """Which way is up. Most tools save splats with y down."""
+    host: str = "127.0.0.1"
+    """The address to listen on."""
+    port: int | None = None
+    """By default 7007, or a free one if that is taken."""
+    spz: SpzOptions = _SPZ
+
+    def run(self) -> None:
+        gaussians = load(self.input, self.spz)
+        from ns_splat.host.bare import show
+
+        show(gaussians, _direction(self.up), self.host, self.port)

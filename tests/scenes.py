@@ -47,7 +47,9 @@ def generated(seed=0, count=17, floor=True):
         camera = Camera.looking_at(eye, [0, 0, 0.2], [0, 0, 1], 80.0, WIDTH, HEIGHT)
         points, fine, hit = trace(camera.resized(3 * WIDTH, 3 * HEIGHT), seed, floor)
         pixels = (255 * np.dstack([fine, hit]).reshape(HEIGHT, 3, WIDTH, 3, 4).mean(axis=(1, 3))).round().astype("u1")
-        photos.append(Photo(f"{index:02d}.png", camera, pixels[..., :3].copy(), None if floor else pixels[..., 3].copy()))
+        photos.append(
+            Photo(f"{index:02d}.png", camera, pixels[..., :3].copy(), None if floor else pixels[..., 3].copy())
+        )
         picked = random.choice(hit.sum(), 25)
         positions.append(points[hit][picked])
         colours.append((255 * fine[hit][picked]).astype("u1"))

@@ -82,6 +82,7 @@ class SplatTrainerConfig(TrainerConfig):
         "max_pixels",
         "machine.seed",
         "pipeline.datamanager.camera_res_scale_factor",
+        "pipeline.model.rim",
         "pipeline.model.sh_degree",
         "pipeline.model.rasterize_mode",
     )

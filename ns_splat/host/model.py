@@ -29,6 +29,8 @@ class SplatModelConfig(ModelConfig):
     """The highest degree of spherical harmonics in the result."""
     rasterize_mode: Literal["classic", "antialiased"] | None = None
     """By default that of the input splat, and otherwise classic, which every viewer shows correctly."""
+    rim: bool = True
+    """Continue surfaces a little past the edges of the photos, where they would otherwise end in black."""
     # The host's options that do nothing here are not offered.
     enable_collider: Suppress[bool] = False
     collider_params: Suppress[None] = None
@@ -62,7 +64,11 @@ class SplatModel(SplatfactoModel):
         rendering = render(gaussians, self.frame.from_host(camera), background, with_depth=True)
         assert rendering.depth is not None
         depth = torch.where(rendering.alpha > 0, rendering.depth, rendering.depth.max()) * self.frame.scale
-        return {"rgb": rendering.image.clamp(0, 1), "depth": depth[..., None], "accumulation": rendering.alpha[..., None]}
+        return {
+            "rgb": rendering.image.clamp(0, 1),
+            "depth": depth[..., None],
+            "accumulation": rendering.alpha[..., None],
+        }
 
     def get_outputs(self, camera: Any) -> dict[str, Tensor]:
         if not isinstance(camera, Cameras):

@@ -12,8 +12,8 @@ from ns_splat.host.console import say
 from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import FOREIGN_SPLIT, SplatPipeline
 from ns_splat.host.report import Picture, write_reports
-from ns_splat.training import scoring
 from ns_splat.scene.viewing import spread
+from ns_splat.training import scoring
 
 if TYPE_CHECKING:
     from ns_splat.host.config import SplatTrainerConfig

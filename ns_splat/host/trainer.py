@@ -25,12 +25,12 @@ from ns_splat.host.frame import HostFrame
 from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import SplatPipeline
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training.budget import parse_budget
 from ns_splat.training.course import Course, Stage
 from ns_splat.training.defaults import allowance
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.seeding import seed_gaussians
-from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training.targets import Targets
 
 if TYPE_CHECKING:
@@ -82,7 +82,8 @@ class SplatTrainer(Trainer):
         return seed_gaussians(points, data.train_photos, self.budget // 2, config.machine.seed)
 
     def stages(self) -> list[Stage]:
-        return [Stage("train", Recipe(bands_from=Recipe.bands_from[: self.config.pipeline.model.sh_degree]))]
+        model = self.config.pipeline.model
+        return [Stage("train", Recipe(bands_from=Recipe.bands_from[: model.sh_degree], rim=model.rim))]
 
     def conclude(self) -> None:
         """May replace the model's Gaussians, once the steps are done and before they are written."""
@@ -127,9 +128,9 @@ class SplatTrainer(Trainer):
         model.rasterize_mode = model.rasterize_mode or ("antialiased" if gaussians.antialiased else "classic")
         gaussians = gaussians.with_sh_degree(min(gaussians.sh_degree, model.sh_degree))
         gaussians = dataclasses.replace(gaussians, antialiased=model.rasterize_mode == "antialiased")
-        cameras = self.pipeline.datamanager.train_cameras
-        steps = config.max_num_iterations or allowance(self.pipeline.device).steps(cameras, self.budget)
-        self.course = Course(gaussians, targets, self.stages(), steps, self.budget)
+        stages, cameras = self.stages(), self.pipeline.datamanager.train_cameras
+        default = allowance(self.pipeline.device).steps(cameras, self.budget, sum(stage.share for stage in stages))
+        self.course = Course(gaussians, targets, stages, config.max_num_iterations or default, self.budget)
         self._show(gaussians)
 
     def _resume(self, state: dict[str, Any], targets: Targets) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 
 from ns_splat.host.console import refusing
 from ns_splat.host.frame import HostFrame
+from ns_splat.scene.camera import Camera
 
 if TYPE_CHECKING:
     from nerfstudio.viewer.viewer import Viewer
@@ -26,18 +28,17 @@ class SceneView(ViewerControl):
     def __init__(self, frame: HostFrame) -> None:
         super().__init__()
         self._frame = frame
+        self.opening: tuple[Camera, np.ndarray] | None = None
+        """The first view and the up direction, where there is no capture to take them from."""
 
     def _setup(self, viewer: Viewer) -> None:
         from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 
         super()._setup(viewer)
-        frame, datamanager = self._frame, viewer.pipeline.datamanager
+        frame = self._frame
         with refusing():
-            cameras = [camera.transformed(frame.host_from_world) for camera in datamanager.train_cameras]
-        downs = np.stack([camera.camera_from_world.rotation[1] for camera in cameras])
-        first = cameras[int(np.argmax(downs @ downs.sum(axis=0)))]  # the most level one
-        up = -(downs.sum(axis=0) + 1e-3 * first.camera_from_world.rotation[1])
-        up /= np.linalg.norm(up)
+            first, up = self.opening or _most_level(viewer.pipeline.datamanager.train_cameras)
+        first = first.transformed(frame.host_from_world)
         distance = VISER_NERFSTUDIO_SCALE_RATIO * frame.distance
         size = viewer.config.camera_frustum_scale * _FRUSTUM * distance
         viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size)
@@ -54,6 +55,14 @@ class SceneView(ViewerControl):
                 client.camera.look_at = eye + distance * forward
                 client.camera.up_direction = up
                 client.camera.fov = 2 * math.atan(first.height / 2 / first.fy)
+
+
+def _most_level(cameras: Sequence[Camera]) -> tuple[Camera, np.ndarray]:
+    """Up is where the tops of the photos point, on average."""
+    ups = -np.stack([camera.camera_from_world.rotation[1] for camera in cameras])
+    best = int(np.argmax(ups @ ups.sum(axis=0)))
+    up = ups.sum(axis=0) + 1e-3 * ups[best]
+    return cameras[best], up / np.linalg.norm(up)
 
 
 def _crop_in_file_units(panel: Any, scale: float) -> None:

@@ -26,10 +26,11 @@ class Allowance:
         wanted = sum(camera.width * camera.height for camera in cameras) / self.pixels_per_gaussian
         return int(round(min(max(wanted, self.max_gaussians / 8), self.max_gaussians), -3))
 
-    def steps(self, cameras: Sequence[Camera], budget: int) -> int:
+    def steps(self, cameras: Sequence[Camera], budget: int, trainings: float = 1) -> int:
+        """Several trainings in a row get half as many steps again, to share."""
         work = sum(camera.width * camera.height for camera in cameras) / len(cameras) + _GAUSSIAN_PIXELS * budget
         steps = min(self.steps_per_photo * len(cameras), self.max_work / work, _MAX_STEPS)
-        return int(round(max(steps, self.min_steps), -2))
+        return int(round(max(steps, self.min_steps) * min(trainings, 1.5), -2))
 
 
 _GAUSSIAN_PIXELS = 2

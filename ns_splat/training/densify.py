@@ -14,7 +14,7 @@ from ns_splat.scene.shapes import axes
 from shared_cuda import morton_order
 from shared_cuda.projection import INVERSE_HEIGHT, INVERSE_WIDTH, PULL
 
-_FADED = 0.01
+_FADED = 0.005
 # Two halves this far out along the longest axis, in its deviations, and this much smaller, look like their parent.
 _OFFSET, _ALONG, _ACROSS, _OPACITY = 0.8, 0.6, 0.9, 0.6
 
@@ -40,7 +40,9 @@ class Demand:
         assert footprints.grad is not None
         pulls = footprints.grad[:, PULL]
         seen = pulls > 0
-        self.table[0].addcmul_(pulls, (footprints[:, INVERSE_WIDTH] * footprints[:, INVERSE_HEIGHT]).sqrt_(), value=focal)
+        self.table[0].addcmul_(
+            pulls, (footprints[:, INVERSE_WIDTH] * footprints[:, INVERSE_HEIGHT]).sqrt_(), value=focal
+        )
         self.table[1].add_(seen)
         self.table[2].add_(1).mul_(~seen)
 
@@ -58,6 +60,8 @@ def densified(
     if not kept.any():
         kept = ~kept
     scores = scores * kept
+    if kept.sum() > count:
+        kept[scores.masked_fill(~kept, -1).topk(len(kept) - count, largest=False).indices] = False
     parents = scores.topk(max(0, min(count - int(kept.sum()), int((scores > 0).sum())))).indices
     kept[parents] = False
     rows = torch.cat([kept.nonzero()[:, 0], parents, parents])

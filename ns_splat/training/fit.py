@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ns_splat.scene.blocks import joined
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
+from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training import exposure
 from ns_splat.training.densify import Demand, densified
+from ns_splat.training.overdraw import overdraw_gradient
 from ns_splat.training.recipe import Recipe
-from ns_splat.scene.viewing import viewing_distance
+from ns_splat.training.rim import rim_of
 from ns_splat.training.targets import Targets
-from shared_cuda import Adam, Comparison, compare, rasterise
+from shared_cuda import Adam, Comparison, compare, nearest, rasterise
 
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
-_FADE_EVERY = 10
+_MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera.
+_MAX_RIM = 0.03  # of the budget
 _EXPOSE_FROM = 0.05  # Before this the render is too rough to judge a photo's exposure by.
 
 
@@ -33,6 +39,7 @@ class Fit:
         self._adam = Adam({}, betas=(0.9, 0.99))
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
         self._demand = Demand(gaussians.means.new_zeros(3, len(gaussians)))
+        self._limits = self._size_limits()
 
     def step(self, step: int, start: float, end: float) -> Comparison:
         """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`."""
@@ -53,18 +60,21 @@ class Fit:
         densifying = start < recipe.densify_until
         if densifying:
             rendering.footprints.retain_grad()
-        rendering.image.backward(comparison.gradient)
+        outputs, gradients = [rendering.image], [comparison.gradient]
+        if recipe.overdraw_price:
+            outputs.append(rendering.footprints)
+            gradients.append(overdraw_gradient(rendering.footprints, rendering.alpha.numel(), recipe.overdraw_price))
+        torch.autograd.backward(outputs, gradients)
 
         with torch.no_grad():
+            self.gaussians.log_scales.clamp_(max=self._limits)
             if start >= _EXPOSE_FROM:
                 exposure.follow(self._log_gains, index, rendering, target)
-            if recipe.fade and step % _FADE_EVERY == 0:
-                self._fade(recipe.fade * _FADE_EVERY * (end - start) * 2 * (1 - start))
             if densifying:
                 self._demand.note(rendering.footprints, target.camera.fx)
-                before, now = (int(_DENSIFICATIONS * time / recipe.densify_until) for time in (start, end))
-                if now > before:
-                    self._densify(min(1.0, now / _DENSIFICATIONS / _GROWING))
+                before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
+                if now > before and start >= recipe.densify_from:
+                    self._densify(now / _DENSIFICATIONS)
         return comparison
 
     def state_dict(self) -> dict[str, Any]:
@@ -75,12 +85,14 @@ class Fit:
             "adam_steps": self._adam.steps,
             "moments": self._adam.moments,
             "log_gains": self._log_gains,
+            "limits": self._limits,
             "demand": self._demand.table,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         device = self.gaussians.means.device
         self._first_count, self._distance = state["first_count"], state["distance"]
+        self._limits = state["limits"].to(device)
         self._adam.steps = state["adam_steps"]
         self._adam.moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["moments"].items()}
         self._log_gains, self._demand = state["log_gains"].to(device), Demand(state["demand"].to(device))
@@ -93,17 +105,32 @@ class Fit:
         if "sh" in self._adam.moments:
             mean, square = self._adam.moments["sh"]
             padding = (0, self.gaussians.sh.shape[2] - mean.shape[2])
-            self._adam.moments["sh"] = torch.nn.functional.pad(mean, padding), torch.nn.functional.pad(square, padding)
+            self._adam.moments["sh"] = pad(mean, padding), pad(square, padding)
 
-    def _fade(self, amount: float) -> None:
-        self.gaussians.logit_opacities.sigmoid_().sub_(amount).logit_(1e-4)
+    def _size_limits(self) -> Tensor:
+        """The largest `log_scales` allowed.
 
-    def _densify(self, grown: float) -> None:
-        count = round(self._first_count + grown * (self.budget - self._first_count))
+        A Gaussian that is large for its distance can serve as a backdrop in every photo. From a little to the side,
+        its centre sorts in front of the scene and it veils the whole picture.
+        """
+        gaussians = self.gaussians
+        centres = np.stack([photo.camera.centre for photo in self.targets.photos]) - gaussians.origin
+        distances = nearest(gaussians.means.new_tensor(centres), gaussians.means, 1)[0]
+        limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log()
+        return limits if self.recipe.densify_until else limits.maximum(gaussians.log_scales)
+
+    def _densify(self, share: float) -> None:
+        """`share` says how far densification has come."""
+        count = round(self._first_count + min(1.0, share / _GROWING) * (self.budget - self._first_count))
+        cameras = self.targets.filled_cameras if share >= 1 and self.recipe.rim else []
+        rim = rim_of(self.gaussians, cameras, int(_MAX_RIM * count))
         unseen = self._demand.idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
-        self.gaussians, rows, halves = densified(self.gaussians, self._demand.scores, unseen, count)
+        gaussians, rows, halves = densified(self.gaussians, self._demand.scores, unseen, count - len(rim))
+        self.gaussians = joined([gaussians.numpy(), rim.numpy()]).to(rows.device) if len(rim) else gaussians
+        rows, new = pad(rows, (0, len(rim))), pad(halves, (0, len(rim)), value=True)
         for name, (mean, square) in self._adam.moments.items():
             self._adam.moments[name] = mean, square = mean[rows], square[rows]
-            mean[halves] = 0
-            square[halves] /= 4  # Each half gets about half of the gradient.
-        self._demand = self._demand.restarted(rows)
+            mean[new] = 0
+            square[new] /= 4  # Each half gets about half of the gradient.
+            square[len(gaussians) :] = 0
+        self._demand, self._limits = self._demand.restarted(rows), self._size_limits()

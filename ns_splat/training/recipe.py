@@ -24,10 +24,13 @@ class Recipe:
     """Until each time, the photos are this many times smaller along each side."""
     bands_from: tuple[float, ...] = (0.3, 0.5, 0.7)
     """When each band of spherical harmonics is added, unless the Gaussians have it already."""
+    densify_from: float = 0.0
     densify_until: float = 0.6
     """Zero keeps the Gaussians that the stage starts with."""
-    fade: float = 0.0
-    """The opacity that every Gaussian loses over the stage. Those that the photos need win it back."""
+    rim: bool = True
+    """Whether the last densification continues surfaces past the edges of the photos."""
+    overdraw_price: float = 1e-4
+    """What one more faint Gaussian over every pixel adds to the loss."""
     ssim_weight: float = 0.2
 
     def rates(self, progress: float, viewing_distance: float) -> tuple[dict[str, float], dict[str, float]]:
@@ -60,5 +63,6 @@ CONTINUE = Recipe(
     shrinks=(),
     bands_from=(),
     densify_until=0.0,
+    overdraw_price=0.0,
 )
 """Trains a finished splat further as it is, at about the rates that standard 3DGS ends with."""

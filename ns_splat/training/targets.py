@@ -59,6 +59,12 @@ class Targets:
         self._shrink = 1.0
         self._ready: dict[int, Target] = {}
 
+    @property
+    def filled_cameras(self) -> list[Camera]:
+        """Of the photos that show something in every pixel, unlike those of a subject that was cut out."""
+        pairs = zip(self.photos, self._on_black, strict=True)
+        return [photo.camera for photo, black in pairs if photo.alpha is None and photo.mask is None and not black]
+
     def index_at(self, step: int) -> int:
         epoch, place = divmod(step, len(self.photos))
         return int(np.random.default_rng([self._seed, epoch]).permutation(len(self.photos))[place])

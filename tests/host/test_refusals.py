@@ -44,7 +44,9 @@ def test_splats_that_cannot_be_used(refusal, tmp_path, capture, splat_run):
 
 
 def test_a_real_splat_of_another_place(refusal, data):
-    assert "does not fit" in refusal("reorg", "--data", data / "castle/whole", "--splat", data / "fountain/opensplat.ply")
+    assert "does not fit" in refusal(
+        "reorg", "--data", data / "castle/whole", "--splat", data / "fountain/opensplat.ply"
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ TURNED = Similarity(Rotation.from_euler("z", 40, degrees=True).as_matrix(), np.a
 
 
 @pytest.mark.parametrize(
-    ("text", "count"), [("5000", 5000), ("80k", 80_000), ("1.5M", 1_500_000), ("50%", 500), ("0.25", 250), ("1.0", 1000)]
+    ("text", "count"),
+    [("5000", 5000), ("80k", 80_000), ("1.5M", 1_500_000), ("50%", 500), ("0.25", 250), ("1.0", 1000)],
 )
 def test_budgets(text, count):
     assert parse_budget(text, given=1000) == count

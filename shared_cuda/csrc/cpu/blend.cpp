@@ -77,8 +77,8 @@ void paint_and_trace(Tile<Paint<C>>& tile, const Tiling& tiling, int index, cons
     tiling.lengths[index] = kept - begin;
 }
 
-template <int C, bool Full>
-void blend_channels(const Context& context, const Canvas& canvas, const Tiling& tiling, Channels<C, Full> channels,
+template <int C>
+void blend_channels(const Context& context, const Canvas& canvas, const Tiling& tiling, Channels<C> channels,
                     const float* features, const float* background, float* image, float* alpha) {
     float behind[C];
     channels.read(background, 0, behind);
@@ -112,7 +112,7 @@ void blend(Context& context, const Canvas& canvas, const float* footprints, cons
     Tiling tiling(context, canvas, footprints);
     float* by_rank = context.scratch<float>(size_t(tiling.drawn) * (canvas.channels > 4 ? kMaxChannels : 4));
     for_each_channel_group(canvas.channels, [&](auto channels) {
-        channels.gather(context, tiling, features, by_rank);
+        gather(context, tiling, channels, features, by_rank);
         blend_channels(context, canvas, tiling, channels, by_rank, background, image, alpha);
     });
 }

@@ -33,8 +33,8 @@ SPLAT_FN void store_sums(const Floats* vectors, float* row) {
     if constexpr (Count > kLanes) store_sums<Count - kLanes>(vectors + kLanes, row + kLanes);
 }
 
-template <int C, bool Full>
-SPLAT_FN void read_pixels(Tile<Residual<C>>& tile, Channels<C, Full> channels, Inputs in) {
+template <int C>
+SPLAT_FN void read_pixels(Tile<Residual<C>>& tile, Channels<C> channels, Inputs in) {
     bool with_alpha = in.d_alpha && channels.first == 0;
     tile.for_each_pixel([=](Residual<C>& block, int lane, int64_t pixel) {
         float gradient[C], colour[C];
@@ -97,10 +97,10 @@ public:
     }
 
     // Writes this group's columns of `d_features` and adds to `d_footprints`, for the Gaussians that are drawn.
-    template <bool Geometry, int C, bool Full>
-    void run(Channels<C, Full> channels, const Inputs& in, float* d_footprints, float* d_features) {
+    template <bool Geometry, int C>
+    void run(Channels<C> channels, const Inputs& in, float* d_footprints, float* d_features) {
         constexpr int kWidth = kRow<C, Geometry>;
-        if constexpr (Geometry) channels.gather(context, tiling, in.features, by_rank);
+        if constexpr (Geometry) gather(context, tiling, channels, in.features, by_rank);
         parallel_for(context, tiling.tiles, [&](int index) {
             if (tiling.lengths[index] == 0) return;
             Tile<Residual<C>> tile(tiling, canvas, index);

@@ -1,13 +1,13 @@
 // Projection and colour, a vector of Gaussians at a time. The backward pass can take the Adam step
 // itself, so that a training step never writes the Gaussians' gradients to memory.
 #include <array>
-#include <type_traits>
 
 #include "adam.h"
 #include "threads.h"
 // The lane type comes before the maths.
 #include "../math/harmonics.h"
 #include "../math/projection.h"
+#include "../variants.h"
 
 namespace splat {
 namespace {
@@ -60,14 +60,6 @@ void for_each_group(int64_t begin, int64_t end, const Visit& visit) {
     for (int64_t first = begin; first < end; first += kLanes) {
         visit(Group{first, int(std::min<int64_t>(kLanes, end - first))});
     }
-}
-
-template <class Visit>
-void with_coefficients(int count, const Visit& visit) {
-    if (count == 1) visit(std::integral_constant<int, 1>{});
-    if (count == 4) visit(std::integral_constant<int, 4>{});
-    if (count == 9) visit(std::integral_constant<int, 9>{});
-    if (count == 16) visit(std::integral_constant<int, 16>{});
 }
 
 // Each Gaussian's basis as a row, which lines up with its coefficients in memory.

@@ -1,55 +1,19 @@
 // What the forward and backward passes share: a tile's pixels, and channels taken a group at a time.
 #pragma once
 
-#include <type_traits>
-
 #include "tiling.h"
 // The lane type comes before the maths.
 #include "../math/blend.h"
+#include "../variants.h"
 
 namespace splat {
 
-// Up to C consecutive channels. The others are padding and read as zero. Full promises that there is none.
-template <int C, bool Full = false>
-struct Channels {
-    int first, size, stride;
-
-    void read(const float* array, int64_t row, float* values) const {
-        const float* from = array + row * stride + first;
-        SPLAT_UNROLL
-        for (int c = 0; c < C; ++c) values[c] = Full || c < size ? from[c] : 0.0f;
-    }
-
-    void write(float* array, int64_t row, const float* values) const {
-        float* to = array + row * stride + first;
-        SPLAT_UNROLL
-        for (int c = 0; c < C; ++c) {
-            if (Full || c < size) to[c] = values[c];
-        }
-    }
-
-    // The features of the drawn Gaussians, (drawn, C), by rank.
-    void gather(const Context& context, const Tiling& tiling, const float* features, float* by_rank) const {
-        parallel_ranges(context, tiling.drawn, 8192, [&](int64_t begin, int64_t end) {
-            for (int64_t rank = begin; rank < end; ++rank) read(features, tiling.order[rank], by_rank + rank * C);
-        });
-    }
-};
-
-constexpr int kMaxChannels = 8;
-
-// Calls visit(Channels<C>) at least once, until all channels are covered.
-template <class Visit>
-void for_each_channel_group(int channels, const Visit& visit) {
-    int first = 0;
-    do {
-        int size = std::min(kMaxChannels, channels - first);
-        if (size <= 1) visit(Channels<1>{first, size, channels});
-        else if (size == 3) visit(Channels<3, true>{first, size, channels});
-        else if (size <= 4) visit(Channels<4>{first, size, channels});
-        else visit(Channels<kMaxChannels>{first, size, channels});
-        first += size;
-    } while (first < channels);
+// The features of the drawn Gaussians, (drawn, C), by rank.
+template <int C>
+void gather(const Context& context, const Tiling& tiling, Channels<C> channels, const float* features, float* by_rank) {
+    parallel_ranges(context, tiling.drawn, 8192, [&](int64_t begin, int64_t end) {
+        for (int64_t rank = begin; rank < end; ++rank) channels.read(features, tiling.order[rank], by_rank + rank * C);
+    });
 }
 
 struct Block {

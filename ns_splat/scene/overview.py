@@ -1,0 +1,39 @@
+"""A first view of a splat that has no cameras."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import sample
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import lift
+
+_DISTANCES = (1, 2, 4, 7)  # in radii of the inner half of the Gaussians
+_TURNS = 6
+_ELEVATION = 0.4
+_WIDTH, _HEIGHT, _FOCAL = 160, 120, 130.0
+
+
+def overview(gaussians: Gaussians[Tensor], up: NDArray[np.float64]) -> Camera:
+    """Of some views around the middle, the one that shows the most Gaussians: outside an object, inside a room."""
+    points = sample(gaussians.numpy().means) + gaussians.origin
+    centre = np.median(points, axis=0)
+    radius = float(np.median(np.linalg.norm(points - centre, axis=1))) or float(gaussians.log_scales.max().exp())
+    across = np.linalg.svd(up[None])[2][1:]
+    ones = gaussians.means.new_ones(_HEIGHT, _WIDTH, 1)
+
+    def camera(distance: float, angle: float) -> Camera:
+        outwards = np.array([np.cos(angle), np.sin(angle)]) @ across + _ELEVATION * up
+        return Camera.looking_at(centre + distance * radius * outwards, centre, up, _FOCAL, _WIDTH, _HEIGHT)
+
+    def shown(view: Camera) -> float:
+        return float(torch.sum(lift(gaussians, view, ones) ** 0.25))  # Many small shares beat a few large ones.
+
+    angles = np.linspace(0, 2 * np.pi, _TURNS, endpoint=False)
+    return max(itertools.starmap(camera, itertools.product(_DISTANCES, angles)), key=shown)

@@ -36,7 +36,7 @@ function(add_cpu_backend name lanes)
   endif()
 endfunction()
 
-set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp project.cpp tiling.cpp)
+set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp project.cpp tally.cpp tiling.cpp)
 add_cpu_backend(baseline 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_backend(avx2 8 -march=haswell -mtune=skylake)
@@ -48,7 +48,7 @@ if(SPLAT_TEST_MODULES)
 endif()
 
 set(CUDA_KERNELS adam.cu blend.cu blend_backward.cu compare.cu nearest.cu project.cu project_backward.cu sorting.cu
-  tiling.cu tree.cu)
+  tally.cu tiling.cu tree.cu)
 list(TRANSFORM CUDA_KERNELS PREPEND ${CSRC}/cuda/)
 
 # An nvcc that is too old, or that rejects the host compiler, counts as none.

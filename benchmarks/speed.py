@@ -18,7 +18,6 @@ from ns_reorg.reorganise import reorganise
 from ns_splat.files.splats import read_splat
 from ns_splat.scene.blocks import joined
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.overview import overview
 from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
 from shared_cuda.backends import cpu_backends
@@ -56,22 +55,22 @@ def steps(data: Path, opensplat: Path | None, repeats: int) -> None:
 
 
 def rendering(data: Path) -> None:
-    """An orbit about the middle of `bonsai`, with the Gaussians in the file's order."""
+    """Two orbits about the middle of `bonsai`: one that shows it whole, and one so close that it fills the picture."""
     gaussians = read_splat(data / "splats/bonsai.sog").to("cpu")
     middle = np.median(gaussians.numpy().means, axis=0)
-    offset = overview(gaussians, _UP).centre - middle
-    seconds, filled = [], []
-    for angle in np.linspace(0, 2 * np.pi, 60, endpoint=False):
-        turn = np.array([[np.cos(angle), 0, np.sin(angle)], [0, 1, 0], [-np.sin(angle), 0, np.cos(angle)]])
-        camera = Camera.looking_at(middle + turn @ offset, middle, _UP, 1100, 1280, 720)
-        started = time.perf_counter()
-        alpha = render(gaussians, camera).alpha
-        seconds.append(time.perf_counter() - started)
-        filled.append(float((alpha > 0.5).float().mean()))
-    print(
-        f"Rendering {len(gaussians):,} Gaussians at 1280x720: {1 / statistics.mean(seconds):.1f} frames a second "
-        f"({1 / max(seconds[1:]):.1f} for the slowest), {statistics.mean(filled):.0%} of the picture filled"
-    )
+    radius = np.median(np.linalg.norm(gaussians.numpy().means - middle, axis=1))
+    for name, outwards, upwards in (("whole", 3.5, 1.5), ("close", 0.7, 0.8)):
+        seconds, filled = [], []
+        for angle in np.linspace(0, 2 * np.pi, 40, endpoint=False):
+            eye = middle + radius * (outwards * np.array([np.cos(angle), 0, np.sin(angle)]) + upwards * _UP)
+            started = time.perf_counter()
+            alpha = render(gaussians, Camera.looking_at(eye, middle, _UP, 1100, 1280, 720)).alpha
+            seconds.append(time.perf_counter() - started)
+            filled.append(float((alpha > 0.5).float().mean()))
+        print(
+            f"Rendering {len(gaussians):,} Gaussians at 1280x720, {name}: {1 / statistics.mean(seconds):.1f} frames "
+            f"a second, {statistics.mean(filled):.0%} of the picture filled"
+        )
 
 
 def reorganising(data: Path, count: int = 1_000_000) -> None:

@@ -7,6 +7,7 @@ from shared_cuda.loss import Comparison, compare, photometric_loss
 from shared_cuda.neighbours import morton_order, nearest
 from shared_cuda.projection import Parameters, View
 from shared_cuda.rendering import Rendering, lift, rasterise
+from shared_cuda.tally import Tally
 
 __all__ = [
     "Adam",
@@ -15,6 +16,7 @@ __all__ = [
     "Parameters",
     "Rasteriser",
     "Rendering",
+    "Tally",
     "View",
     "choose_rasteriser",
     "compare",

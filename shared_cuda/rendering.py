@@ -11,6 +11,7 @@ from torch import Tensor
 from shared_cuda.adam import Adam
 from shared_cuda.blending import blend, lift_footprints
 from shared_cuda.projection import DEPTH, Parameters, View, project
+from shared_cuda.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ def rasterise(
     gain: Float[Tensor, " c"] | None = None,
     with_depth: bool = False,
     optimiser: Adam | None = None,
+    tally: Tally | None = None,
 ) -> Rendering:
     """Draws the Gaussians' colours, or `features` in their place, times `gain`.
 
@@ -38,6 +40,8 @@ def rasterise(
     `parameters` in place of storing their gradients.
     """
     footprints, colours = project(parameters, view, features is None, optimiser)
+    if tally is not None:
+        tally.attach(footprints, view)
     features = colours if features is None else features
     assert features is not None
     if gain is not None:

@@ -111,7 +111,7 @@ class SplatTrainerConfig(TrainerConfig):
         data = self.data or self.pipeline.datamanager.data
         self.data = self.pipeline.datamanager.data = data and data.expanduser().resolve()
         self.output = self.output and self.output.expanduser().absolute()
-        self.output_dir = self.output_dir.expanduser().resolve()
+        self.output_dir: Path = self.output_dir.expanduser().resolve()
         for name in ("max_num_iterations", "max_pixels", "pipeline.datamanager.camera_res_scale_factor"):
             if (value := self.get(name)) is not None and not value > 0:
                 raise InputError(f"{flag(name)} must be above 0, not {value}")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nerfstudio.viewer.viewer import Viewer
     from viser import ClientHandle
 
+_RESOLUTION = 1200  # of a view at rest. The host's 512 is meant for NeRFs.
 _FRUSTUM = 0.4  # times --viewer.camera-frustum-scale, in viewing distances
 
 
@@ -43,6 +44,7 @@ class SceneView(ViewerControl):
         size = viewer.config.camera_frustum_scale * _FRUSTUM * distance
         viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size)
         self.viser_server.scene.set_up_direction(up)
+        viewer.control_panel._max_res.value = _RESOLUTION
         _crop_in_file_units(viewer.control_panel, frame.scale)
 
         @self.viser_server.on_client_connect
@@ -51,6 +53,7 @@ class SceneView(ViewerControl):
             # Just past the photo that the viewer draws at the camera.
             eye = VISER_NERFSTUDIO_SCALE_RATIO * first.centre + 2 * size * forward
             with client.atomic():
+                client.scene.set_up_direction(up)  # The server's own message may arrive after the camera's.
                 client.camera.position = eye
                 client.camera.look_at = eye + distance * forward
                 client.camera.up_direction = up

@@ -14,7 +14,7 @@ from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 
-_DISTANCES = (1, 2, 4, 7)  # in radii of the inner half of the Gaussians
+_DISTANCES = (1, 2, 3, 4.5, 7)  # in radii of the inner half of the Gaussians
 _TURNS = 6
 _ELEVATION = 0.4
 _WIDTH, _HEIGHT, _FOCAL = 160, 120, 130.0
@@ -33,7 +33,8 @@ def overview(gaussians: Gaussians[Tensor], up: NDArray[np.float64]) -> Camera:
         return Camera.looking_at(centre + distance * radius * outwards, centre, up, _FOCAL, _WIDTH, _HEIGHT)
 
     def shown(view: Camera) -> float:
-        return float(torch.sum(lift(gaussians, view, ones) ** 0.25))  # Many small shares beat a few large ones.
+        detail = float(torch.sum(lift(gaussians, view, ones) ** 0.25))  # Many small shares beat a few large ones.
+        return detail * float(view.sees(points).mean()) ** 2
 
     angles = np.linspace(0, 2 * np.pi, _TURNS, endpoint=False)
     return max(itertools.starmap(camera, itertools.product(_DISTANCES, angles)), key=shown)

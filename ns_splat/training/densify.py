@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -12,44 +11,10 @@ from torch import Tensor
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import axes
 from shared_cuda import morton_order
-from shared_cuda.projection import INVERSE_HEIGHT, INVERSE_WIDTH, PULL
 
 _FADED = 0.005
 # Two halves this far out along the longest axis, in its deviations, and this much smaller, look like their parent.
 _OFFSET, _ALONG, _ACROSS, _OPACITY = 0.8, 0.6, 0.9, 0.6
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What the photos have asked of each Gaussian."""
-
-    table: Float[Tensor, "3 n"]
-    """The sum of its pulls, the number of views that they came from, and the steps since the last."""
-
-    @property
-    def scores(self) -> Float[Tensor, " n"]:
-        """Between the sum, which starves what few photos see, and the mean, which lavishes Gaussians on it."""
-        return self.table[0] / self.table[1].clamp_min(1).sqrt()
-
-    @property
-    def idle(self) -> Float[Tensor, " n"]:
-        return self.table[2]
-
-    def note(self, footprints: Float[Tensor, "n 8"], focal: float) -> None:
-        """After the backward pass. Pull over angular size is the absolute gradient of the position (AbsGS)."""
-        assert footprints.grad is not None
-        pulls = footprints.grad[:, PULL]
-        seen = pulls > 0
-        self.table[0].addcmul_(
-            pulls, (footprints[:, INVERSE_WIDTH] * footprints[:, INVERSE_HEIGHT]).sqrt_(), value=focal
-        )
-        self.table[1].add_(seen)
-        self.table[2].add_(1).mul_(~seen)
-
-    def restarted(self, rows: Int[Tensor, " m"]) -> Demand:
-        table = self.table[:, rows]
-        table[:2] = 0
-        return Demand(table)
 
 
 def densified(

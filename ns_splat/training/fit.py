@@ -14,16 +14,16 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training import exposure
-from ns_splat.training.densify import Demand, densified
-from ns_splat.training.overdraw import overdraw_gradient
+from ns_splat.training.densify import densified
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
 from ns_splat.training.targets import Targets
-from shared_cuda import Adam, Comparison, compare, nearest, rasterise
+from shared_cuda import Adam, Comparison, Tally, compare, nearest, rasterise
 
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
 _MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera.
+_FAINT = 0.15  # Only these pay for overdraw. Charging solid ones shrinks the few that cover plain walls and sky.
 _MAX_RIM = 0.03  # of the budget
 _EXPOSE_FROM = 0.05  # Before this the render is too rough to judge a photo's exposure by.
 
@@ -38,7 +38,7 @@ class Fit:
         self._distance = viewing_distance(gaussians, cameras)
         self._adam = Adam({}, betas=(0.9, 0.99))
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
-        self._demand = Demand(gaussians.means.new_zeros(3, len(gaussians)))
+        self._demand = gaussians.means.new_zeros(len(gaussians), 3)
         self._limits = self._size_limits()
 
     def step(self, step: int, start: float, end: float) -> Comparison:
@@ -49,29 +49,23 @@ class Fit:
         index = self.targets.index_at(step)
         target = self.targets.get(index, recipe.shrink(start))
         background = self.targets.background_at(step, index)
+        densifying = start < recipe.densify_until
         rendering = rasterise(
             parameters_of(self.gaussians),
             view_of(self.gaussians, target.camera),
             background=background,
             gain=self._log_gains[index].exp(),
             optimiser=self._adam,
+            tally=Tally(recipe.overdraw_price, _FAINT, self._demand if densifying else None),
         )
         comparison = compare(rendering.image, target.over(background), target.mask, recipe.ssim_weight, True)
-        densifying = start < recipe.densify_until
-        if densifying:
-            rendering.footprints.retain_grad()
-        outputs, gradients = [rendering.image], [comparison.gradient]
-        if recipe.overdraw_price:
-            outputs.append(rendering.footprints)
-            gradients.append(overdraw_gradient(rendering.footprints, rendering.alpha.numel(), recipe.overdraw_price))
-        torch.autograd.backward(outputs, gradients)
+        rendering.image.backward(comparison.gradient)
 
         with torch.no_grad():
             self.gaussians.log_scales.clamp_(max=self._limits)
             if start >= _EXPOSE_FROM:
                 exposure.follow(self._log_gains, index, rendering, target)
             if densifying:
-                self._demand.note(rendering.footprints, target.camera.fx)
                 before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
                 if now > before and start >= recipe.densify_from:
                     self._densify(now / _DENSIFICATIONS)
@@ -86,7 +80,7 @@ class Fit:
             "moments": self._adam.moments,
             "log_gains": self._log_gains,
             "limits": self._limits,
-            "demand": self._demand.table,
+            "demand": self._demand,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -95,7 +89,7 @@ class Fit:
         self._limits = state["limits"].to(device)
         self._adam.steps = state["adam_steps"]
         self._adam.moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["moments"].items()}
-        self._log_gains, self._demand = state["log_gains"].to(device), Demand(state["demand"].to(device))
+        self._log_gains, self._demand = state["log_gains"].to(device), state["demand"].to(device)
 
     def _raise_sh_degree(self, degree: int) -> None:
         """Bands that are not trained yet do not exist, and so cost nothing."""
@@ -124,8 +118,11 @@ class Fit:
         count = round(self._first_count + min(1.0, share / _GROWING) * (self.budget - self._first_count))
         cameras = self.targets.filled_cameras if share >= 1 and self.recipe.rim else []
         rim = rim_of(self.gaussians, cameras, int(_MAX_RIM * count))
-        unseen = self._demand.idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
-        gaussians, rows, halves = densified(self.gaussians, self._demand.scores, unseen, count - len(rim))
+        pulls, views, idle = self._demand.unbind(dim=1)
+        # Between the sum, which starves what few photos see, and the mean, which lavishes Gaussians on it.
+        scores = pulls / views.clamp_min(1).sqrt()
+        unseen = idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
+        gaussians, rows, halves = densified(self.gaussians, scores, unseen, count - len(rim))
         self.gaussians = joined([gaussians.numpy(), rim.numpy()]).to(rows.device) if len(rim) else gaussians
         rows, new = pad(rows, (0, len(rim))), pad(halves, (0, len(rim)), value=True)
         for name, (mean, square) in self._adam.moments.items():
@@ -133,4 +130,4 @@ class Fit:
             mean[new] = 0
             square[new] /= 4  # Each half gets about half of the gradient.
             square[len(gaussians) :] = 0
-        self._demand, self._limits = self._demand.restarted(rows), self._size_limits()
+        self._demand, self._limits = pad(idle[rows, None], (2, 0)), self._size_limits()

@@ -189,6 +189,13 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
         Launch(launch).run(lift, p, trace_of(trace), p.footprints(footprints), p.image(values), p.features(sums));
     });
 
+    module.def("tally", [](H launch, H footprints, H d_footprints, Maybe demand, float price, float faint, float pixels,
+                           float focal) {
+        size_t n = count_of(footprints);
+        Launch(launch).run(tally, Tally{int(n), data(footprints, 8 * n), data(d_footprints, 8 * n),
+                                        optional(or_none(demand), 3 * n), price, faint, pixels, focal});
+    });
+
     module.def("compare", [](H launch, int width, int height, H image, Maybe target, Maybe target_bytes, Maybe mask,
                              float l1_factor, float ssim_factor, H sums, Maybe gradient) {
         size_t pixels = size_t(width) * height;

@@ -91,6 +91,16 @@ void blend_backward(Context&, const Canvas&, const Trace&, const float* footprin
 // sums (count, channels) = the sum over pixels of blend weight * values (height, width, channels).
 void lift(Context&, const Canvas&, const Trace&, const float* footprints, const float* values, float* sums);
 
+// shared_cuda/tally.py describes the fields. `demand` is (count, 3), or null.
+struct Tally {
+    int count;
+    const float* footprints;
+    float *d_footprints, *demand;
+    float price, faint, pixels, focal;
+};
+
+void tally(Context&, const Tally&);
+
 struct Comparison {
     int width, height;
     const float* image;          // (height, width, 3)

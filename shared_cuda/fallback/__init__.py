@@ -8,5 +8,6 @@ from shared_cuda.fallback.adam import adam
 from shared_cuda.fallback.blending import blend, blend_backward, lift
 from shared_cuda.fallback.loss import compare
 from shared_cuda.fallback.projection import project, project_backward
+from shared_cuda.fallback.tally import tally
 
-__all__ = ["adam", "blend", "blend_backward", "compare", "lift", "project", "project_backward"]
+__all__ = ["adam", "blend", "blend_backward", "compare", "lift", "project", "project_backward", "tally"]

@@ -21,6 +21,7 @@ KERNELS = {
     "convert_moments": (256, 32),
     "compare_strips": (256, 16),
     "step_values": (256, 32),
+    "tally_footprints": (256, 32),
     "number_points": (256, 32),
     "bound_nodes": (256, 32),
     "key_points": (256, 32),

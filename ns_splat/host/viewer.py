@@ -17,10 +17,10 @@ from ns_splat.scene.camera import Camera
 
 if TYPE_CHECKING:
     from nerfstudio.viewer.viewer import Viewer
-    from viser import ClientHandle
+    from viser import CameraHandle, ClientHandle
 
 _RESOLUTION = 1200  # of a view at rest. The host's 512 is meant for NeRFs.
-_FRUSTUM = 0.4  # times --viewer.camera-frustum-scale, in viewing distances
+_FRUSTUM = 0.2  # times --viewer.camera-frustum-scale, in viewing distances
 
 
 class SceneView(ViewerControl):
@@ -47,17 +47,25 @@ class SceneView(ViewerControl):
         viewer.control_panel._max_res.value = _RESOLUTION
         _crop_in_file_units(viewer.control_panel, frame.scale)
 
+        forward = first.camera_from_world.rotation[2]
+        # Just past the photo that hangs in front of the camera, in a frustum of volume size^3.
+        photo_depth = 0 if self.opening else size * np.cbrt(3 * first.cy * first.fx**2 / max(1, first.cx) ** 3)
+        eye = VISER_NERFSTUDIO_SCALE_RATIO * first.centre + 1.1 * photo_depth * forward
+
         @self.viser_server.on_client_connect
         def _(client: ClientHandle) -> None:
-            forward = first.camera_from_world.rotation[2]
-            # Just past the photo that the viewer draws at the camera.
-            eye = VISER_NERFSTUDIO_SCALE_RATIO * first.centre + 2 * size * forward
-            with client.atomic():
-                client.scene.set_up_direction(up)  # The server's own message may arrive after the camera's.
-                client.camera.position = eye
-                client.camera.look_at = eye + distance * forward
-                client.camera.up_direction = up
-                client.camera.fov = 2 * math.atan(first.height / 2 / first.fy)
+            unset = np.linalg.norm(client.camera.position)
+
+            # Whenever the page reports its built-in pose: on opening, and on "Reset View".
+            @client.camera.on_update
+            def _(camera: CameraHandle) -> None:
+                if np.isclose(np.linalg.norm(camera.position), unset):
+                    with client.atomic():
+                        client.scene.set_up_direction(up)  # The server's own message may arrive after these.
+                        camera.position = eye
+                        camera.look_at = eye + distance * forward
+                        camera.up_direction = up
+                        camera.fov = 2 * math.atan(first.height / 2 / first.fy)
 
 
 def _most_level(cameras: Sequence[Camera]) -> tuple[Camera, np.ndarray]:

@@ -47,8 +47,8 @@ def wait_for_picture(browser, port, judge, path):
     """Until `judge` accepts what the page shows to the left of its panel. The last screenshot is kept at `path`."""
     with browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page:
         page.goto(f"http://127.0.0.1:{port}")
-        deadline = time.monotonic() + 90
-        while not judge(np.asarray(Image.open(io.BytesIO(page.screenshot(path=path))).convert("RGB"))[60:, :560] / 255):
+        deadline = time.monotonic() + 40
+        while not judge(np.asarray(Image.open(io.BytesIO(page.screenshot(path=path))).convert("RGB"))[52:, :580] / 255):
             assert time.monotonic() < deadline, f"the page never showed the scene: {path}"
             time.sleep(0.5)
 
@@ -71,7 +71,7 @@ def resembles_a_photo(picture):
     if not is_colourful(picture):
         return False
     shown = middle(picture, 0.7)
-    return any(np.corrcoef(shown, middle(photo.rgb / 255, 0.64))[0, 1] > 0.8 for photo in scenes.generated()[0])
+    return any(np.corrcoef(shown, middle(photo.rgb / 255, 0.67))[0, 1] > 0.8 for photo in scenes.generated()[0])
 
 
 def test_ns_viewer_opens_on_the_scene_and_on_loopback(browser, any_run, tmp_path):

@@ -37,6 +37,8 @@ function(add_cpu_backend name lanes)
 endfunction()
 
 set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp project.cpp tally.cpp tiling.cpp)
+# Tiles are counted and then filled by two copies of one formula, which must round alike.
+set_source_files_properties(${CSRC}/cpu/tiling.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_cpu_backend(baseline 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_backend(avx2 8 -march=haswell -mtune=skylake)

@@ -18,13 +18,13 @@ from ns_splat.training.recipe import CONTINUE, Recipe
 FINE_TUNE = Recipe(bands_from=(), densify_from=0.15, shrinks=((0.05, 4.0), (0.4, 2.0)))
 
 
-def stages(rounds: int, budget: int, seed: int = 0, rim: bool = True) -> list[Stage]:
+def stages(rounds: int, seed: int = 0, rim: bool = True) -> list[Stage]:
     """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training."""
     if rounds == 0:
         return [Stage("continue", CONTINUE)]
     recipe = replace(FINE_TUNE, rim=rim)
     return [
-        Stage(f"round {index + 1}", recipe, 1 / rounds, partial(reorganise, count=budget, seed=seed + index))
+        Stage(f"round {index + 1}", recipe, 1 / rounds, partial(reorganise, seed=seed + index))
         for index in range(rounds)
     ]
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("ns_splat.reorg")
 
+_NOTICEABLE = 0.5  # dB
+
 
 class ReorgTrainer(SplatTrainer):
     config: ReorgTrainerConfig
@@ -38,6 +40,9 @@ class ReorgTrainer(SplatTrainer):
         self.budget = count if config.budget is None else parse_budget(config.budget, count)
         if config.rounds == 0 and self.budget != count:
             raise InputError(f"--rounds 0 keeps the splat's {count:,} Gaussians, so it cannot meet another --budget")
+        own_capture = config.data in (None, self._source.capture)
+        if own_capture and config.holdout is None:
+            config.holdout = self._source.holdout
         config.data = config.pipeline.datamanager.data = config.data or self._source.capture
         if config.data is None:
             raise InputError(f"{config.splat}: it brings no photos to fine-tune on; name its capture with --data")
@@ -57,7 +62,8 @@ class ReorgTrainer(SplatTrainer):
         if capture_from_splat is not candidates[0]:
             logger.info("The splat is in nerfstudio's normalised frame. The result is in the capture's own.")
             gaussians = gaussians.transformed(capture_from_splat)
-        self.pipeline.foreign_split = source.foreign_split or capture_from_splat is not candidates[0]
+        other_split = source.holdout not in (None, self.config.holdout)
+        self.pipeline.foreign_split = source.foreign_split or other_split or capture_from_splat is not candidates[0]
         return gaussians[morton_order(gaussians.means)]
 
     def setup(self, test_mode: Any = "val") -> None:
@@ -68,7 +74,7 @@ class ReorgTrainer(SplatTrainer):
     def stages(self) -> list[Stage]:
         config = self.config
         first = super().stages() if config.splat is None else []
-        return first + plan.stages(config.rounds, self.budget, config.machine.seed, config.pipeline.model.rim)
+        return first + plan.stages(config.rounds, config.machine.seed, config.pipeline.model.rim)
 
     def train_iteration(self, step: int) -> Any:
         outputs = super().train_iteration(step)
@@ -78,14 +84,14 @@ class ReorgTrainer(SplatTrainer):
 
     def conclude(self) -> None:
         model = self.pipeline.model
-        if model.before is None or len(model.gaussians) < len(model.before):
+        if model.before is None:
             return
         shortfall = plan.shortfall(model.before, model.gaussians, self.pipeline.datamanager.train_photos)
-        if not shortfall <= 0:
-            logger.warning(
-                "The new splat is %.2f dB worse than the input on the training photos, so the input is kept as the "
-                "result. More steps (--max-num-iterations) may help.",
-                shortfall,
-            )
+        worse = f"The new splat is {shortfall:.2f} dB worse than the input on the training photos"
+        advice = "A new run with more steps (--max-num-iterations) may do better."
+        if len(model.gaussians) >= len(model.before) and not shortfall <= 0:
+            logger.warning(f"{worse}, so the input is kept as the result. {advice}")
             model.gaussians = model.before
+        elif not shortfall <= _NOTICEABLE:
+            logger.warning(f"{worse}, with {len(model.gaussians) / len(model.before):.0%} of its Gaussians. {advice}")
         self.journal.lap("evaluate")

@@ -23,7 +23,9 @@ class Source:
     capture: Path | None = None
     """What the run was trained on, if that still exists."""
     foreign_split: bool = False
-    """Whether they come from a splatfacto run, which may have trained on the photos that we hold out."""
+    """Whether they may have been trained on the photos that their run held out, as after splatfacto."""
+    holdout: int | None = None
+    """The `--holdout` of a run of ours."""
 
 
 def load_splat(path: Path) -> Source:
@@ -54,4 +56,6 @@ def _own_run(folder: Path) -> Source:
     report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
     capture = Path(str(report["capture"])) if report.get("capture") else None
     gaussians = read_splat(folder / "splat.ply")
-    return Source(gaussians, capture if capture and capture.exists() else None, bool(report.get("foreign_split")))
+    capture = capture if capture and capture.exists() else None
+    holdout = report["holdout"] if isinstance(report.get("holdout"), int) else None
+    return Source(gaussians, capture, bool(report.get("foreign_split")), holdout)

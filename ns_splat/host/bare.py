@@ -11,7 +11,7 @@ from nerfstudio.configs.base_config import LoggingConfig, ViewerConfig
 from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer import Viewer
 
-from ns_splat.host.console import say
+from ns_splat.host.console import refusing, say
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.scene.gaussians import Gaussians
@@ -23,7 +23,8 @@ def show(splat: Gaussians[np.ndarray], up: np.ndarray, host: str, port: int | No
     """Serves the viewer until the process is interrupted."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     gaussians = splat.to(device)
-    camera = overview(gaussians, up)
+    with refusing():
+        camera = overview(gaussians, up)
     config = SplatPipelineConfig()
     config.datamanager.dataparser.frame = HostFrame.around(gaussians.origin, viewing_distance(gaussians, [camera]))
     pipeline = config.setup(device=device)

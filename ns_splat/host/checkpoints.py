@@ -52,6 +52,7 @@ def write_checkpoint(state: dict[str, Any], folder: Path, only_latest: bool) -> 
     with replacing(folder.parent / path.name) as temporary:
         torch.save(state, temporary)
     (folder.parent / path.name).replace(path)
-    for other in _checkpoints(folder).values():
-        if only_latest and other != path:
+    for step, other in _checkpoints(folder).items():
+        # A later step is of a run that this one replaces, and the host's commands would open it.
+        if step > state["step"] or (only_latest and other != path):
             other.unlink()

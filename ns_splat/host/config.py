@@ -46,8 +46,8 @@ class SplatTrainerConfig(TrainerConfig):
     """Also write the result to this file, in the format of its suffix."""
     budget: str | None = None
     """How many Gaussians the result has, such as 80000 or 1.5M. By default it suits the device and the capture."""
-    holdout: int = 8
-    """Hold out every n-th photo in name order, starting with the first, for evaluation. 0 trains on all."""
+    holdout: int | None = None
+    """Hold out every n-th photo in name order, from the first, for evaluation. By default 8; 0 trains on all."""
     max_pixels: int | None = None
     """Shrink larger photos to this many pixels. By default 500000 on a CPU and 2100000 on a GPU."""
     max_num_iterations: int | None = None
@@ -108,6 +108,10 @@ class SplatTrainerConfig(TrainerConfig):
 
     def settle(self) -> None:
         """Makes paths absolute, chooses the device, and checks what can be checked without reading anything."""
+        if self.pipeline.datamanager.dataparser.max_pixels:  # From --load-config, whose run must stay as it is.
+            self.timestamp = TrainerConfig.timestamp
+            self.set_timestamp()
+        self.pipeline.rasteriser = self.rasteriser
         data = self.data or self.pipeline.datamanager.data
         self.data = self.pipeline.datamanager.data = data and data.expanduser().resolve()
         self.output = self.output and self.output.expanduser().absolute()
@@ -124,9 +128,9 @@ class SplatTrainerConfig(TrainerConfig):
         if self.output is not None:
             check_output(self.output)
 
-    def check_writes(self, inputs: Iterable[Path | None]) -> None:
-        """Refuses to replace one of these files, or the result in one of these runs."""
-        results = [self.get_base_dir() / "splat.ply", self.output]
+    def check_writes(self, inputs: Iterable[Path | None], in_place: bool = False) -> None:
+        """Refuses to replace one of these files, or the result in one of these runs, unless it goes on `in_place`."""
+        results = [None if in_place else self.get_base_dir() / "splat.ply", self.output]
         for source in filter(None, inputs):
             folder = source.parent if source.name == "config.yml" else source
             for read, written in itertools.product([source, folder / "splat.ply"], filter(None, results)):

@@ -12,6 +12,7 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from rich.text import Text
 
 from ns_splat.errors import InputError
+from shared_cuda import KernelError
 
 
 def say(line: str) -> None:
@@ -53,5 +54,5 @@ def refusing() -> Iterator[None]:
     """Ends the host's command with one line where input cannot be used."""
     try:
         yield
-    except InputError as error:
+    except (InputError, KernelError, MemoryError) as error:
         fail(str(error))

@@ -95,7 +95,8 @@ class CaptureDataManager(VanillaDataManager):
 
     @cached_property
     def held_out_photos(self) -> list[Photo]:
-        return load_photos(self._split[1], self._max_pixels)
+        """Those that can be scored: a wholly masked one cannot."""
+        return [photo for photo in load_photos(self._split[1], self._max_pixels) if not photo.wholly_masked]
 
     @cached_property
     def train_cameras(self) -> list[Camera]:

@@ -14,7 +14,7 @@ from nerfstudio.models.splatfacto import SplatfactoModel
 from torch import Tensor
 from tyro.conf import Suppress
 
-from ns_splat.host.console import fail
+from ns_splat.host.console import fail, refusing
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.viewer import SceneView
 from ns_splat.scene import harmonics
@@ -61,7 +61,8 @@ class SplatModel(SplatfactoModel):
             gaussians = gaussians[obb_box.within(gaussians.means).reshape(-1)]
         override = renderers.BACKGROUND_COLOR_OVERRIDE
         background = (self.background_color if override is None else override).to(self.device, torch.float32)
-        rendering = render(gaussians, self.frame.from_host(camera), background, with_depth=True)
+        with refusing():
+            rendering = render(gaussians, self.frame.from_host(camera), background, with_depth=True)
         assert rendering.depth is not None
         depth = torch.where(rendering.alpha > 0, rendering.depth, rendering.depth.max()) * self.frame.scale
         return {

@@ -11,7 +11,9 @@ import torch
 from nerfstudio.data.scene_box import SceneBox
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipelineConfig
 from torch import Tensor
+from tyro.conf import Suppress
 
+import shared_cuda
 from ns_splat.errors import InputError
 from ns_splat.host.console import refusing, say
 from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
@@ -23,7 +25,7 @@ from ns_splat.training.state import packed, unpacked
 
 FORMAT = 1
 """Of checkpoints. A change needs a migration in `load_pipeline`."""
-FOREIGN_SPLIT = "The input comes from splatfacto, which may have trained on the held-out photos: scores may flatter it."
+FOREIGN_SPLIT = "The input may have been trained on the photos that are held out here, so the scores may flatter it."
 
 
 @dataclass
@@ -31,6 +33,7 @@ class SplatPipelineConfig(VanillaPipelineConfig):
     _target: type = field(default_factory=lambda: SplatPipeline)
     datamanager: CaptureDataManagerConfig = field(default_factory=CaptureDataManagerConfig)
     model: SplatModelConfig = field(default_factory=SplatModelConfig)
+    rasteriser: Suppress[shared_cuda.Rasteriser] = "auto"
 
 
 class SplatPipeline(Pipeline):
@@ -44,6 +47,10 @@ class SplatPipeline(Pipeline):
         self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode)
         self.foreign_split = False
         self.build_model()
+        shared_cuda.choose_rasteriser(config.rasteriser)
+        if test_mode == "test":
+            with refusing():  # A GPU's self-check runs now: inside the viewer's first frame it could be interrupted.
+                shared_cuda.backends.serving(self.device)
 
     def build_model(self) -> None:
         """In the frame that the config holds now."""

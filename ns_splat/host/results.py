@@ -41,8 +41,9 @@ def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: 
         + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]
         for photo in shown
     ]
-    if pipeline.foreign_split and FOREIGN_SPLIT not in journal.notices:
+    if pipeline.foreign_split and data.held_out_photos and FOREIGN_SPLIT not in journal.notices:
         journal.notices.append(FOREIGN_SPLIT)
+        say(FOREIGN_SPLIT)
     journal.lap("evaluate")
     facts = _common_facts(config, journal) | {
         "gaussians": len(gaussians),
@@ -50,6 +51,7 @@ def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: 
         "origin": gaussians.origin.tolist(),
         "steps": steps,
         "device": str(pipeline.device),
+        "holdout": config.holdout,
         "foreign_split": pipeline.foreign_split,
         "held_out_photos": [photo.name for photo in data.held_out_photos],
         "scores": scores,
@@ -73,6 +75,13 @@ def write_refusal(config: SplatTrainerConfig, journal: Journal, reason: str) -> 
             folder.mkdir(parents=True, exist_ok=True)
             journal.lap("load")
             write_reports(folder, _common_facts(config, journal) | {"gaussians": 0, "error": reason}, [])
+
+
+def resume_command(config: SplatTrainerConfig) -> str:
+    """With the flags that a checkpoint does not keep."""
+    flags = {"--load-dir": config.get_base_dir(), "--output-dir": config.output_dir, "--output": config.output}
+    flags["--rasteriser"] = None if config.rasteriser == "auto" else config.rasteriser
+    return command("ns-train", config.method_name, *(word for pair in flags.items() if pair[1] for word in pair))
 
 
 def command(*words: object) -> str:

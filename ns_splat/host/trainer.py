@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import Trainer
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_HOLDOUT = 8
+
 
 class SplatTrainer(Trainer):
     """Plain training. Another method overrides `read_input`, `first_gaussians`, `stages` and `conclude`."""
@@ -59,6 +62,7 @@ class SplatTrainer(Trainer):
             if path is not None:
                 self._resumed = checkpoints.read_checkpoint(path)
                 config.inherit(self._resumed["settings"])
+                config.check_writes([path.absolute().parents[1]], in_place=True)
                 self.journal.take_over(self._resumed["journal"])
             else:
                 self.read_input()
@@ -100,7 +104,7 @@ class SplatTrainer(Trainer):
     def setup_optimizers(self) -> Optimizers:
         """The host calls this once the pipeline exists, and before the viewer does. The course is our optimiser."""
         config, data, device = self.config, self.pipeline.datamanager, self.pipeline.device
-        shared_cuda.choose_rasteriser(config.rasteriser)
+        config.holdout = _HOLDOUT if config.holdout is None else config.holdout
         parser = config.pipeline.datamanager.dataparser
         parser.holdout, parser.run = config.holdout, self.base_dir
         parser.max_pixels = config.max_pixels = config.max_pixels or allowance(device).max_pixels
@@ -134,8 +138,9 @@ class SplatTrainer(Trainer):
         self._show(gaussians)
 
     def _resume(self, state: dict[str, Any], targets: Targets) -> None:
-        if state["photos"] != [photo.name for photo in targets.photos]:
-            raise InputError(f"{self.config.data}: its photos are not those that the resumed run was trained on")
+        was, now = state["poses"], _poses(targets)
+        if was.keys() != now.keys() or not all(np.allclose(was[name], now[name], 1e-9, 1e-9) for name in now):
+            raise InputError(f"{self.config.data}: its photos or cameras are not those of the run that is resumed")
         self.budget = state["budget"]
         self.pipeline.load_pipeline(state["pipeline"], state["step"])
         gaussians, before = self.pipeline.model.gaussians, self.pipeline.model.before
@@ -194,7 +199,7 @@ class SplatTrainer(Trainer):
             "course": self.course.state_dict(),
             "budget": self.budget,
             "settings": self.config.stored(),
-            "photos": [photo.name for photo in self.course.targets.photos],
+            "poses": _poses(self.course.targets),
             "journal": self.journal.stored(),
         }
         checkpoints.write_checkpoint(state, self.checkpoint_dir, self.config.save_only_latest_checkpoint)
@@ -206,7 +211,7 @@ class SplatTrainer(Trainer):
             if self.course.step < self.course.steps:
                 self.save_checkpoint()
                 say(f"Stopped after {self.course.step} of {self.course.steps} steps. To go on:")
-                say(f"  {results.command('ns-train', self.config.method_name, '--load-dir', self.checkpoint_dir)}")
+                say(f"  {results.resume_command(self.config)}")
                 sys.exit(128 + (self._signal or signal.SIGINT))
             self.conclude()
             self.save_checkpoint()
@@ -217,6 +222,12 @@ class SplatTrainer(Trainer):
         try:
             with noting(self.journal.notices):
                 yield
-        except (InputError, OSError, torch.OutOfMemoryError, shared_cuda.KernelError) as error:
+        except KeyboardInterrupt:  # The host would print a traceback and exit with 0.
+            sys.exit(128 + signal.SIGINT)
+        except (InputError, OSError, MemoryError, torch.OutOfMemoryError, shared_cuda.KernelError) as error:
             results.write_refusal(self.config, self.journal, str(error))
             fail(str(error))
+
+
+def _poses(targets: Targets) -> dict[str, list[list[float]]]:
+    return {photo.name: photo.camera.camera_from_world.matrix.tolist() for photo in targets.photos}

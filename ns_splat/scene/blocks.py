@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,3 +88,8 @@ def joined(splats: Sequence[Gaussians[np.ndarray]]) -> Gaussians[np.ndarray]:
             assign(rest[rows], splat[rows].with_sh_degree(whole.sh_degree).with_origin(first.origin))
         rest = rest[len(splat) :]
     return replace(whole, origin=first.origin, antialiased=first.antialiased)
+
+
+def together(first: Gaussians[Any], second: Gaussians[Any]) -> Gaussians[Any]:
+    """`joined` for tensors."""
+    return joined([first.numpy(), second.numpy()]).to(first.means.device) if len(second) else first

@@ -23,6 +23,10 @@ class Photo:
     mask: NDArray[np.bool_] | None = None
     """(h, w), where some pixels must be ignored: those that are False."""
 
+    @property
+    def wholly_masked(self) -> bool:
+        return self.mask is not None and not self.mask.any()
+
 
 @dataclass(frozen=True, eq=False)
 class Points:

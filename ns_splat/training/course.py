@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,10 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.fit import Fit
 from ns_splat.training.recipe import CONTINUE, Recipe
 from ns_splat.training.targets import Targets
+from ns_splat.training.unseen import set_aside
 from shared_cuda import Comparison
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,12 @@ class Stage:
     recipe: Recipe
     share: float = 1.0
     """Of the steps, relative to the other stages'."""
-    prepare: Callable[[Gaussians[Tensor]], Gaussians[Tensor]] | None = None
-    """Makes the Gaussians that the stage starts from out of those that it is given, which it leaves unchanged."""
+    prepare: Callable[[Gaussians[Tensor], int], Gaussians[Tensor]] | None = None
+    """Makes a given number of Gaussians for the stage to start from, in place of those that the photos show.
+    The others are set aside until the recipe's last densification."""
 
 
+_NOTABLE = 0.05
 _EXTRA = Stage("continue", CONTINUE)
 
 
@@ -103,8 +109,13 @@ class Course:
         self._index += 1
         self._time, self._since = 0.0, self.step
         prepare = self.stage.prepare
-        start = self.stage_input.map(Tensor.clone) if prepare is None else prepare(self.stage_input)
-        self._fit = Fit(start, self.targets, self.stage.recipe, self.budget)
+        if prepare is None:
+            self._fit = Fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
+            return
+        shown, spared = set_aside(self.stage_input, self.targets, self.budget)
+        if len(spared) > _NOTABLE * self.budget:
+            logger.info(f"{len(spared):,} Gaussians are out of the photos' sight, and are kept as they are.")
+        self._fit = Fit(prepare(shown, self.budget - len(spared)), self.targets, self.stage.recipe, self.budget, spared)
 
     def _time_at(self, step: int) -> float:
         return self._time + (1 - self._time) * (step - self._since) / max(1, self._ends[self._index] - self._since)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ns_splat.scene.blocks import joined
+from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.scene.viewing import viewing_distance
@@ -17,6 +17,7 @@ from ns_splat.training import exposure
 from ns_splat.training.densify import densified
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
+from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Targets
 from shared_cuda import Adam, Comparison, Tally, compare, nearest, rasterise
 
@@ -31,8 +32,17 @@ _EXPOSE_FROM = 0.05  # Before this the render is too rough to judge a photo's ex
 class Fit:
     """Fits Gaussians to photos by one recipe, with a fresh optimiser. It changes the Gaussians in place."""
 
-    def __init__(self, gaussians: Gaussians[Tensor], targets: Targets, recipe: Recipe, budget: int) -> None:
+    def __init__(
+        self,
+        gaussians: Gaussians[Tensor],
+        targets: Targets,
+        recipe: Recipe,
+        budget: int,
+        spared: Gaussians[Tensor] | None = None,
+    ) -> None:
+        """`spared` count towards the budget, and join after the last densification, which would have dropped them."""
         self.gaussians, self.targets, self.recipe, self.budget = gaussians, targets, recipe, budget
+        self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
         self._first_count = len(gaussians)
         cameras = [photo.camera for photo in targets.photos]
         self._distance = viewing_distance(gaussians, cameras)
@@ -79,6 +89,7 @@ class Fit:
             "adam_steps": self._adam.steps,
             "moments": self._adam.moments,
             "log_gains": self._log_gains,
+            "spared": packed(self._spared),
             "limits": self._limits,
             "demand": self._demand,
         }
@@ -86,6 +97,7 @@ class Fit:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         device = self.gaussians.means.device
         self._first_count, self._distance = state["first_count"], state["distance"]
+        self._spared = unpacked(state["spared"], device)
         self._limits = state["limits"].to(device)
         self._adam.steps = state["adam_steps"]
         self._adam.moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["moments"].items()}
@@ -115,16 +127,21 @@ class Fit:
 
     def _densify(self, share: float) -> None:
         """`share` says how far densification has come."""
-        count = round(self._first_count + min(1.0, share / _GROWING) * (self.budget - self._first_count))
-        cameras = self.targets.filled_cameras if share >= 1 and self.recipe.rim else []
-        rim = rim_of(self.gaussians, cameras, int(_MAX_RIM * count))
+        final = self.budget - len(self._spared)
+        count = round(self._first_count + min(1.0, share / _GROWING) * (final - self._first_count))
+        added = self.gaussians[:0]
+        if share >= 1:
+            cameras = self.targets.filled_cameras if self.recipe.rim else []
+            rim = rim_of(together(self.gaussians, self._spared), cameras, int(_MAX_RIM * count))
+            added, count = together(rim, self._spared), count - len(rim)
+            self._spared = added[:0].map(Tensor.clone)
         pulls, views, idle = self._demand.unbind(dim=1)
         # Between the sum, which starves what few photos see, and the mean, which lavishes Gaussians on it.
         scores = pulls / views.clamp_min(1).sqrt()
         unseen = idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
-        gaussians, rows, halves = densified(self.gaussians, scores, unseen, count - len(rim))
-        self.gaussians = joined([gaussians.numpy(), rim.numpy()]).to(rows.device) if len(rim) else gaussians
-        rows, new = pad(rows, (0, len(rim))), pad(halves, (0, len(rim)), value=True)
+        gaussians, rows, halves = densified(self.gaussians, scores, unseen, count)
+        self.gaussians = together(gaussians, added)
+        rows, new = pad(rows, (0, len(added))), pad(halves, (0, len(added)), value=True)
         for name, (mean, square) in self._adam.moments.items():
             self._adam.moments[name] = mean, square = mean[rows], square[rows]
             mean[new] = 0

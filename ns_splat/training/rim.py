@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ns_splat.scene import harmonics
-from ns_splat.scene.blocks import joined
+from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import render, view_of
@@ -33,7 +33,7 @@ def rim_of(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], limit: int) 
     rim = gaussians[:0]
     for camera in spread(cameras, _CAMERAS):
         if len(rim) < limit:
-            rim = joined([rim.numpy(), _around(gaussians, rim, camera).numpy()]).to(rim.means.device)
+            rim = together(rim, _around(gaussians, rim, camera))
     return rim[:limit]
 
 

@@ -52,7 +52,8 @@ def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
 
 
 def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, list[float]]:
-    """Each figure of a Score, per photo."""
+    """Each figure of a Score, per photo that shows anything."""
+    photos = [photo for photo in photos if not photo.wholly_masked] or photos
     names = ("psnr", "ssim", "psnr_exposure_matched", "seconds")
     score(gaussians, photos[0])  # The first frame also loads the kernels.
     rows = [[getattr(found, name) for name in names] for found in (score(gaussians, photo) for photo in photos)]

@@ -149,6 +149,14 @@ H or_none(const Maybe& tensor) { return tensor.value_or(H(Py_None)); }
 SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
     to_dlpack = nb::object(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")).release();
 
+    nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+        try {
+            std::rethrow_exception(thrown);
+        } catch (const std::length_error& error) {
+            PyErr_SetString(PyExc_MemoryError, error.what());
+        }
+    });
+
     module.def("project", [](H launch, nb::tuple tensors, H pose, H view, H footprints, Maybe colours) {
         Gaussians g = gaussians_of(tensors);
         size_t n = g.count;

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from ns_splat.scene.similarity import Similarity
 from tests import scenes
 from tests.host.conftest import report, run, train
 
@@ -74,6 +75,9 @@ def test_resumes_that_cannot_work(refusal, tmp_path, splat_run):
     assert "--splat" in refusal("reorg", "--load-dir", splat_run)
     assert "--holdout 8" in refusal("splat", "--load-dir", splat_run, "--holdout", 3)
     assert "total" in refusal("splat", "--load-dir", splat_run, "--max-num-iterations", 10)
+    assert "input" in refusal("splat", "--load-dir", splat_run, "--output", splat_run / "splat.ply")
+    moved = scenes.write_capture(tmp_path / "moved", *scenes.moved(*scenes.generated(), Similarity(scale=2.0)))
+    assert "cameras" in refusal("splat", "--load-dir", splat_run, "--data", moved)
     (tmp_path / "step-000000001.ckpt").write_bytes(next(splat_run.glob("*/*.ckpt")).read_bytes()[:999])
     assert "damaged" in refusal("splat", "--load-dir", tmp_path)
 

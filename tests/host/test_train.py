@@ -1,5 +1,6 @@
 import signal
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from ns_splat.files.captures import host_frames, read_capture
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.similarity import Similarity
 from tests import scenes
-from tests.host.conftest import flags, free_port, report, start, train
+from tests.host.conftest import flags, free_port, report, run, start, train
 
 HELD_OUT = scenes.split(scenes.generated()[0])[1]
 
@@ -56,6 +57,36 @@ def test_reorg_keeps_its_input_rather_than_write_something_worse(tmp_path, splat
     folder = train(tmp_path, "reorg", "--splat", splat_run, "--max-num-iterations", 5)
     assert held_out_psnr(folder) == pytest.approx(held_out_psnr(splat_run), abs=1e-3)
     assert "the input is kept" in " ".join(report(folder)["notices"])
+
+
+def test_reorg_takes_over_its_run_s_split_or_marks_its_scores(tmp_path, capture):
+    short = ["--max-num-iterations", 100, "--budget", 900]
+    first = train(tmp_path, "splat", "--data", capture, "--holdout", 0, *short)
+    assert report(train(tmp_path / "a", "reorg", "--splat", first, *short))["held_out_photos"] == []
+    assert report(train(tmp_path / "b", "reorg", "--splat", first, "--holdout", 8, *short))["foreign_split"]
+
+
+def test_a_smaller_result_that_is_much_worse_gets_a_notice(tmp_path, splat_run):
+    folder = train(tmp_path, "reorg", "--splat", splat_run, "--budget", "90%", "--max-num-iterations", 5)
+    assert "worse than the input" in " ".join(report(folder)["notices"])
+
+
+def test_a_config_is_trained_again_in_a_new_folder(tmp_path, capture):
+    first = train(tmp_path, "splat", "--data", capture, "--max-num-iterations", 5, "--budget", 500)
+    assert run("ns-train", "splat", "--load-config", first / "config.yml") == 0
+    assert len(list(first.parent.glob("*/splat.ply"))) == 2
+
+
+def test_a_folder_that_is_used_again_keeps_no_later_checkpoint(tmp_path, capture):
+    for steps in (9, 5):
+        arguments = ["--max-num-iterations", steps, "--budget", 500, "--save-only-latest-checkpoint", False]
+        folder = train(tmp_path, "splat", "--data", capture, *arguments)
+    assert [path.name for path in folder.glob("*/*.ckpt")] == ["step-000000004.ckpt"]
+
+
+def test_ctrl_c_while_loading_exits_non_zero(tmp_path, capture):
+    with mock.patch("ns_splat.host.data.load_photos", side_effect=KeyboardInterrupt):
+        train(tmp_path, "splat", "--data", capture, code=130)
 
 
 def test_an_export_of_splatfacto_is_recognised_and_keeps_its_mode(tmp_path, splat_run, capture):

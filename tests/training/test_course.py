@@ -69,7 +69,7 @@ def test_a_finished_course_can_be_extended_again_and_again():
 def test_every_stage_is_prepared_even_if_it_gets_no_step():
     course, prepared = staged(2, [1] * 5), []
     course.stages = [
-        replace(stage, prepare=lambda g: (prepared.append(1), g.map(torch.clone))[1]) for stage in course.stages
+        replace(stage, prepare=lambda g, _: (prepared.append(1), g.map(torch.clone))[1]) for stage in course.stages
     ]
     course.run()
     assert len(prepared) == 5

@@ -54,3 +54,9 @@ def test_scores_count_only_what_the_mask_keeps(trained):
     found = scoring.score(gaussians, replace(photo, rgb=photo.rgb * mask[..., None], mask=mask))
     errors = (found.image.cpu().numpy() - photo.rgb / 255)[mask]
     assert found.psnr == pytest.approx(-10 * np.log10(np.mean(errors**2)), abs=1e-3)
+
+
+def test_a_wholly_masked_photo_is_not_scored(trained):
+    gaussians, _, (photo, *_) = trained
+    blank = replace(photo, mask=np.zeros(photo.rgb.shape[:2], bool))
+    assert scoring.figures(gaussians, [blank, photo])["psnr"] == [scoring.score(gaussians, photo).psnr]

@@ -1,0 +1,43 @@
+"""The parts of a splat that the photos do not show, and that training could therefore only lose."""
+
+from __future__ import annotations
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import lift
+from ns_splat.training.targets import Targets
+from shared_cuda import nearest
+
+_SHRINK = 3.0
+_SEEN = 0.01  # pixels of blend weight, over all photos
+_NEAR = 3.0  # deviations
+_VISIBLE = -5.5  # The logit of 1/255. Fainter Gaussians show from nowhere.
+
+
+@torch.no_grad()
+def out_of_sight(gaussians: Gaussians[Tensor], targets: Targets) -> Bool[Tensor, " n"]:
+    """Gaussians that no photo shows, but for those buried in a surface that one does."""
+    weights = torch.zeros_like(gaussians.logit_opacities)
+    for index in range(len(targets.photos)):
+        target = targets.get(index, _SHRINK)
+        counted = torch.ones(target.rgb.shape[:2], device=weights.device) if target.mask is None else target.mask
+        weights += lift(gaussians, target.camera, counted.float()[..., None])[:, 0]
+    seen = weights > _SEEN
+    if not seen.any():
+        return seen
+    gaps = nearest(gaussians.means[seen], gaussians.means[~seen], 1)[0][:, 0]
+    hidden = ~seen
+    hidden[~seen] = gaps > _NEAR * gaussians.log_scales[~seen].amax(dim=1).exp()
+    return hidden & (gaussians.logit_opacities > _VISIBLE)
+
+
+def set_aside(gaussians: Gaussians[Tensor], targets: Targets, budget: int) -> tuple[Gaussians[Tensor], ...]:
+    """Those to train, and those to keep as they are. A smaller budget thins the latter by the same share."""
+    hidden = out_of_sight(gaussians, targets)
+    spared = gaussians[hidden]
+    importance = spared.logit_opacities.sigmoid().log() + spared.log_scales.topk(2, dim=1).values.sum(dim=1)
+    kept = importance.topk(min(len(spared), len(spared) * budget // len(gaussians))).indices
+    return gaussians[~hidden], spared[kept.sort().values]

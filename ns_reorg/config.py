@@ -18,7 +18,7 @@ MAX_ROUNDS = 100
 
 @dataclass
 class ReorgTrainerConfig(SplatTrainerConfig):
-    """Rebuild a stalled Gaussian splat so that it is sharper and renders faster (ReorgGS)."""
+    """Rebuild a stalled Gaussian splat so that it is sharper, or smaller (ReorgGS)."""
 
     _target: type = field(default_factory=lambda: ReorgTrainer)
     method_name: Suppress[str] = "reorg"
@@ -39,5 +39,5 @@ class ReorgTrainerConfig(SplatTrainerConfig):
 
 
 REORG = MethodSpecification(
-    ReorgTrainerConfig(), "Rebuild a stalled Gaussian splat so that it is sharper and renders faster (ReorgGS)."
+    ReorgTrainerConfig(), "Rebuild a stalled Gaussian splat so that it is sharper, or smaller (ReorgGS)."
 )

@@ -158,3 +158,10 @@ def test_damage_ends_in_a_clear_error(tmp_path, name):
     write_transforms(tmp_path, scattered_cameras(2), ply_file_path="seeds.ply", k1=0.1)
     write_cloud(tmp_path / "seeds.ply", np.eye(3))
     assert count_refusals(tmp_path / name, lambda: read_capture(tmp_path), tmp_path) >= 30
+
+
+@pytest.mark.parametrize("model", ["opencv", " PINHOLE ", "", None])
+def test_a_camera_model_as_people_type_it(tmp_path, model):
+    cameras = scattered_cameras()
+    write_transforms(tmp_path, cameras, camera_model=model)
+    assert_same_cameras(read_capture(tmp_path), cameras)

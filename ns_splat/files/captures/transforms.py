@@ -71,7 +71,7 @@ def _focal(keys: Mapping[str, Any], axis: str, size: int) -> float | None:
 
 def _distortion(keys: Mapping[str, Any]) -> tuple[str, tuple[float, ...]]:
     """The COLMAP model that means the same, and its coefficients."""
-    model = "OPENCV_FISHEYE" if keys.get("is_fisheye") else keys.get("camera_model", "OPENCV")
+    model = "OPENCV_FISHEYE" if keys.get("is_fisheye") else str(keys.get("camera_model") or "OPENCV").strip().upper()
     named = {**keys, **dict(zip(_PACKED, keys.get("distortion_params", ()), strict=False))}
 
     def values(*names: str) -> tuple[float, ...]:

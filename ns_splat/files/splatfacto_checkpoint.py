@@ -10,6 +10,7 @@ import numpy as np
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.checkpoint_names import checkpoints_in
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.rows import assemble
 from ns_splat.scene import harmonics
@@ -32,9 +33,7 @@ class _Ignored:
 
 
 def latest_checkpoint(folder: Path) -> Path:
-    steps = {
-        int(match[1]): path for path in folder.glob("*") if (match := re.fullmatch(r"step-(\d+)\.ckpt", path.name))
-    }
+    steps = checkpoints_in(folder)
     if not steps:
         raise InputError(f"{folder}: no checkpoint: the run stopped before it saved one")
     return steps[max(steps)]

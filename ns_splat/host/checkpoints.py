@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,15 @@ import torch
 
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
+from ns_splat.files.checkpoint_names import checkpoints_in
 from ns_splat.host.pipeline import FORMAT
 
 _FOLDER = "nerfstudio_models"
 
 
-def _checkpoints(folder: Path) -> dict[int, Path]:
-    named = ((re.fullmatch(r"step-(\d+)\.ckpt", path.name), path) for path in folder.glob("*.ckpt"))
-    return {int(match[1]): path for match, path in named if match}
-
-
 def find_checkpoint(folder: Path, step: int | None) -> Path:
     """In a run's folder or its `nerfstudio_models`: that of `step`, or else the last."""
-    found = _checkpoints(folder) or _checkpoints(folder / _FOLDER)
+    found = checkpoints_in(folder) or checkpoints_in(folder / _FOLDER)
     if not found:
         raise InputError(f"{folder}: " + ("it holds no checkpoint" if folder.is_dir() else "no such folder"))
     if step is not None and step not in found:
@@ -52,7 +47,7 @@ def write_checkpoint(state: dict[str, Any], folder: Path, only_latest: bool) -> 
     with replacing(folder.parent / path.name) as temporary:
         torch.save(state, temporary)
     (folder.parent / path.name).replace(path)
-    for step, other in _checkpoints(folder).items():
+    for step, other in checkpoints_in(folder).items():
         # A later step is of a run that this one replaces, and the host's commands would open it.
         if step > state["step"] or (only_latest and other != path):
             other.unlink()

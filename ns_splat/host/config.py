@@ -24,6 +24,7 @@ from ns_splat.files.splats import check_output
 from ns_splat.host.console import fail
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.host.trainer import SplatTrainer
+from shared_cuda import Rasteriser
 
 _LOOPBACK = "127.0.0.1"
 
@@ -52,7 +53,7 @@ class SplatTrainerConfig(TrainerConfig):
     """Shrink larger photos to this many pixels. By default 500000 on a CPU and 2100000 on a GPU."""
     max_num_iterations: int | None = None
     """Steps in total, those before a resume included. By default they suit the device and the capture."""
-    rasteriser: Literal["auto", "native", "gsplat"] = "auto"
+    rasteriser: Rasteriser = "auto"
     """On a GPU: our kernels, or gsplat's. By default ours, if they were built."""
 
     pipeline: SplatPipelineConfig = field(default_factory=SplatPipelineConfig)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ns_splat.training.course import Course
+from ns_splat.training.scoring import decibels
 
 _CURVE_POINTS = 100
 
@@ -36,7 +36,7 @@ class Journal:
     def note_step(self, course: Course, mse: Tensor) -> None:
         self._errors.append(mse)
         if len(self._errors) * _CURVE_POINTS >= course.steps:
-            self.curve.append((course.step, -10 * math.log10(max(1e-10, float(torch.stack(self._errors).mean())))))
+            self.curve.append((course.step, decibels(float(torch.stack(self._errors).mean()))))
             self._errors.clear()
         self.lap(course.stage.name)
 

@@ -20,6 +20,7 @@ from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
 from ns_splat.host.lpips import MIN_SIDE, load_lpips
 from ns_splat.host.model import SplatModelConfig
 from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import render
 from ns_splat.training import scoring
 from ns_splat.training.state import packed, unpacked
 
@@ -124,7 +125,7 @@ class SplatPipeline(Pipeline):
         large = all(min(photo.camera.width, photo.camera.height) >= MIN_SIDE for photo in photos)
         lpips, distances = load_lpips(self._device) if large else None, []
         for index, photo in enumerate(photos if lpips or folder else []):
-            pixels, image = self._pixels(photo), scoring.score(self.model.gaussians, photo).image
+            pixels, image = self._pixels(photo), render(self.model.gaussians, photo.camera).image.clamp_(0, 1)
             if folder is not None:
                 save_image(torch.cat([pixels, image], dim=1).permute(2, 0, 1), folder / f"eval_img_{index:04d}.png")
             if lpips is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ from ns_splat.training import scoring
 
 if TYPE_CHECKING:
     from ns_splat.host.config import SplatTrainerConfig
+
+logger = logging.getLogger(__name__)
 
 _SCORED_TRAINING_PHOTOS = 24
 _SHOWN_PHOTOS = 3
@@ -41,9 +44,8 @@ def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: 
         + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]
         for photo in shown
     ]
-    if pipeline.foreign_split and data.held_out_photos and FOREIGN_SPLIT not in journal.notices:
-        journal.notices.append(FOREIGN_SPLIT)
-        say(FOREIGN_SPLIT)
+    if pipeline.foreign_split and data.held_out_photos:
+        logger.warning(FOREIGN_SPLIT)
     journal.lap("evaluate")
     facts = _common_facts(config, journal) | {
         "gaussians": len(gaussians),

@@ -22,6 +22,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.captures import find_points
 from ns_splat.host import checkpoints, results
 from ns_splat.host.console import fail, noting, say
+from ns_splat.host.data import CaptureConfig
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import SplatPipeline
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
     from ns_splat.host.config import SplatTrainerConfig
 
 logger = logging.getLogger(__name__)
-
-_HOLDOUT = 8
 
 
 class SplatTrainer(Trainer):
@@ -104,7 +103,7 @@ class SplatTrainer(Trainer):
     def setup_optimizers(self) -> Optimizers:
         """The host calls this once the pipeline exists, and before the viewer does. The course is our optimiser."""
         config, data, device = self.config, self.pipeline.datamanager, self.pipeline.device
-        config.holdout = _HOLDOUT if config.holdout is None else config.holdout
+        config.holdout = CaptureConfig.holdout if config.holdout is None else config.holdout
         parser = config.pipeline.datamanager.dataparser
         parser.holdout, parser.run = config.holdout, self.base_dir
         parser.max_pixels = config.max_pixels = config.max_pixels or allowance(device).max_pixels

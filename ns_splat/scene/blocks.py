@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ns_splat.scene import harmonics
+from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians, origin_for
 from ns_splat.scene.similarity import Similarity
 
@@ -64,7 +65,7 @@ def keep_in_place(gaussians: Gaussians[np.ndarray], keep: NDArray[np.bool_]) -> 
 
 def transform_in_place(gaussians: Gaussians[np.ndarray], target_from_source: Similarity) -> Gaussians[np.ndarray]:
     """`gaussians.transformed(target_from_source)`, in the memory of `gaussians`, which is spoilt."""
-    origin = origin_for(target_from_source.apply(gaussians.means[:: 1 + len(gaussians) // 100_000] + gaussians.origin))
+    origin = origin_for(target_from_source.apply(sample(gaussians.means, 100_000) + gaussians.origin))
 
     def move(rows: slice) -> None:
         block = gaussians[rows]

@@ -46,6 +46,11 @@ class Camera:
         with np.errstate(divide="ignore", invalid="ignore"):
             return local[:, :2] / local[:, 2:] * [self.fx, self.fy] + [self.cx, self.cy], local[:, 2]
 
+    def rays(self, pixels: ArrayLike) -> NDArray[np.float64]:
+        """The points (n, 3) at depth 1, in the camera's frame, behind pixel positions (n, 2)."""
+        pixels = np.asarray(pixels, dtype=np.float64)
+        return np.column_stack([(pixels - [self.cx, self.cy]) / [self.fx, self.fy], np.ones(len(pixels))])
+
     def sees(self, points: ArrayLike) -> NDArray[np.bool_]:
         """Which world points lie in front of the camera and inside its picture."""
         pixels, depths = self.project(points)

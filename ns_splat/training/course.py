@@ -83,7 +83,7 @@ class Course:
         if steps == self.steps or steps <= self.step:
             return
         if self.step >= self.steps:
-            self._ends += [self.step] * (len(self.stages) - len(self._ends)) + [steps]
+            self._ends.append(steps)
             return
         current = max(0, self._index)
         remaining = np.diff([self.step, *self._ends[current:]])

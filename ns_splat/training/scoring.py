@@ -48,7 +48,7 @@ def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
     # Masked pixels count as perfect in a comparison, so they are taken out again.
     kept = 1.0 if photo.mask is None else max(float(photo.mask.mean()), 1e-9)
     ssim = max(-1.0, 1 - (1 - float(plain.ssim)) / kept)
-    return Score(image, _decibels(float(plain.mse) / kept), ssim, _decibels(float(matched.mse) / kept), seconds)
+    return Score(image, decibels(float(plain.mse) / kept), ssim, decibels(float(matched.mse) / kept), seconds)
 
 
 def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, list[float]]:
@@ -67,5 +67,5 @@ def means(per_photo: dict[str, list[float]]) -> dict[str, float]:
     return averages
 
 
-def _decibels(mse: float) -> float:
+def decibels(mse: float) -> float:
     return -10 * math.log10(max(mse, 1e-10))

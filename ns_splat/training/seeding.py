@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ns_splat.errors import InputError
 from ns_splat.scene import harmonics
+from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians, origin_for
 from ns_splat.scene.photo import Photo, Points
 from ns_splat.scene.viewing import spread, viewing_distance
@@ -26,7 +27,7 @@ def seed_gaussians(points: Points, photos: Sequence[Photo], limit: int, seed: in
     random, cameras = np.random.default_rng(seed), [photo.camera for photo in photos]
     positions, first = np.unique(points.positions, axis=0, return_index=True)
     points = Points(positions, points.rgb[first])
-    in_view = np.any([camera.sees(positions[:: 1 + len(positions) // 5000]) for camera in spread(cameras, 200)], axis=0)
+    in_view = np.any([camera.sees(sample(positions, 5000)) for camera in spread(cameras, 200)], axis=0)
     if in_view.sum() < _ENOUGH_POINTS:
         points = _guessed(photos, viewing_distance(positions, cameras), random)
     kept = random.permutation(len(points.positions))[:limit]
@@ -56,9 +57,9 @@ def _guessed(photos: Sequence[Photo], distance: float, random: np.random.Generat
         rows, columns = np.nonzero(shown if photo.alpha is None else shown & (photo.alpha > 127))
         picked = random.choice(len(rows), min(len(rows), _GUESSES // len(photos)), replace=False)
         rows, columns = rows[picked], columns[picked]
-        rays = [(columns + 0.5 - camera.cx) / camera.fx, (rows + 0.5 - camera.cy) / camera.fy, np.ones(len(rows))]
+        rays = camera.rays(np.column_stack([columns, rows]) + 0.5)
         depths = distance * np.exp(random.normal(0, 0.3, len(rows)))
-        positions.append(camera.camera_from_world.inverse().apply(np.column_stack(rays) * depths[:, None]))
+        positions.append(camera.camera_from_world.inverse().apply(rays * depths[:, None]))
         colours.append(photo.rgb[rows, columns])
     if not any(map(len, positions)):
         raise InputError(f"{photos[0].name} and the other photos are wholly masked or transparent")

@@ -20,9 +20,14 @@ def device(request):
     if name != "cuda":
         with backends.using(name):
             yield torch.device("cpu")
-    elif torch.cuda.is_available():
-        choose_rasteriser("native")
-        yield torch.device("cuda", torch.cuda.current_device())
-        choose_rasteriser("auto")
     else:
+        yield from gpu_served_by("native")
+
+
+def gpu_served_by(rasteriser):
+    """The body of a fixture that gives the GPU."""
+    if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    choose_rasteriser(rasteriser)
+    yield torch.device("cuda", torch.cuda.current_device())
+    choose_rasteriser("auto")

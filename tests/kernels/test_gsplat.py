@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from shared_cuda import Adam, Parameters, backends, choose_rasteriser, lift, rasterise
+from shared_cuda import Adam, Parameters, backends, lift, rasterise
 from shared_cuda.projection import PULL, REACH
 from shared_cuda.self_check import check_backend
 from tests.kernels import test_adam, test_loss, test_neighbours, test_rasterise
+from tests.kernels.conftest import gpu_served_by
 from tests.kernels.reference import moved, random_scene
 from tests.kernels.test_rasterise import leaves, probe
 
@@ -24,12 +25,8 @@ def device(request):
 
         with gsplat_on_cpu.installed(), backends.using("gsplat"):
             yield torch.device("cpu")
-    elif torch.cuda.is_available():
-        choose_rasteriser("gsplat")
-        yield torch.device("cuda", torch.cuda.current_device())
-        choose_rasteriser("auto")
     else:
-        pytest.skip("needs a GPU")
+        yield from gpu_served_by("gsplat")
 
 
 def assert_agrees(function, device, tolerance=0.01):

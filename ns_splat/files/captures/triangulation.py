@@ -61,7 +61,7 @@ def _rays(features: list[Features], origin: NDArray[np.float64]) -> _Rays:
     origins, directions, tolerances = [], [], []
     for each in features:
         camera, count = each.camera, len(each.pixels)
-        local = np.column_stack([(each.pixels - [camera.cx, camera.cy]) / [camera.fx, camera.fy], np.ones(count)])
+        local = camera.rays(each.pixels)
         directions.append(local / np.linalg.norm(local, axis=1, keepdims=True) @ camera.camera_from_world.rotation)
         origins.append(np.tile(camera.centre - origin, (count, 1)))
         tolerances.append(np.full(count, _MAX_ERROR_PIXELS / camera.fx))

@@ -43,7 +43,7 @@ class ReorgTrainer(SplatTrainer):
         own_capture = config.data in (None, self._source.capture)
         if own_capture and config.holdout is None:
             config.holdout = self._source.holdout
-        config.data = config.pipeline.datamanager.data = config.data or self._source.capture
+        config.use_capture(config.data or self._source.capture)
         if config.data is None:
             raise InputError(f"{config.splat}: it brings no photos to fine-tune on; name its capture with --data")
 

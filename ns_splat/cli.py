@@ -15,6 +15,7 @@ class Command(Protocol):
 def _commands() -> dict[str, Callable[..., Command]]:
     """Each is a dataclass whose fields are its arguments."""
     from ns_splat import commands
+    from ns_splat.align.score import Score
 
     return {
         "info": commands.Info,
@@ -22,6 +23,7 @@ def _commands() -> dict[str, Callable[..., Command]]:
         "transform": commands.Transform,
         "clean": commands.Clean,
         "view": commands.View,
+        "score": Score,
     }
 
 

@@ -1,8 +1,16 @@
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with mock.patch.dict(os.environ, NS_SPLAT_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -114,7 +114,7 @@ class SplatTrainerConfig(TrainerConfig):
             self.set_timestamp()
         self.pipeline.rasteriser = self.rasteriser
         data = self.data or self.pipeline.datamanager.data
-        self.data = self.pipeline.datamanager.data = data and data.expanduser().resolve()
+        self.use_capture(data and data.expanduser().resolve())
         self.output = self.output and self.output.expanduser().absolute()
         self.output_dir: Path = self.output_dir.expanduser().resolve()
         for name in ("max_num_iterations", "max_pixels", "pipeline.datamanager.camera_res_scale_factor"):
@@ -128,6 +128,9 @@ class SplatTrainerConfig(TrainerConfig):
             raise InputError("--machine.device-type cuda was given, but torch finds no CUDA GPU")
         if self.output is not None:
             check_output(self.output)
+
+    def use_capture(self, path: Path | None) -> None:
+        self.data = self.pipeline.datamanager.data = path
 
     def check_writes(self, inputs: Iterable[Path | None], in_place: bool = False) -> None:
         """Refuses to replace one of these files, or the result in one of these runs, unless it goes on `in_place`."""
@@ -150,7 +153,7 @@ class SplatTrainerConfig(TrainerConfig):
                 raise InputError(f"the run that is resumed has {flag(name)} {stored[name]}, which cannot change")
             owner, _, last = name.rpartition(".")
             setattr(self.get(owner) if owner else self, last, value)
-        self.data = self.pipeline.datamanager.data = self.data or Path(stored["data"])
+        self.use_capture(self.data or Path(stored["data"]))
 
     def stored(self) -> dict[str, Any]:
         """For `inherit`."""

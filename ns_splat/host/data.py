@@ -89,6 +89,10 @@ class CaptureDataManager(VanillaDataManager):
         assert self.config.data is not None
         return read_capture(self.config.data)
 
+    @property
+    def train_shots(self) -> list[Shot]:
+        return self._split[0]
+
     @cached_property
     def train_photos(self) -> list[Photo]:
         return load_photos(self._split[0], self._max_pixels)

@@ -51,12 +51,18 @@ class SplatModel(SplatfactoModel):
         self.background_color = torch.zeros(3)
         self.before: Gaussians[Tensor] | None = None
         """What a method that improves a splat was given."""
+        self.findings: dict[str, Any] = {}
+        """What else a method keeps in its checkpoints, for `ns-eval` and its panel: tensors and plain values."""
+
+    def drawn(self) -> Gaussians[Tensor]:
+        """What a picture shows. A method's panel may tint or swap the Gaussians."""
+        return self.gaussians
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         if int(camera.camera_type) != CameraType.PERSPECTIVE.value and not hasattr(self.scene_view, "viewer"):
             fail(f"splats are rendered through perspective cameras, not {CameraType(int(camera.camera_type)).name}")
-        gaussians = self.gaussians
+        gaussians = self.drawn()
         if obb_box is not None:
             gaussians = gaussians[obb_box.within(gaussians.means).reshape(-1)]
         override = renderers.BACKGROUND_COLOR_OVERRIDE

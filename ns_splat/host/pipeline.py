@@ -62,8 +62,8 @@ class SplatPipeline(Pipeline):
     def stored(self) -> dict[str, Any]:
         """The pipeline's part of a checkpoint."""
         before = None if self.model.before is None else packed(self.model.before)
-        gaussians = packed(self.model.gaussians)
-        return {"format": FORMAT, "gaussians": gaussians, "before": before, "foreign_split": self.foreign_split}
+        splats = {"gaussians": packed(self.model.gaussians), "before": before}
+        return {"format": FORMAT, **splats, "foreign_split": self.foreign_split, "findings": self.model.findings}
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         with refusing():
@@ -73,6 +73,7 @@ class SplatPipeline(Pipeline):
         self.model.gaussians = unpacked(loaded_state["gaussians"], self._device)
         self.model.before = None if before is None else unpacked(before, self._device)
         self.foreign_split = loaded_state["foreign_split"]
+        self.model.findings = loaded_state.get("findings", {})
         if self.model.gaussians.origin.any():
             say(f"Positions are relative to the origin {self.model.gaussians.origin.tolist()}.")
 
@@ -112,12 +113,18 @@ class SplatPipeline(Pipeline):
             before = scoring.means(scoring.figures(self.model.before, photos))
             metrics |= {f"input_{name}": value for name, value in before.items()}
             metrics["psnr_gain"] = metrics["psnr"] - before["psnr"]
+        if step is None:
+            metrics |= self.own_figures()
         if self.foreign_split:
             say(FOREIGN_SPLIT)
             metrics["may_have_seen_held_out_photos"] = True
         if step is None:
             say(", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if not name.endswith("_std")))
         return metrics
+
+    def own_figures(self) -> dict[str, float]:
+        """What a method adds to `ns-eval`."""
+        return {}
 
     def _lpips_and_pictures(self, photos: list[Photo], folder: Path | None) -> dict[str, list[float]]:
         from torchvision.utils import save_image

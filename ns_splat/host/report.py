@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ns_splat.files.atomic import replacing
+from ns_splat.scene.rendering import as_bytes
 from ns_splat.training.scoring import Score
 
 _PICTURE_SIDE = 900
@@ -25,7 +27,7 @@ class Picture:
 
     @staticmethod
     def of(name: str, score: Score) -> Picture:
-        return Picture(f"{name}, {score.psnr:.2f} dB", (score.image * 255).round().byte().numpy(force=True))
+        return Picture(f"{name}, {score.psnr:.2f} dB", as_bytes(score.image))
 
     @property
     def address(self) -> str:
@@ -35,12 +37,26 @@ class Picture:
         return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def write_reports(folder: Path, facts: dict[str, Any], pictures: list[list[Picture]]) -> None:
+@dataclass(frozen=True, eq=False)
+class Section:
+    """A method's own part of the page. All of it is shown as text."""
+
+    title: str
+    text: str = ""
+    table: Sequence[Sequence[str]] = ()
+    """The first row holds the headings."""
+    pictures: Sequence[Sequence[Picture]] = ()
+    """In rows."""
+
+
+def write_reports(
+    folder: Path, facts: dict[str, Any], sections: Sequence[Section], pictures: Sequence[Sequence[Picture]]
+) -> None:
     """`pictures` has one row per photo."""
     import jinja2
 
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = pages.get_template("report.html.jinja").render(facts, pictures=pictures)
+    page = pages.get_template("report.html.jinja").render(facts, sections=sections, pictures=pictures)
     for name, text in (("report.json", json.dumps(facts, indent=2)), ("report.html", page)):
         with replacing(folder / name) as temporary:
             temporary.write_text(text, "utf-8", "replace")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ns_splat.errors import InputError
 from ns_splat.files.splats import write_splat
+from ns_splat.host.account import Account
 from ns_splat.host.console import say
 from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import FOREIGN_SPLIT, SplatPipeline
@@ -25,26 +26,29 @@ _SCORED_TRAINING_PHOTOS = 24
 _SHOWN_PHOTOS = 3
 
 
-def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: Journal, steps: int) -> None:
+def write_results(
+    config: SplatTrainerConfig, pipeline: SplatPipeline, journal: Journal, steps: int, account: Account
+) -> None:
     folder, data = config.get_base_dir(), pipeline.datamanager
     gaussians, before = pipeline.model.gaussians, pipeline.model.before
     write_splat(gaussians, folder / "splat.ply")
     journal.lap("write")
 
     splats = {"result": gaussians} if before is None else {"input": before, "result": gaussians}
-    splits = {"held_out": data.held_out_photos, "training": spread(data.train_photos, _SCORED_TRAINING_PHOTOS)}
+    held_out, training = (data.held_out_photos, data.train_photos) if account.scored else ([], [])
+    splits = {"held_out": held_out, "training": spread(training, _SCORED_TRAINING_PHOTOS)}
     scores = {
         split: {name: scoring.means(scoring.figures(splat, photos)) for name, splat in splats.items()}
         for split, photos in splits.items()
         if photos
     }
-    shown = spread(data.held_out_photos or data.train_photos, _SHOWN_PHOTOS)
+    shown = spread(held_out or training, _SHOWN_PHOTOS)
     pictures = [
         [Picture(photo.name, photo.rgb)]
         + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]
         for photo in shown
     ]
-    if pipeline.foreign_split and data.held_out_photos:
+    if pipeline.foreign_split and held_out:
         logger.warning(FOREIGN_SPLIT)
     journal.lap("evaluate")
     facts = _common_facts(config, journal) | {
@@ -55,12 +59,15 @@ def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: 
         "device": str(pipeline.device),
         "holdout": config.holdout,
         "foreign_split": pipeline.foreign_split,
-        "held_out_photos": [photo.name for photo in data.held_out_photos],
+        "held_out_photos": [photo.name for photo in held_out],
         "scores": scores,
         "training_psnr_by_step": journal.curve,
+        "failures": account.failures,
     }
-    write_reports(folder, facts, pictures)
-    say(_summary(facts))
+    facts |= account.facts
+    write_reports(folder, facts, account.sections, pictures)
+    for line in [*account.lines, _summary(facts)]:
+        say(line)
     say(f"Splat:  {folder / 'splat.ply'}")
     say(f"Report: {folder / 'report.html'}")
     say(f"View:   {command('ns-viewer', '--load-config', folder / 'config.yml')}")
@@ -69,14 +76,15 @@ def write_results(config: SplatTrainerConfig, pipeline: SplatPipeline, journal: 
         say(f"Copy:   {config.output}")
 
 
-def write_refusal(config: SplatTrainerConfig, journal: Journal, reason: str) -> None:
+def write_refusal(config: SplatTrainerConfig, journal: Journal, account: Account, reason: str) -> None:
     """Unless the folder holds a result, whose reports then stay, or cannot be written."""
     with suppress(OSError, InputError):
         folder = config.get_base_dir()
         if not (folder / "splat.ply").exists():
             folder.mkdir(parents=True, exist_ok=True)
             journal.lap("load")
-            write_reports(folder, _common_facts(config, journal) | {"gaussians": 0, "error": reason}, [])
+            facts = _common_facts(config, journal) | account.facts | {"gaussians": 0, "error": reason}
+            write_reports(folder, facts, account.sections, [])
 
 
 def resume_command(config: SplatTrainerConfig) -> str:
@@ -101,6 +109,9 @@ def _common_facts(config: SplatTrainerConfig, journal: Journal) -> dict[str, Any
 
 
 def _summary(facts: dict[str, Any]) -> str:
+    took = f"It took {sum(facts['seconds'].values()):.0f} s."
+    if not facts["scores"]:
+        return took
     split, scores = next(iter(facts["scores"].items()))
     result = scores["result"]
     line = f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')} photos"
@@ -108,4 +119,4 @@ def _summary(facts: dict[str, Any]) -> str:
     if "input" in scores:
         before = scores["input"]
         line += f" (the input: {facts['input_gaussians']:,}, {before['psnr']:.2f} dB, {before['fps']:.0f})"
-    return f"{line}. It took {sum(facts['seconds'].values()):.0f} s."
+    return f"{line}. {took}"

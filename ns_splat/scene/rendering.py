@@ -40,6 +40,10 @@ def render(
     return shared_cuda.rasterise(parameters_of(gaussians), view, background=background, with_depth=with_depth)
 
 
+def as_bytes(image: Float[Tensor, "h w 3"]) -> np.ndarray:
+    return (image.clamp(0, 1) * 255).round().byte().contiguous().numpy(force=True)
+
+
 def lift(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
     """Each Gaussian's sum over the pixels of its blend weight times `values`."""
     return shared_cuda.lift(parameters_of(gaussians), view_of(gaussians, camera), values)

@@ -6,6 +6,7 @@ from ns_splat.files.captures.layout import colmap_models
 from ns_splat.files.captures.photos import load_photos, working_camera
 from ns_splat.files.captures.reading import read_capture
 from ns_splat.files.captures.triangulation import find_points
+from ns_splat.files.captures.writing import write_capture
 
 __all__ = [
     "Capture",
@@ -16,4 +17,5 @@ __all__ = [
     "load_photos",
     "read_capture",
     "working_camera",
+    "write_capture",
 ]

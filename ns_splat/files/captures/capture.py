@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 from ns_splat.errors import InputError
@@ -24,6 +25,8 @@ class Shot:
     lens: Lens
     """What the stored pixels were taken through."""
     mask: Path | None = None
+    held_out: bool | None = None
+    """Where the capture states its own split, as one that a run wrote does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,10 @@ class Capture:
             raise InputError(f"--holdout must be 0 or more, not {holdout}")
         if holdout == 0:
             return list(self.shots), []
-        train = [shot for index, shot in enumerate(self.shots) if index % holdout]
+        aside = [
+            index % holdout == 0 if shot.held_out is None else shot.held_out for index, shot in enumerate(self.shots)
+        ]
+        train = [shot for shot, held_out in zip(self.shots, aside, strict=True) if not held_out]
         if not train:
             raise InputError(f"{self.path}: --holdout {holdout} leaves no photo to train on; pass --holdout 0")
-        return train, list(self.shots[::holdout])
+        return train, list(compress(self.shots, aside))

@@ -23,6 +23,7 @@ class Entry:
     lens: Callable[[int, int], Lens]
     """Given the stored photo's width and height, which serve where the file states no size."""
     mask: str | None = None
+    held_out: bool | None = None
 
 
 def check_count(count: int, limit: int, what: str) -> None:

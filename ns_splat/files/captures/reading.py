@@ -120,7 +120,7 @@ def _shot(name: str, entry: Entry, photo: Path, mask: Path | None) -> Shot:
         _check_shape(mask, pictures.stored_size(mask), "its photo", (width, height))
     with blaming(photo):
         lens = lens.resized(width, height)
-        return Shot(name, photo, lens.pinhole(entry.camera_from_world), lens, mask)
+        return Shot(name, photo, lens.pinhole(entry.camera_from_world), lens, mask, entry.held_out)
 
 
 def _check_shape(path: Path, size: tuple[int, int], other: str, expected: tuple[int, int]) -> None:

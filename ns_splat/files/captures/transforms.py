@@ -17,6 +17,8 @@ from ns_splat.scene.camera import OPENCV_FROM_OPENGL
 from ns_splat.scene.similarity import Similarity
 
 MAX_JSON_BYTES = 1 << 30
+HELD_OUT = "ns_splat_held_out"
+"""The key by which a frame that one of our runs wrote says which side of the split it is on."""
 _PERSPECTIVE = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV")
 _PACKED = ("k1", "k2", "k3", "k4", "p1", "p2")  # The order of `distortion_params`.
 
@@ -47,7 +49,8 @@ def _entry(where: str, frame: Any, content: dict[str, Any]) -> Entry:
         pose = Similarity.from_matrix(frame["transform_matrix"])
         camera_from_world = Similarity(pose.rotation @ OPENCV_FROM_OPENGL, pose.translation).inverse()
         mask = str(frame["mask_path"]) if frame.get("mask_path") else None
-        return Entry(str(frame["file_path"]), camera_from_world, partial(_lens, where, ChainMap(frame, content)), mask)
+        lens = partial(_lens, where, ChainMap(frame, content))
+        return Entry(str(frame["file_path"]), camera_from_world, lens, mask, frame.get(HELD_OUT))
 
 
 def _lens(where: str, keys: Mapping[str, Any], stored_width: int, stored_height: int) -> Lens:

@@ -1,0 +1,1 @@
+"""Registers splats of one place and merges them (Graph-GSReg)."""

@@ -1,0 +1,1 @@
+"""Places photo collections in one reference model (Scene Grounding in the Wild)."""

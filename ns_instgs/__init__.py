@@ -1,0 +1,1 @@
+"""Stores repeated objects once and renders them instanced (InstGS)."""

@@ -1,0 +1,1 @@
+"""Placing one frame in another: what `graphreg` and `ground` share."""

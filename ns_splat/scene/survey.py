@@ -1,0 +1,106 @@
+"""Views of a splat that has no cameras, whether it is an object, a room or a street.
+
+Training leaves Gaussians where photos saw them, a few pixels wide. So the views that resolve the most Gaussians lie
+near the photos', and those from behind a wall or inside a floater resolve few. No axis needs to be up.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_splat.progress import track
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import lift
+from ns_splat.scene.shapes import axes
+from shared_cuda import nearest
+
+WIDTH, HEIGHT, _FOCAL = 512, 384, 440.0
+_PROBE = 4  # Trial views are this many times smaller.
+_ROUNDS, _TRIALS, _PARENTS = 5, 72, 12
+_TARGETS, _NEIGHBOURS = 2000, 24
+_PIXELS = (2.0, 8.0)  # The range of a Gaussian's longest deviation in a first trial.
+_RESOLVED = 3.0  # The blend weight, in pixels, beyond which a view shows a Gaussian no better.
+_AGAIN = 0.5  # What a Gaussian is worth to each further view, relative to the one before.
+
+
+@torch.no_grad()
+def survey(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Camera]:
+    """Up to `count` views that show the splat well, best first. They agree on an up, which may be upside down."""
+    random = np.random.default_rng(seed)
+    targets, normals, distances = _targets(gaussians, random)
+    # Without this, a Gaussian below a trial's pixel would be drawn a pixel wide.
+    probed, ones = replace(gaussians, antialiased=True), gaussians.means.new_ones(HEIGHT // _PROBE, WIDTH // _PROBE, 1)
+    trials: list[NDArray[np.float64]] = []  # eye and target
+    shown: list[tuple[Tensor, Tensor]] = []
+    best: list[int] = []
+    up = _up(normals)
+
+    def fresh(index: int) -> NDArray[np.float64]:
+        outwards = random.choice([-1, 1]) * normals[index] + 0.6 * random.normal(size=3)
+        reach = distances[index] / np.exp(random.uniform(*np.log(_PIXELS))) / np.linalg.norm(outwards)
+        return np.stack([targets[index] + reach * outwards, targets[index]])
+
+    def varied(parent: NDArray[np.float64], index: int) -> NDArray[np.float64]:
+        eye, target = parent + 0.25 * np.linalg.norm(parent[0] - parent[1]) * random.normal(size=(2, 3)) * [[1], [0.5]]
+        return np.stack([eye, targets[index] if random.random() < 0.4 else target])
+
+    for turn in track(range(_ROUNDS), "Choosing views"):
+        for index in random.integers(len(targets), size=_TRIALS):
+            explore = not best or random.random() < 0.2
+            trials.append(fresh(index) if explore else varied(trials[random.choice(best)], index))
+            weights = lift(probed, _camera(trials[-1], up).resized(*ones.shape[1::-1]), ones)[:, 0]
+            worth = (weights * _PROBE**2 / _RESOLVED).clamp_(max=1)
+            rows = (worth > 0.1).nonzero()[:, 0]
+            shown.append((rows.int(), worth[rows].half()))
+        best = _cover(shown, len(gaussians), count if turn == _ROUNDS - 1 else _PARENTS * (1 + turn // 2))
+    chosen = [trials[index] for index in best]
+    up = _up(normals, np.array([target - eye for eye, target in chosen]).reshape(-1, 3))
+    return [_camera(trial, up) for trial in chosen]
+
+
+def _targets(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple[NDArray[np.float64], ...]:
+    """Places to look at, the surface's normal there, and the distance from which its Gaussians are a pixel wide."""
+    opacities = gaussians.logit_opacities.sigmoid().double().numpy(force=True) + 1e-12
+    drawn = random.choice(len(gaussians), 16 * _TARGETS, p=opacities / opacities.sum())
+    some = gaussians[torch.from_numpy(np.unique(drawn)).to(gaussians.means.device)]
+    places = some.means[:: 1 + len(some) // _TARGETS]
+    around = nearest(some.means, places, min(_NEIGHBOURS, len(some)))[1]
+    offsets, shapes = some.means[around] - some.means[around].mean(dim=1, keepdim=True), axes(some)
+    spread = offsets.mT @ offsets + (shapes @ shapes.mT)[around].sum(dim=1)
+    normals = np.linalg.eigh(spread.double().numpy(force=True))[1][:, :, 0]
+    sizes = some.log_scales.amax(dim=1)[around].median(dim=1).values.double().exp()
+    return places.double().numpy(force=True) + gaussians.origin, normals, _FOCAL * sizes.numpy(force=True)
+
+
+def _cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int]:
+    """Greedily, the trials that add most. A trial's gain only falls, so few need a second look."""
+    need = shown[0][1].new_ones(size, dtype=torch.float32)
+    gains, chosen = np.full(len(shown), np.inf), list[int]()
+    while len(chosen) < count and gains.max() > 0:
+        index = int(gains.argmax())
+        rows, worth = shown[index]
+        gains[index] = float(need[rows] @ worth.float())
+        if gains[index] >= gains.max() and gains[index] > 0:
+            need[rows] *= 1 - (1 - _AGAIN) * worth.float()
+            gains[index] = 0
+            chosen.append(index)
+    return chosen
+
+
+def _up(normals: NDArray[np.float64], sights: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
+    """The direction that most surfaces lie along or square to. Of several, the one that the views look across."""
+    cosines = np.abs(normals[::4] @ normals.T)
+    squareness = (np.exp(-np.square(cosines / 0.15)) + np.exp((cosines**2 - 1) / 0.15**2)).mean(axis=1)
+    if sights is not None and len(sights):
+        squareness *= 1 - np.square(normals[::4] @ (sights / np.linalg.norm(sights, axis=1)[:, None]).T).mean(axis=1)
+    return normals[::4][squareness.argmax()]
+
+
+def _camera(trial: NDArray[np.float64], up: NDArray[np.float64]) -> Camera:
+    return Camera.looking_at(trial[0], trial[1], up, _FOCAL, WIDTH, HEIGHT)

@@ -58,7 +58,7 @@ def survey(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Came
             worth = (weights * _PROBE**2 / _RESOLVED).clamp_(max=1)
             rows = (worth > 0.1).nonzero()[:, 0]
             shown.append((rows.int(), worth[rows].half()))
-        best = _cover(shown, len(gaussians), count if turn == _ROUNDS - 1 else _PARENTS * (1 + turn // 2))
+        best = cover(shown, len(gaussians), count if turn == _ROUNDS - 1 else _PARENTS * (1 + turn // 2))
     chosen = [trials[index] for index in best]
     up = _up(normals, np.array([target - eye for eye, target in chosen]).reshape(-1, 3))
     return [_camera(trial, up) for trial in chosen]
@@ -78,7 +78,7 @@ def _targets(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple
     return places.double().numpy(force=True) + gaussians.origin, normals, _FOCAL * sizes.numpy(force=True)
 
 
-def _cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int]:
+def cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int]:
     """Greedily, the trials that add most. A trial's gain only falls, so few need a second look."""
     need = shown[0][1].new_ones(size, dtype=torch.float32)
     gains, chosen = np.full(len(shown), np.inf), list[int]()

@@ -11,16 +11,23 @@ from ns_splat.vision.sam import Sam
 
 _BATCH = 8
 _CONFIDENT, _STABLE, _SAME = 0.7, 0.75, 0.75
+_DOUBTFUL = 0.1, 0.6, 0.9  # The same three, for `doubtful`.
 _AREAS = (0.001, 0.4)  # of the picture
 
 
 def segments(
-    sam: Sam, picture: Float[Tensor, "h w 3"], prompts: int = 32, interest: Float[Tensor, "h w"] | None = None
+    sam: Sam,
+    picture: Float[Tensor, "h w 3"],
+    prompts: int = 32,
+    interest: Float[Tensor, "h w"] | None = None,
+    doubtful: bool = False,
 ) -> Bool[Tensor, "m h w"]:
     """Masks that may nest, as a chair and its seat do, most confident first.
 
-    Prompts are drawn by `interest`, which by default is local contrast, and avoid what has been found.
+    Prompts are drawn by `interest`, which by default is local contrast, and avoid what has been found. SAM is surer of
+    parts than of whole objects, so a caller that checks the masks in other ways wants the `doubtful` ones too.
     """
+    confident, stable, same = _DOUBTFUL if doubtful else (_CONFIDENT, _STABLE, _SAME)
     prompted, side = sam.look(picture), 64
     if interest is None:
         grey = picture.mean(dim=2)[None]
@@ -39,20 +46,21 @@ def segments(
         good = (sure > _CONFIDENT) & (sure_area > _STABLE * loose_area) & (area > _AREAS[0])
         inside = F.adaptive_avg_pool2d((found[good, None] > 0).float(), side).flatten(1).cpu()
         chances *= 1 - 0.9 * inside.sum(dim=0).clamp(max=1)
-        logits.append(found[good & (area < _AREAS[1])])
-        scores.append(sure[good & (area < _AREAS[1])])
+        kept = (sure > confident) & (sure_area > stable * loose_area) & (area > _AREAS[0]) & (area < _AREAS[1])
+        logits.append(found[kept])
+        scores.append(sure[kept])
     ranked = torch.cat(logits)[torch.cat(scores).argsort(descending=True)]
-    return at_size(ranked[_distinct(ranked > 0)], picture)
+    return at_size(ranked[_distinct(ranked > 0, same)], picture)
 
 
 def at_size(logits: Float[Tensor, "m s s"], picture: Float[Tensor, "h w 3"]) -> Bool[Tensor, "m h w"]:
     return F.interpolate(logits[:, None], picture.shape[:2], mode="bilinear")[:, 0] > 0
 
 
-def _distinct(masks: Bool[Tensor, "m s s"]) -> list[int]:
+def _distinct(masks: Bool[Tensor, "m s s"], overlap: float) -> list[int]:
     flat = masks.flatten(1).float()
     shared = (flat @ flat.T).cpu()
-    same = shared / (shared.diag() + shared.diag()[:, None] - shared) > _SAME
+    same = shared / (shared.diag() + shared.diag()[:, None] - shared) > overlap
     kept: list[int] = []
     for index in range(len(masks)):
         if not same[index, kept].any():

@@ -69,6 +69,25 @@ def read_mask(path: Path, width: int, height: int) -> NDArray[np.uint8]:
     return resample((values > noise) * np.uint8(255), width, height)
 
 
+def read_labels(path: Path) -> NDArray[np.int64]:
+    """At the stored size, a number for each grey, palette entry or colour: 0 where it is black or transparent."""
+    with _opened(path) as image:
+        stored = _stored(image)
+        if image.format == "JPEG":
+            greys = np.asarray(stored.convert("L"))
+            if ((greys > 48) & (greys < 208)).sum() > (greys >= 208).sum():
+                raise ValueError("JPEG keeps only black and white masks apart; save labels as PNG")
+            return (greys > 127).astype(np.int64)
+        if len(stored.getbands()) == 1:
+            return np.asarray(stored).astype(np.int64)
+        pixels = np.asarray(stored.convert("RGBA"))
+    colours = pixels[..., :3] @ np.array([1 << 16, 1 << 8, 1])
+    if pixels[..., 3].min() == 255:
+        return colours
+    cut_out = len(np.unique(colours[pixels[..., 3] > 0])) > 64  # The object's own pixels, and not flat colours.
+    return np.where(pixels[..., 3] > pixels[..., 3].max() // 2, 1 if cut_out else colours + 1, 0)
+
+
 def resample(pixels: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
     """Each new pixel is the mean over its area."""
     import cv2

@@ -1,0 +1,85 @@
+"""What the masks say about each Gaussian."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+from ns_instgs.finding.masking import Masked
+from ns_instgs.finding.views import picture_of
+from ns_splat.files.cache import Arrays
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import lift
+from ns_splat.vision.features import Dino, pooled
+
+BACKGROUND = 0.8
+"""The paper's weight on what lies outside a mask."""
+
+_FAINTEST = 0.01  # pixels
+_PATCHES, _PATCH_PIXELS = 600, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Blend weights, in pixels. A masked loss's gradient to a Gaussian's colour is proportional to them."""
+
+    seen: sparse.csr_array
+    """(photos, Gaussians)"""
+    inside: sparse.csr_array
+    """(masks, Gaussians)"""
+    photos: NDArray[np.int64]
+    """(masks,), the photo of each."""
+    labels: NDArray[np.int64]
+    """(masks,)"""
+    cut: NDArray[np.bool_]
+    """(masks,), whether it reaches the picture's edge."""
+    embeddings: NDArray[np.float32]
+    """(masks, c), DINOv2's."""
+
+    def gradient(self, masks: NDArray[np.int64]) -> NDArray[np.float32]:
+        """The paper's gradient-driven segmentation: positive for the object that these masks show, one a photo."""
+        inside = self.inside[masks].sum(axis=0)
+        return inside - BACKGROUND * (self.seen[self.photos[masks]].sum(axis=0) - inside)
+
+    @staticmethod
+    def from_arrays(arrays: Arrays, gaussians: int) -> Evidence:
+        seen, inside = (
+            sparse.csr_array(
+                (arrays[f"{name}.data"], arrays[f"{name}.indices"], arrays[f"{name}.indptr"]),
+                shape=(len(arrays[f"{name}.indptr"]) - 1, gaussians),
+            )
+            for name in ("seen", "inside")
+        )
+        return Evidence(seen, inside, arrays["photos"], arrays["labels"], arrays["cut"], arrays["embeddings"])
+
+
+def gather(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino) -> Arrays:
+    """The evidence of one or more views, as arrays that can be cached."""
+    seen, inside, photos, labels, cut, embeddings = [], [], [], [], [], []
+    for index, view in enumerate(views):
+        picture = picture_of(view.photo, dino.device)
+        usable = torch.ones_like(picture[..., 0])
+        if view.photo.mask is not None:
+            usable = usable.new_tensor(view.photo.mask)
+        planes = torch.cat([usable[None] > 0, view.masks])
+        lifted = [lift(gaussians, view.photo.camera, (some * usable).permute(1, 2, 0)) for some in planes.split(16)]
+        weights = sparse.vstack([sparse.csr_array((some * (some > _FAINTEST)).T.numpy(force=True)) for some in lifted])
+        seen.append(weights[:1])
+        inside.append(weights[1:])
+        photos += [index] * len(view.masks)
+        labels += view.labels
+        cut += (view.masks[:, [0, -1]].flatten(1).any(dim=1) | view.masks[..., [0, -1]].flatten(1).any(dim=1)).tolist()
+        if len(view.masks):
+            patches = dino.patches(picture, min(_PATCHES, usable.numel() // _PATCH_PIXELS))
+            embeddings += pooled(patches, view.masks).tolist()
+    arrays = {"photos": np.array(photos, np.int64), "labels": np.array(labels, np.int64)}
+    for name, rows in (("seen", seen), ("inside", inside)):
+        matrix = sparse.vstack(rows, format="csr")
+        arrays |= {f"{name}.{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
+    return arrays | {"cut": np.array(cut, bool), "embeddings": np.array(embeddings, np.float32)}

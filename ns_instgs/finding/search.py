@@ -1,0 +1,96 @@
+"""The search from end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ns_instgs.finding import masking
+from ns_instgs.finding.evidence import Evidence, gather
+from ns_instgs.finding.given import mask_files, read_masks
+from ns_instgs.finding.grouping import Group, Grouping
+from ns_instgs.finding.repeats import Copy, Repeat, Search
+from ns_instgs.finding.site import Site
+from ns_instgs.finding.tracking import candidates
+from ns_instgs.finding.views import best_photos
+from ns_splat.errors import InputError
+from ns_splat.files.cache import cached
+from ns_splat.files.captures.lens import Lens
+from ns_splat.progress import track
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.similarity import Similarity
+from ns_splat.vision.features import Dino
+from ns_splat.vision.grounding import Detector, phrases_of
+from ns_splat.vision.loading import fingerprint
+from ns_splat.vision.sam import Sam
+
+_PHOTOS, _GPU_PHOTOS = 32, 96
+
+
+@torch.no_grad()
+def find_repeats(
+    gaussians: Gaussians[Tensor], photos: Sequence[Photo], search: Search, lenses: Mapping[str, Lens] | None = None
+) -> list[Repeat]:
+    """Every object that the Gaussians hold two or more copies of. Those with the most Gaussians come first.
+
+    `lenses`, by photo's name, undistort `search.masks` as the photos were. Without them, masks are taken as they are.
+    """
+    world_from_local = Similarity(translation=gaussians.origin)
+    gaussians = replace(gaussians, origin=np.zeros(3))
+    photos = [replace(photo, camera=photo.camera.transformed(world_from_local.inverse())) for photo in photos]
+    photos, evidence = _look(gaussians, photos, search, lenses or {})
+    if evidence is None:
+        return []
+    groups = Grouping(Site(gaussians, photos, evidence), candidates(evidence)).groups()
+    groups.sort(key=lambda group: -sum(map(len, group.rows)))
+    phrases = [] if search.prompt is None else phrases_of(search.prompt)
+    return [
+        Repeat(
+            _copies(group, world_from_local, gaussians.means.device), phrases[group.label] if phrases else f"object {n}"
+        )
+        for n, group in enumerate(groups, start=1)
+    ]
+
+
+def _look(
+    gaussians: Gaussians[Tensor], photos: list[Photo], search: Search, lenses: Mapping[str, Lens]
+) -> tuple[list[Photo], Evidence | None]:
+    """The photos that are looked at, and what their masks say."""
+    if search.masks is not None and search.prompt is not None:
+        raise InputError("--masks and --prompt both say what to look for; give one of them")
+    device = gaussians.means.device
+    files = {} if search.masks is None else mask_files(search.masks, [photo.name for photo in photos])
+    photos = [photo for photo in photos if not files or photo.name in files]
+    photos = best_photos(gaussians, photos, _PHOTOS if device.type == "cpu" else _GPU_PHOTOS) if len(gaussians) else []
+    if not photos:
+        return [], None
+    sam, source = Sam(device, search.sam), [fingerprint(search.sam), device.type]
+    if files:
+        views = (read_masks(photo, files[photo.name], lenses.get(photo.name), device) for photo in photos)
+        source = [([fingerprint(str(path)) for path in files[photo.name]], lenses.get(photo.name)) for photo in photos]
+    elif search.prompt is not None:
+        phrases = phrases_of(search.prompt)
+        views = masking.prompted(photos, phrases, Detector(device, search.detector), sam)
+        source += [phrases, fingerprint(search.detector)]
+    else:
+        views = masking.automatic(gaussians, photos, sam)
+    arrays = cached(
+        "instgs-evidence-1",
+        [gaussians, photos, source, fingerprint(search.feature_model)],
+        lambda: gather(gaussians, track(views, "Finding objects", len(photos)), Dino(device, search.feature_model)),
+    )
+    return photos, Evidence.from_arrays(arrays, len(gaussians))
+
+
+def _copies(group: Group, world_from_local: Similarity, device: torch.device) -> list[Copy]:
+    """The template's frame has the first copy's size and the world's axes."""
+    middle = Similarity(translation=np.quantile(group.template.points, [0.01, 0.99], axis=0).mean(axis=0))
+    return [
+        Copy(torch.from_numpy(rows).to(device), world_from_local @ pose @ middle)
+        for rows, pose in zip(group.rows, group.poses, strict=True)
+    ]

@@ -1,0 +1,54 @@
+"""A scene as the search sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from ns_instgs.finding.comparing import Sight
+from ns_instgs.finding.evidence import Evidence
+from ns_instgs.finding.shapes import Rows, Shape
+from ns_instgs.finding.views import picture_of
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import render
+
+_SHOWS = 0.5  # The pixels, over all photos, from which a Gaussian is part of a surface.
+
+
+class Site:
+    """The Gaussians' origin must be zero, and the photos those of the evidence."""
+
+    def __init__(self, gaussians: Gaussians[Tensor], photos: Sequence[Photo], evidence: Evidence) -> None:
+        self.gaussians, self.evidence = gaussians, evidence
+        self.means = gaussians.means.double().numpy(force=True)
+        self.weights, self.areas = evidence.seen.sum(axis=0), evidence.inside.sum(axis=1)
+        self.seen, self.inside = evidence.seen.tocsc(), evidence.inside.tocsc()
+        self.everything, self.surfaces = KDTree(self.means), KDTree(self.means[self.weights > _SHOWS])
+        self.sights = [_sight(gaussians, photo) for photo in photos]
+        # Photos are mostly level. This only adds guesses, so it may be wrong.
+        rights, downs, _ = np.stack([photo.camera.camera_from_world.rotation for photo in photos], axis=1)
+        self.up = np.linalg.eigh(rights.T @ rights - 0.01 * downs.T @ downs)[1][:, 0]
+
+    def shape(self, rows: Rows) -> Shape:
+        return Shape.of(rows, self.means, self.weights)
+
+    def part(self, rows: Rows) -> Gaussians[Tensor]:
+        return self.gaussians[torch.from_numpy(rows).to(self.gaussians.means.device)]
+
+    def best_sights(self, rows: Rows, count: int) -> list[Sight]:
+        """Up to `count` that show these Gaussians largest."""
+        pixels = self.seen[:, rows].sum(axis=1)
+        return [self.sights[index] for index in np.argsort(-pixels)[:count] if pixels[index] > 0.1 * pixels.max()]
+
+
+def _sight(gaussians: Gaussians[Tensor], photo: Photo) -> Sight:
+    drawn = render(gaussians, photo.camera, with_depth=True)
+    assert drawn.depth is not None
+    nearness = torch.where(drawn.alpha > 0.3, 1 / drawn.depth, 0)
+    usable = torch.ones_like(nearness) if photo.mask is None else nearness.new_tensor(photo.mask)
+    return Sight(photo.camera, torch.stack([*picture_of(photo, nearness.device).unbind(2), nearness, usable]))

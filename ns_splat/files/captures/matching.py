@@ -13,6 +13,7 @@ from ns_splat.files.captures.pictures import resample
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import spread
+from ns_splat.vision.keypoints import Keypoints
 
 _MAX_PIXELS = 300_000
 _MAX_FEATURES = 3000
@@ -67,7 +68,7 @@ def detect(photo: Photo) -> Features:
     return Features(photo.camera.resized(width, height), pixels, rgb[rows, columns], descriptors)
 
 
-def match(a: Features, b: Features) -> NDArray[np.intp]:
+def match(a: Features | Keypoints, b: Features | Keypoints) -> NDArray[np.intp]:
     """(n, 2) indices of features that are each other's best match, and clearly better than the next."""
     if min(len(a.pixels), len(b.pixels)) < 2:
         return np.empty((0, 2), np.intp)

@@ -1,0 +1,109 @@
+"""Placed collections as COLMAP models in the reference's frame, with copies of their photos."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ns_ground.collection import Collection, unique
+from ns_ground.sharing import shared_shots
+from ns_ground.tracks import Tracks, read_tracks
+from ns_splat.files.atomic import replacing
+from ns_splat.files.captures import Shot
+from ns_splat.files.captures.lens import Lens, parameter_names
+from ns_splat.progress import track
+from ns_splat.scene.similarity import Similarity
+
+JOINED, SEPARATE = "joined", "collections"
+"""Folders of a run."""
+
+
+@dataclass(eq=False)
+class _Part:
+    collection: Collection
+    world_from_source: Similarity
+    tracks: Tracks
+    names: dict[Shot, str]
+    """Below its own folder of photos."""
+    twins: dict[Shot, Shot] = field(default_factory=dict)
+    """For a photo that an earlier collection has too, that one's shot."""
+
+
+def export(run: Path, placed: Sequence[tuple[Collection, Similarity]]) -> None:
+    """Writes `joined`, with every photo once, and a model for each under `collections`. Replaces earlier ones."""
+    parts = [_Part(each, at, read_tracks(each.capture), _names(each.capture.shots)) for each, at in placed]
+    for earlier, later in itertools.combinations(parts, 2):
+        for shot, twin in shared_shots(later.collection.capture, earlier.collection.capture):
+            later.twins.setdefault(shot, earlier.twins.get(twin, twin))
+    with replacing(run / JOINED) as joined, replacing(run / SEPARATE) as separate:
+        _write_model(joined / "sparse" / "0", parts, together=True)
+        for part in parts:
+            name = part.collection.name
+            _write_model(separate / name / "sparse" / "0", [part], together=False)
+            for shot, own in track(part.names.items(), f"Copying the photos of {name}"):
+                for source, target in ((shot.path, f"images/{name}/{own}"), (shot.mask, f"masks/{name}/{own}.png")):
+                    if source is not None:
+                        (joined / target).parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copyfile(source, joined / target)
+            for kind in ("images", "masks"):
+                if (joined / kind / name).exists():
+                    os.symlink(Path("..", "..", JOINED, kind, name), separate / name / kind, target_is_directory=True)
+        for earlier_result in (run / JOINED, run / SEPARATE):
+            shutil.rmtree(earlier_result, ignore_errors=True)
+
+
+def _names(shots: Sequence[Shot]) -> dict[Shot, str]:
+    """A model's names may lead out of its folder. The copies must not."""
+    inside = ("/".join(part for part in PurePosixPath(shot.name).parts if part.strip("./")) for shot in shots)
+    return dict(zip(shots, unique(list(inside)), strict=True))
+
+
+def _write_model(folder: Path, parts: Sequence[_Part], together: bool) -> None:
+    import pycolmap
+
+    model, cameras = pycolmap.Reconstruction(), dict[Lens, int]()
+    images: dict[Shot, tuple[int, _Part, list[np.ndarray]]] = {}
+    tracks: dict[tuple[_Part, int], list[Any]] = defaultdict(list)
+    for part in parts:
+        for shot in part.names:
+            kept = part.twins.get(shot, shot) if together else shot
+            number, _, pixels = images.setdefault(kept, (len(images) + 1, part, []))
+            for pixel, row in zip(*part.tracks.observations.get(shot.name, ([], [])), strict=True):
+                tracks[part, row].append(pycolmap.TrackElement(number, len(pixels)))
+                pixels.append(pixel)
+    for shot, (number, part, pixels) in images.items():
+        if shot.lens not in cameras:
+            cameras[shot.lens] = len(cameras) + 1
+            model.add_camera_with_trivial_rig(pycolmap.Camera(camera_id=len(cameras), **_camera(shot.lens)))
+        name = f"{part.collection.name}/{part.names[shot]}" if together else part.names[shot]
+        image = pycolmap.Image(name, np.reshape(pixels, (-1, 2)), cameras[shot.lens], number)
+        pose = shot.camera.transformed(part.world_from_source).camera_from_world
+        model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(pose.matrix[:3]))
+    for part in parts:
+        positions = part.world_from_source.apply(part.tracks.points.positions)
+        for row, (position, colour) in enumerate(zip(positions, part.tracks.points.rgb, strict=True)):
+            model.add_point3D(position, pycolmap.Track(tracks[part, row]), colour)
+    model.update_point_3d_errors()
+    folder.mkdir(parents=True)
+    model.write(folder)
+
+
+def _camera(lens: Lens) -> dict[str, Any]:
+    """In the plainest of COLMAP's models that holds it. A resized photo may need two focal lengths where it had one."""
+    model, coefficients = lens.model, lens.coefficients
+    widened = model in ("SIMPLE_RADIAL", "RADIAL") and lens.fx != lens.fy
+    if not lens.distorts:
+        model, coefficients = "PINHOLE", ()
+    elif widened or (model == "FULL_OPENCV" and not any(coefficients[4:])):
+        model, coefficients = "OPENCV", (*coefficients, 0.0, 0.0, 0.0)[:4]
+    focals = [lens.fx, lens.fy] if "fx" in parameter_names(model) else [(lens.fx + lens.fy) / 2]
+    parameters = [*focals, lens.cx, lens.cy, *coefficients]
+    return {"model": model, "width": lens.width, "height": lens.height, "params": parameters}

@@ -1,0 +1,95 @@
+"""All collections at once: held by the reference, and tied by the surfaces and photos that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ns_ground.sample import Sample
+from ns_ground.sightings import Sightings, unit
+from ns_splat.align.solving import Vectors, nudge
+from ns_splat.files.captures.matching import match
+from ns_splat.scene.similarity import Similarity
+
+_PARTNERS = 2
+_OVERLAP = 0.2
+_FACING = 0.5  # SIFT seldom matches across more than 60 degrees.
+_NEAR, _FEWEST = 4.0, 15  # tolerances, and the matches within them that tie two photos
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    world_from_source: Similarity
+    sample: Sample
+    held: Sightings | None
+    """By the reference. Nothing holds one that was placed through its shared photos."""
+    length: float
+    """How far its cameras look, in the world."""
+    fixed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    first: int
+    second: int
+    rays: Sightings
+    """The first's. Its points are in the second's frame."""
+    crossing: Vectors | None = None
+    """With these directions (n, 3), the points are the second's cameras, and the rays from there must be crossed."""
+
+    def residuals(self, first_from_second: Similarity) -> Vectors:
+        points = first_from_second.apply(self.rays.points)
+        if self.crossing is None:
+            return replace(self.rays, points=points).residuals(Similarity()).ravel()
+        normals = unit(np.cross(points - self.rays.origins, self.crossing @ first_from_second.rotation.T))
+        return (normals * self.rays.rays).sum(axis=1) / self.rays.tolerances
+
+
+def surface_link(members: Sequence[Member], first: int, second: int) -> Link | None:
+    """Keypoints that photos of the two have in common. They owe nothing to the reference's depths."""
+    ours, theirs = members[first], members[second]
+    first_from_second = ours.world_from_source.inverse() @ theirs.world_from_source
+    others, parts, crossing = theirs.sample.placed(theirs.world_from_source), [], []
+    for at, camera in enumerate(ours.sample.placed(ours.world_from_source)):
+        seen = np.empty((0, 3)) if ours.held is None else ours.held.points[ours.held.photos == at]
+        facing = [other.camera_from_world.rotation[2] @ camera.camera_from_world.rotation[2] for other in others]
+        overlaps = np.array([other.sees(seen).sum() / max(1, len(seen)) for other in others])
+        scores = overlaps * facing * (overlaps > _OVERLAP) * (np.array(facing) > _FACING)
+        for partner in (index for index in np.argsort(-scores)[:_PARTNERS] if scores[index]):
+            a, b, other = ours.sample.keypoints[at], theirs.sample.keypoints[partner], theirs.sample.cameras[partner]
+            pairs = match(a, b)
+            eyes = np.tile(other.centre, (len(pairs), 1))
+            rays = Sightings.of(at, ours.sample.cameras[at], a.pixels[pairs[:, 0]], eyes, 1.0)
+            directions = unit(other.rays(b.pixels[pairs[:, 1]])) @ other.camera_from_world.rotation
+            near = np.abs(Link(first, second, rays, directions).residuals(first_from_second)) < _NEAR
+            # The same photo, or one from the same spot, spans no plane with this one.
+            apart = np.linalg.norm(camera.centre - others[partner].centre) > 0.02 * ours.length
+            if apart and near.sum() >= _FEWEST:
+                parts.append(rays[near])
+                crossing.append(directions[near])
+    return Link(first, second, Sightings.joined(parts), np.concatenate(crossing)) if parts else None
+
+
+def refine_jointly(members: Sequence[Member], links: Sequence[Link]) -> list[Similarity]:
+    """Each member's `world_from_source`. Those without links stay."""
+    from scipy.optimize import least_squares
+
+    free = sorted({index for link in links for index in (link.first, link.second) if not members[index].fixed})
+    pivots = [member.world_from_source.apply(member.sample.eyes).mean(axis=0) for member in members]
+
+    def placed(steps: Vectors) -> list[Similarity]:
+        places = [member.world_from_source for member in members]
+        for index, step in zip(free, steps.reshape(-1, 7), strict=True):
+            places[index] = nudge(step, pivots[index], members[index].length) @ places[index]
+        return places
+
+    def residuals(steps: Vectors) -> Vectors:
+        places = placed(steps)
+        held = [found.residuals(places[index]).ravel() for index in free if (found := members[index].held)]
+        return np.concatenate(held + [k.residuals(places[k.first].inverse() @ places[k.second]) for k in links])
+
+    steps = np.zeros(7 * len(free))
+    # Central differences take steps that are large enough for survey coordinates.
+    return placed(least_squares(residuals, steps, "3-point", loss="cauchy", max_nfev=10).x if free else steps)

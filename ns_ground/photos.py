@@ -1,0 +1,73 @@
+"""Photos as DINOv2 needs them: the same way up, since its features change when a picture is turned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_splat.files.cache import cached
+from ns_splat.files.captures.pictures import resample
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.similarity import Similarity
+from ns_splat.vision.features import Dino
+from ns_splat.vision.loading import fingerprint
+
+MAX_PIXELS = 500_000
+_PATCHES = 800
+_PATCH_PIXELS = 100  # A patch holds at least this many of a photo's pixels.
+_QUARTER = Similarity(np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]))
+
+
+def turned(photo: Photo, quarters: int) -> Photo:
+    """Anticlockwise, with its camera."""
+    for _ in range(quarters):
+        c = photo.camera
+        camera = Camera(_QUARTER @ c.camera_from_world, c.fy, c.fx, c.cy, c.width - c.cx, c.height, c.width)
+        alpha, mask = (None if layer is None else np.rot90(layer).copy() for layer in (photo.alpha, photo.mask))
+        photo = Photo(photo.name, camera, np.rot90(photo.rgb).copy(), alpha, mask)
+    return photo
+
+
+def tops(camera: Camera) -> NDArray[np.float64]:
+    """(4, 3): where the picture's top points in the world, after each number of quarter turns."""
+    right, down, _ = camera.camera_from_world.rotation
+    return np.stack([-down, right, down, -right])
+
+
+def upright(photos: Sequence[Photo], up: NDArray[np.float64]) -> list[Photo]:
+    return [turned(photo, int(np.argmax(tops(photo.camera) @ up))) for photo in photos]
+
+
+def shrunk(photo: Photo, pixels: int) -> Photo:
+    """To at most about that many. What is transparent becomes masked."""
+    camera = photo.camera
+    factor = min(1.0, (pixels / (camera.width * camera.height)) ** 0.5)
+    size = max(1, round(camera.width * factor)), max(1, round(camera.height * factor))
+    mask = usable(photo, size[1], size[0]).numpy() > 0.99
+    return replace(photo, camera=camera.resized(*size), rgb=resample(photo.rgb, *size), alpha=None, mask=mask)
+
+
+def usable(photo: Photo, rows: int, columns: int) -> Float[Tensor, "rows columns"]:
+    """The share of each cell of a grid that is neither masked nor transparent."""
+    if photo.alpha is None and photo.mask is None:
+        return torch.ones(rows, columns)
+    shown = np.where(True if photo.mask is None else photo.mask, 255 if photo.alpha is None else photo.alpha, 0)
+    return F.adaptive_avg_pool2d(torch.from_numpy(shown)[None] / 255, (rows, columns))[0]
+
+
+def patches_of(photo: Photo, dino: Dino, most: int = _PATCHES) -> Float[Tensor, "rows columns c"]:
+    count = min(most, max(1, photo.rgb[..., 0].size // _PATCH_PIXELS))
+
+    def compute() -> dict[str, np.ndarray]:
+        return {"patches": dino.patches(torch.tensor(photo.rgb) / 255, count).half().numpy(force=True)}
+
+    stored = cached("ground-patches-1", [photo.rgb, count, fingerprint(dino.name)], compute)
+    return torch.from_numpy(stored["patches"]).to(dino.device).float()

@@ -1,0 +1,122 @@
+"""Cameras for a folder of plain photos, by COLMAP's incremental mapper."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ns_splat.errors import InputError
+from ns_splat.files.captures import pictures
+from ns_splat.files.captures.layout import PHOTO_FOLDERS, colmap_models, transforms_file
+from ns_splat.progress import track
+from ns_splat.vision.features import Dino
+
+logger = logging.getLogger("ns_splat.ground")
+
+MAX_PHOTOS = 2000
+_PARTNERS = 20  # Each photo is matched with this many that look most like it.
+_SIDE, _FEATURES = 1280, 4096
+_BATCH = 8
+
+
+def photos_in(folder: Path) -> tuple[Path, list[Path]]:
+    """The folder that holds the photos, and the photos in it at any depth. Refuses what cannot be reconstructed."""
+    if inner := [path for path in sorted(folder.glob("*/")) if transforms_file(path) or colmap_models(path)]:
+        raise InputError(f"{folder}: it holds captures; name each of them, such as {inner[0]}")
+    root = next((folder / name for name in PHOTO_FOLDERS if (folder / name).is_dir()), folder)
+    files = (path for path in root.rglob("*") if path.suffix.lower() in pictures.SUFFIXES and path.is_file())
+    shown = (path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts))
+    photos = sorted(itertools.islice(shown, MAX_PHOTOS + 1))
+    if not photos:
+        raise InputError(
+            f"{folder}: it holds no COLMAP model, transforms.json or photos ({', '.join(pictures.SUFFIXES)})"
+        )
+    if len(photos) > MAX_PHOTOS:
+        raise InputError(
+            f"{folder}: it holds more than the {MAX_PHOTOS:,} photos that are reconstructed; run COLMAP first"
+        )
+    with pictures.without_size_warnings():
+        for photo in photos:
+            pictures.stored_size(photo)
+    return root, photos
+
+
+def reconstruct(folder: Path, workspace: Path, dino: Dino, seed: int = 0) -> list[Path]:
+    """The models that the photos fall into, largest first, in `workspace`, where `images` links to the photos."""
+    root, photos = photos_in(folder)
+    logger.info(f"Reconstructing the {len(photos)} photos of {folder}.")
+    with tempfile.TemporaryDirectory() as scratch, _quiet() as pycolmap:
+        # COLMAP's lists of pairs cannot hold every file name, so it sees the photos under numbers.
+        staged = {f"{index:04d}{photo.suffix.lower()}": photo for index, photo in enumerate(photos)}
+        links, database, listing = (Path(scratch) / name for name in ("images", "database.db", "pairs.txt"))
+        links.mkdir()
+        for name, photo in staged.items():
+            (links / name).symlink_to(photo)
+        names, threads = list(staged), torch.get_num_threads()
+        extraction = pycolmap.FeatureExtractionOptions(max_image_size=_SIDE, num_threads=min(threads, _BATCH))
+        extraction.sift.max_num_features = _FEATURES
+        for first in track(range(0, len(names), _BATCH), "Finding keypoints"):
+            pycolmap.extract_features(database, links, names[first : first + _BATCH], extraction_options=extraction)
+        pairs, matching = _pairs(photos, dino), pycolmap.FeatureMatchingOptions(num_threads=threads)
+        verification = pycolmap.TwoViewGeometryOptions()
+        verification.ransac.random_seed = seed
+        for first in track(range(0, len(pairs), _BATCH**2), "Matching photos"):
+            listing.write_text("".join(f"{names[a]} {names[b]}\n" for a, b in pairs[first : first + _BATCH**2]))
+            listed = pycolmap.ImportedPairingOptions(match_list_path=listing)
+            pycolmap.match_image_pairs(database, matching, listed, verification)
+        options = pycolmap.IncrementalPipelineOptions(min_model_size=3, num_threads=threads, random_seed=seed)
+        added, models = iter(track(itertools.count(), "Reconstructing", len(photos))), {}
+        if pairs:
+            output = Path(scratch) / "sparse"
+            models = pycolmap.incremental_mapping(database, links, output, options, "", None, lambda: next(added))
+        del added
+
+    shutil.rmtree(workspace, ignore_errors=True)
+    folders, left = [], set(photos)
+    for model in sorted(models.values(), key=lambda model: -model.num_reg_images()):
+        own = {staged[model.image(image).name] for image in model.reg_image_ids()}
+        if not own & left:
+            continue
+        for image in model.images.values():
+            image.name = staged[image.name].relative_to(root).as_posix()
+        left -= own
+        folders.append(workspace / "sparse" / str(len(folders)))
+        folders[-1].mkdir(parents=True)
+        model.write(folders[-1])
+    if folders:
+        (workspace / "images").symlink_to(root, target_is_directory=True)
+    if folders and left:
+        names = sorted(photo.relative_to(root).as_posix() for photo in left)
+        logger.warning(f"{len(left)} photos of {folder} match too few others, and are left out: {', '.join(names)}")
+    return folders
+
+
+def _pairs(photos: list[Path], dino: Dino) -> list[tuple[int, int]]:
+    if len(photos) <= 2 * _PARTNERS:
+        return list(itertools.combinations(range(len(photos)), 2))
+    with pictures.without_size_warnings():
+        small = (pictures.read_colours(photo, 140, 140)[..., :3] for photo in track(photos, "Comparing photos"))
+        looks = torch.stack([dino.patches(torch.tensor(rgb) / 255, 100).mean(dim=(0, 1)) for rgb in small])
+    nearest = torch.cdist(looks, looks).topk(_PARTNERS + 1, largest=False).indices.tolist()
+    return sorted(
+        {(min(a, b), max(a, b)) for a, others in enumerate(nearest) for b in [*others, max(0, a - 1)] if a != b}
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[Any]:
+    import pycolmap
+
+    level, pycolmap.logging.minloglevel = pycolmap.logging.minloglevel, int(pycolmap.logging.FATAL)
+    try:
+        yield pycolmap
+    finally:
+        pycolmap.logging.minloglevel = level

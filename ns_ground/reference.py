@@ -1,0 +1,136 @@
+"""The reference: a frozen splat with DINOv2's features distilled onto its Gaussians, and views to search in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+import shared_cuda
+from ns_ground.drawing import clear_view, draw
+from ns_ground.photos import MAX_PIXELS, patches_of, tops, upright, usable
+from ns_splat.files.cache import cached
+from ns_splat.files.captures import Shot, load_photos
+from ns_splat.progress import track
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import as_bytes, parameters_of
+from ns_splat.scene.survey import cover, survey
+from ns_splat.scene.viewing import spread
+from ns_splat.vision.features import Dino
+from ns_splat.vision.keypoints import Keypoints, keypoints
+from ns_splat.vision.loading import fingerprint
+
+CHANNELS = 31
+"""Rendered with depth, they fill four passes of eight."""
+FINER = 2
+"""Features are rendered at this many pixels to a patch's side."""
+KEYPOINTS = 2000
+_MATCHED_CHANNELS = 128
+_CORRECTIONS = 3
+_TRIED_PHOTOS = 400
+_COVERED = 0.6  # If the photos show less of the splat than this, rendered views are added.
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    photo: Photo
+    depths: NDArray[np.float32]
+    patches: Float[Tensor, "rows columns c"]
+    """Reduced."""
+
+    @cached_property
+    def keypoints(self) -> Keypoints:
+        return keypoints(self.photo.rgb, KEYPOINTS, self.photo.mask)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    gaussians: Gaussians[Tensor]
+    features: Float[Tensor, "n channels"]
+    views: list[View]
+    dino: Dino
+    mean: Float[Tensor, " full"]
+    basis: Float[Tensor, "full c"]
+    """The principal axes of the views' patches, strongest first. `features` holds the first `CHANNELS`."""
+
+    def reduced(self, patches: Float[Tensor, "... full"]) -> Float[Tensor, "... c"]:
+        return (patches - self.mean) @ self.basis
+
+
+def view_count(device: torch.device) -> int:
+    return 40 if device.type == "cpu" else 200
+
+
+def rendered_views(gaussians: Gaussians[Tensor]) -> list[Photo]:
+    """Stand-ins for the photos of a bare splat."""
+    cameras = survey(gaussians, view_count(gaussians.means.device))
+    return [Photo(f"{at:03d}", camera, as_bytes(draw(gaussians, camera)[0])) for at, camera in enumerate(cameras)]
+
+
+def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Photo]:
+    """The photos that show the splat best between them."""
+    shots, shown, seen = spread(shots, _TRIED_PHOTOS), [], torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
+    for shot in track(shots, "Choosing the reference's photos"):
+        weights = _lift(gaussians, shot.camera, gaussians.means.new_ones(32, 32, 1))[:, 0]
+        rows = weights.nonzero()[:, 0]
+        shown.append((rows.int(), (weights[rows] * 100).clamp(max=1).half()))
+        seen[rows] = True
+    chosen = sorted(cover(shown, len(gaussians), view_count(seen.device)))
+    photos = load_photos([shots[index] for index in chosen], MAX_PIXELS)
+    opacities = gaussians.logit_opacities.sigmoid()
+    return photos if opacities[seen].sum() > _COVERED * opacities.sum() else photos + rendered_views(gaussians)
+
+
+def distil(gaussians: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
+    """`photos` show the splat, in its frame."""
+    photos = upright(photos, np.sum([tops(photo.camera)[0] for photo in photos], axis=0))
+    patches = [patches_of(photo, dino) for photo in track(photos, "Describing the reference's views")]
+
+    def compute() -> dict[str, np.ndarray]:
+        rows = torch.cat([grid.flatten(0, 1) for grid in patches])
+        mean, basis = rows.mean(dim=0), torch.linalg.eigh(rows.T.cov())[1].flip(1)[:, :_MATCHED_CHANNELS]
+        features = _fitted(gaussians, photos, [(grid - mean) @ basis[:, :CHANNELS] for grid in patches])
+        return {name: part.numpy(force=True) for name, part in dict(features=features, mean=mean, basis=basis).items()}
+
+    stored = cached("ground-reference-1", [gaussians, photos, fingerprint(dino.name)], compute)
+    features, mean, basis = (torch.from_numpy(stored[name]).to(dino.device) for name in ("features", "mean", "basis"))
+    reference = Reference(gaussians, features, [], dino, mean, basis)
+    depths = [draw(gaussians, photo.camera)[1] for photo in photos]
+    return replace(reference, views=list(map(View, photos, depths, map(reference.reduced, patches))))
+
+
+def _fitted(gaussians: Gaussians[Tensor], photos: Sequence[Photo], targets: list[Tensor]) -> Tensor:
+    """The lift of the targets, then of what its renders still lack: Jacobi's iteration on the squared error."""
+    masks = [usable(photo, *grid.shape[:2]).to(grid)[..., None] for photo, grid in zip(photos, targets, strict=True)]
+    weights = sum(_lift(gaussians, photo.camera, mask) for photo, mask in zip(photos, masks, strict=True))
+    features = targets[0].new_zeros(len(gaussians), targets[0].shape[2])
+    for _ in track(range(1 + _CORRECTIONS), "Distilling features"):
+        change = torch.zeros_like(features)
+        for photo, target, mask in zip(photos, targets, masks, strict=True):
+            view = patch_view(gaussians, photo.camera, target)
+            drawn = shared_cuda.rasterise(parameters_of(gaussians), view, features=features).image
+            change += _lift(gaussians, photo.camera, mask * (target - per_patch(drawn)))
+        features += change / (weights + 1e-6)
+    return features
+
+
+def patch_view(gaussians: Gaussians[Tensor], camera: Camera, grid: Float[Tensor, "rows columns c"]) -> shared_cuda.View:
+    return clear_view(gaussians, camera.resized(FINER * grid.shape[1], FINER * grid.shape[0]), coarse=True)
+
+
+def per_patch(drawn: Float[Tensor, "h w c"]) -> Float[Tensor, "rows columns c"]:
+    return F.avg_pool2d(drawn.permute(2, 0, 1), FINER).permute(1, 2, 0)
+
+
+def _lift(gaussians: Gaussians[Tensor], camera: Camera, grid: Float[Tensor, "rows columns c"]) -> Tensor:
+    values = grid.repeat_interleave(FINER, dim=0).repeat_interleave(FINER, dim=1)
+    return shared_cuda.lift(parameters_of(gaussians), patch_view(gaussians, camera, grid), values)

@@ -1,0 +1,34 @@
+"""Rough places for a collection, found without any help."""
+
+from __future__ import annotations
+
+from ns_ground import matching, solvers
+from ns_ground.lightglue import LightGlue
+from ns_ground.options import Options
+from ns_ground.reference import Reference
+from ns_ground.sample import Sample
+from ns_ground.sightings import Sightings
+from ns_splat.scene.similarity import Similarity
+
+_PROPOSED = 8
+
+
+def find_starts(reference: Reference, sample: Sample, options: Options) -> dict[str, list[Similarity]]:
+    """By the kind of search, each list best first. SIFT is exact where it works; DINOv2 bridges any change of look."""
+    kinds = {"auto": ["gdls", "patches"], "none": []}.get(options.search, [options.search])
+    return {kind: _search(kind, reference, sample, options)[:_PROPOSED] for kind in kinds}
+
+
+def _search(kind: str, reference: Reference, sample: Sample, options: Options) -> list[Similarity]:
+    matcher: matching.Matcher = matching.by_patches if kind == "patches" else matching.by_sift
+    if kind == "lightglue":
+        matcher = LightGlue(reference.dino.device, options.match_model)
+    groups = matching.sightings(reference, sample, matcher)
+    if kind != "colmap":
+        return solvers.generalised(sample.cameras, groups, options.seed)
+    found = Sightings.joined(groups)
+    poses = [
+        solvers.register(camera, found[found.photos == at], options.seed) for at, camera in enumerate(sample.cameras)
+    ]
+    start = solvers.aligned(sample.cameras, poses)
+    return [] if start is None else [start]

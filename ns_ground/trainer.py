@@ -1,0 +1,153 @@
+"""`ns-train ground`."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ns_ground import grounding
+from ns_ground.export import JOINED, export
+from ns_ground.findings import findings
+from ns_ground.inputs import Inputs, read_inputs
+from ns_ground.lightglue import LightGlue
+from ns_ground.options import ROUNDS
+from ns_ground.photos import MAX_PIXELS
+from ns_ground.reference import Reference, chosen_views, distil
+from ns_ground.reporting import tell
+from ns_ground.schedule import Schedule
+from ns_splat.errors import InputError
+from ns_splat.files.captures import load_photos, read_capture
+from ns_splat.files.splats import write_splat
+from ns_splat.host.console import say
+from ns_splat.host.results import command
+from ns_splat.host.trainer import SplatTrainer
+from ns_splat.training.course import Stage
+from ns_splat.vision.features import Dino
+
+if TYPE_CHECKING:
+    from ns_ground.config import GroundTrainerConfig
+
+
+class GroundTrainer(SplatTrainer):
+    """The run's capture is the reference's until the collections are placed, and then their joined model."""
+
+    config: GroundTrainerConfig
+    course: Any
+    """A `Schedule`, except while the base class makes or steps the reference's `Course`."""
+    _searches: list[Any] | None = None
+
+    @cached_property
+    def dino(self) -> Dino:
+        return Dino(torch.device(self.config.machine.device_type), self.config.feature_model)
+
+    @cached_property
+    def reference(self) -> Reference:
+        say("Distilling features onto the reference.")
+        gaussians, shots = self.pipeline.model.gaussians, read_capture(self.inputs.capture).shots
+        photos = load_photos(shots, MAX_PIXELS) if self.inputs.rendered else chosen_views(gaussians, shots)
+        if not photos:
+            raise InputError(f"{self.inputs.source}: the photos of {self.inputs.capture} show nothing of it")
+        reference = distil(gaussians, photos, self.dino)
+        self.journal.lap("distil")
+        return reference
+
+    @cached_property
+    def outcomes(self) -> list[grounding.Outcome]:
+        inputs, reference, outcomes = self.inputs, self.reference, []
+        searches = self._searches or [None] * len(inputs.starts)
+        for collection, start, stored in zip(inputs.collections, inputs.starts, searches, strict=True):
+            say(f"Looking for {collection.name} in the reference.")
+            outcomes.append(grounding.begin(reference, collection, start, self.config.options(), stored))
+        self.journal.lap("search")
+        return outcomes
+
+    def read_input(self) -> None:
+        config = self.config
+        self.inputs, self._splat = read_inputs(config, self.dino)
+        config.use_capture(self.inputs.capture)
+        # What would fail after the reference's training fails before it.
+        if config.search == "lightglue":
+            _ = LightGlue(self.dino.device, config.match_model).model
+        if self._splat is None:
+            _ = self.dino.model, [grounding.photos_of(each, self.dino.device) for each in self.inputs.collections]
+
+    def step_count(self, stages: list[Stage]) -> int:
+        return super().step_count(stages) - (self._placing_steps() if self.config.max_num_iterations else 0)
+
+    def begin(self) -> None:
+        if self._splat is None:
+            super().begin()
+            self.course = Schedule(self.course, self._placing_steps())
+        else:
+            self.show(self._splat)
+            self.course = Schedule(None, self.config.max_num_iterations or ROUNDS)
+            logging = self.config.logging
+            logging.steps_per_log = min(logging.steps_per_log, math.ceil(self.course.steps / 10))
+
+    def _placing_steps(self) -> int:
+        return min(ROUNDS, math.ceil((self.config.max_num_iterations or 2 * ROUNDS) / 2))
+
+    def stored(self) -> dict[str, Any]:
+        searches = self._searches
+        if "outcomes" in self.__dict__:
+            searches = [outcome.search and outcome.search.stored() for outcome in self.outcomes]
+        trained = {} if self.course.training is None else super().stored()
+        return {"ground": {"version": 1, "inputs": self.inputs.stored(), "searches": searches}, **trained}
+
+    def resume(self, state: dict[str, Any]) -> None:
+        self.inputs, self._searches = Inputs.restored(state["ground"]["inputs"]), state["ground"]["searches"]
+        stored, training = state["course"], None
+        if stored["training"] is not None:
+            super().resume(state | {"course": stored["training"]})
+            training = self.course
+        self.course = Schedule(training, stored["placing_steps"], stored["step"])
+
+    def train_iteration(self, step: int) -> Any:
+        schedule: Schedule = self.course
+        if schedule.step < schedule.training_steps:
+            self.course = schedule.training
+            try:
+                outputs = super().train_iteration(step)
+            finally:
+                self.course = schedule
+        else:
+            outcomes, time = self.outcomes, schedule.round()
+            if time is not None:
+                grounding.advance(outcomes, time)
+                self._show_findings()
+            errors = [each.search.hypotheses[0].error for each in outcomes if each.search and each.search.hypotheses]
+            loss = torch.tensor(errors or [0.0]).mean()
+            outputs = loss, {"feature_error": loss}, {}
+            self.journal.lap("descend")
+        schedule.step += 1
+        return outputs
+
+    def conclude(self) -> None:
+        config, account, gaussians = self.config, self.account, self.pipeline.model.gaussians
+        grounding.finish(self.reference, self.outcomes)
+        self.journal.lap("refine")
+        self._show_findings()
+        tell(account, gaussians, self.outcomes)
+        account.scored = False
+        account.facts["frame"] = {"source": str(self.inputs.source), "capture": str(self.inputs.capture)}
+        placed = [(each.collection, each.world_from_source) for each in self.outcomes if each.world_from_source]
+        if not placed:
+            if self.course.training is not None:
+                write_splat(gaussians, self.base_dir / "reference.ply")
+                say(f"The trained reference is kept, for another try: {self.base_dir / 'reference.ply'}")
+            raise InputError(" ".join(account.failures))
+        export(self.base_dir, placed)
+        config.use_capture(self.base_dir / JOINED)
+        config.max_num_iterations = self.course.steps
+        self.pipeline.datamanager = config.pipeline.datamanager.setup(device=self.device)
+        config.write()
+        account.lines.append(f"Joined COLMAP model: {config.data}")
+        account.lines.append(f"Train on it: {command('ns-train', 'splat', '--data', config.data)}")
+
+    def _show_findings(self) -> None:
+        model = self.pipeline.model
+        model.findings = findings(self.reference, self.outcomes)
+        model.collections.show(model.findings)

@@ -36,7 +36,7 @@ function(add_cpu_backend name lanes)
   endif()
 endfunction()
 
-set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp project.cpp tally.cpp tiling.cpp)
+set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp instances.cpp project.cpp tally.cpp tiling.cpp)
 # Tiles are counted and then filled by two copies of one formula, which must round alike.
 set_source_files_properties(${CSRC}/cpu/tiling.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_cpu_backend(baseline 4)
@@ -49,8 +49,8 @@ if(SPLAT_TEST_MODULES)
   add_cpu_backend(portable16 16 -O1)
 endif()
 
-set(CUDA_KERNELS adam.cu blend.cu blend_backward.cu compare.cu nearest.cu project.cu project_backward.cu sorting.cu
-  tally.cu tiling.cu tree.cu)
+set(CUDA_KERNELS adam.cu blend.cu blend_backward.cu compare.cu instances.cu nearest.cu project.cu project_backward.cu
+  sorting.cu tally.cu tiling.cu tree.cu)
 list(TRANSFORM CUDA_KERNELS PREPEND ${CSRC}/cuda/)
 
 # An nvcc that is too old, or that rejects the host compiler, counts as none.

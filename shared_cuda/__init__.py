@@ -3,6 +3,7 @@
 from shared_cuda.adam import Adam
 from shared_cuda.backends import Rasteriser, choose_rasteriser
 from shared_cuda.errors import KernelError
+from shared_cuda.instancing import Instances, Planes, bounding_radius
 from shared_cuda.loss import Comparison, compare, photometric_loss
 from shared_cuda.neighbours import morton_order, nearest
 from shared_cuda.projection import Parameters, View
@@ -12,12 +13,15 @@ from shared_cuda.tally import Tally
 __all__ = [
     "Adam",
     "Comparison",
+    "Instances",
     "KernelError",
     "Parameters",
+    "Planes",
     "Rasteriser",
     "Rendering",
     "Tally",
     "View",
+    "bounding_radius",
     "choose_rasteriser",
     "compare",
     "lift",

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from shared_cuda.adam import Adam
 from shared_cuda.blending import blend, lift_footprints
+from shared_cuda.instancing import Instances, project_instances
 from shared_cuda.projection import DEPTH, Parameters, View, project
 from shared_cuda.tally import Tally
 
@@ -21,12 +23,16 @@ class Rendering:
     depth: Float[Tensor, "h w"] | None
     """The blended depth along the camera's axis, divided by alpha. Zero where nothing is drawn."""
     footprints: Float[Tensor, "n 8"]
+    """Of the plain Gaussians, and then of each instance in `shown`."""
+    shown: tuple[Int[Tensor, " shown"], ...] = ()
+    """For each template, its instances that are in view."""
 
 
 def rasterise(
     parameters: Parameters,
     view: View,
     *,
+    instances: Sequence[Instances] = (),
     features: Float[Tensor, "n c"] | None = None,
     background: Float[Tensor, " c"] | None = None,
     gain: Float[Tensor, " c"] | None = None,
@@ -37,21 +43,30 @@ def rasterise(
     """Draws the Gaussians' colours, or `features` in their place, times `gain`.
 
     Gradients reach every tensor given, the view's pose too. With an `optimiser`, the backward pass steps
-    `parameters` in place of storing their gradients.
+    `parameters` in place of storing their gradients. `instances` are drawn among the Gaussians, in their colours.
     """
+    if instances and features is not None:
+        raise ValueError("instances are drawn in their colours, not with features")
     footprints, colours = project(parameters, view, features is None, optimiser)
     if tally is not None:
         tally.attach(footprints, view)
     features = colours if features is None else features
     assert features is not None
+    shown: tuple[Tensor, ...] = ()
+    if instances:
+        placed, coloured, shown = zip(*(project_instances(each, view) for each in instances), strict=True)
+        for each, part, places in zip(instances, placed, shown, strict=True):
+            if each.tally is not None and len(places):
+                each.tally.attach(part, view, len(places))
+        footprints, features = torch.cat([footprints, *placed]), torch.cat([features, *coloured])
     if gain is not None:
         features = features * gain
     if not with_depth:
-        return Rendering(*blend(footprints, features, view.width, view.height, background), None, footprints)
+        return Rendering(*blend(footprints, features, view.width, view.height, background), None, footprints, shown)
     features = torch.cat([features, footprints[:, DEPTH, None]], dim=1)
     background = None if background is None else torch.nn.functional.pad(background, (0, 1))
     image, alpha = blend(footprints, features, view.width, view.height, background)
-    return Rendering(image[..., :-1], alpha, image[..., -1] / alpha.clamp_min(1e-10), footprints)
+    return Rendering(image[..., :-1], alpha, image[..., -1] / alpha.clamp_min(1e-10), footprints, shown)
 
 
 @torch.no_grad()

@@ -104,6 +104,25 @@ Gaussians gaussians_of(nb::tuple tensors) {
             data(tensors[3], n), data(tensors[4], 3 * k * n)};
 }
 
+// From shared_cuda.instancing.Planes.
+Planes planes_of(nb::handle planes, size_t rows, size_t count) {
+    nb::object values = planes[0], steps = planes[1];
+    if (steps.is_none()) return {data(values, rows * count), nullptr, 4};
+    if (nb::cast<int>(values.attr("itemsize")) == 2) return {data<int16_t>(values, rows * count), data(steps, rows), 2};
+    return {data<int8_t>(values, rows * count), data(steps, rows), 1};
+}
+
+// `planes` are the shapes, the harmonics and the offsets.
+Instances instances_of(nb::tuple planes, nb::handle places, nb::handle poses) {
+    nb::object shape = planes[1][0].attr("shape");
+    size_t k = nb::cast<size_t>(shape[1]), n = nb::cast<size_t>(shape[2]);
+    size_t all = count_of(planes[2][0]), shown = count_of(places);
+    if (k != 1 && k != 4 && k != 9 && k != 16) throw std::invalid_argument("harmonics must be (3, 1|4|9|16, n)");
+    if (n > INT_MAX / 2 || n * shown > INT_MAX / 2) throw std::length_error("too many Gaussians");
+    return {int(n), int(k), int(shown), planes_of(planes[0], kShapePlanes, n), planes_of(planes[1], 3 * k, n),
+            planes_of(planes[2], all * kOffsetPlanes, n), data<int64_t>(places, shown), data(poses, 12 * shown)};
+}
+
 View view_of(nb::handle view) {
     auto number = [&](const char* name) { return nb::cast<float>(view.attr(name)); };
     return {number("fx"), number("fy"), number("cx"), number("cy"), nb::cast<int>(view.attr("width")),
@@ -174,6 +193,22 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
         Launch(launch).run(project_backward, g, data(pose, 12), view_of(view), data(footprints, 8 * n),
                            optional(or_none(colours), 3 * n), data(d_footprints, 8 * n),
                            optional(or_none(d_colours), 3 * n), all, optional(or_none(d_pose), 12));
+    });
+
+    module.def("project_instances", [](H launch, nb::tuple planes, H places, H poses, H view, H footprints, H colours) {
+        Instances in = instances_of(planes, places, poses);
+        size_t n = size_t(in.shown) * in.count;
+        Launch(launch).run(project_instances, in, view_of(view), data(footprints, 8 * n), data(colours, 3 * n));
+    });
+
+    module.def("project_instances_backward", [](H launch, nb::tuple planes, H places, H poses, H view, H footprints,
+                                                H d_footprints, H d_colours, nb::tuple gradients) {
+        Instances in = instances_of(planes, places, poses);
+        size_t count = in.count, n = in.shown * count;
+        InstanceGradients d = {data(gradients[0], kShapePlanes * count), data(gradients[1], 3 * in.coefficients * count),
+                               data(gradients[2], kOffsetPlanes * n), data(gradients[3], 12 * size_t(in.shown))};
+        Launch(launch).run(project_instances_backward, in, view_of(view), data(footprints, 8 * n),
+                           data(d_footprints, 8 * n), data(d_colours, 3 * n), d);
     });
 
     module.def("blend", [](H launch, H footprints, H features, H background, H image, H alpha) {

@@ -72,6 +72,40 @@ void project_backward(Context&, const Gaussians&, const float* pose, const View&
                       const float* colours, const float* d_footprints, const float* d_colours, const Sinks&,
                       float* d_pose);
 
+// Rows of one value per Gaussian. An integer stands for itself times its row's step.
+struct Planes {
+    const void* values;
+    const float* steps;  // null for floats
+    int bytes;           // of a value: 4 for float, 2 for int16, 1 for int8
+};
+
+constexpr int kShapePlanes = 11;  // mean 3, log_scale 3, wxyz 4, logit_opacity 1
+constexpr int kOffsetPlanes = 7;  // added to the mean 3, to the constant harmonics 3, and to the logit_opacity 1
+
+// One template, and those of its instances that a view is to draw.
+struct Instances {
+    int count;         // Gaussians in the template
+    int coefficients;
+    int shown;         // instances
+    Planes shapes;     // (kShapePlanes, count)
+    Planes harmonics;  // (3, coefficients, count)
+    Planes offsets;    // (all instances, kOffsetPlanes, count)
+    const int64_t* places;  // (shown): where in `offsets` each one is
+    const float* poses;     // (shown, 3, 4): camera_from_template
+};
+
+// Floats, laid out like the arrays that they are the gradients of. `offsets` covers the shown instances alone.
+struct InstanceGradients {
+    float *shapes, *harmonics, *offsets, *poses;
+};
+
+// `project` for each shown instance in turn: footprints are (shown, count, 8) and colours (shown, count, 3).
+void project_instances(Context&, const Instances&, const View&, float* footprints, float* colours);
+
+// The template's gradients are the sums over the instances.
+void project_instances_backward(Context&, const Instances&, const View&, const float* footprints,
+                                const float* d_footprints, const float* d_colours, const InstanceGradients&);
+
 struct Canvas {
     int count;  // Gaussians
     int width, height, channels;

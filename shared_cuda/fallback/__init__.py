@@ -6,8 +6,20 @@ The backward passes repeat the forward pass under autograd, as gsplat offers its
 
 from shared_cuda.fallback.adam import adam
 from shared_cuda.fallback.blending import blend, blend_backward, lift
+from shared_cuda.fallback.instancing import project_instances, project_instances_backward
 from shared_cuda.fallback.loss import compare
 from shared_cuda.fallback.projection import project, project_backward
 from shared_cuda.fallback.tally import tally
 
-__all__ = ["adam", "blend", "blend_backward", "compare", "lift", "project", "project_backward", "tally"]
+__all__ = [
+    "adam",
+    "blend",
+    "blend_backward",
+    "compare",
+    "lift",
+    "project",
+    "project_backward",
+    "project_instances",
+    "project_instances_backward",
+    "tally",
+]

@@ -9,7 +9,7 @@ import torch
 from shared_cuda import Adam, Parameters, backends, lift, rasterise
 from shared_cuda.projection import PULL, REACH
 from shared_cuda.self_check import check_backend
-from tests.kernels import test_adam, test_loss, test_neighbours, test_rasterise
+from tests.kernels import test_adam, test_instancing, test_loss, test_neighbours, test_rasterise
 from tests.kernels.conftest import gpu_served_by
 from tests.kernels.reference import moved, random_scene
 from tests.kernels.test_rasterise import leaves, probe
@@ -90,6 +90,17 @@ def test_the_estimated_pull_is_close_to_the_true_one(device):
         return [found.footprints.grad[:, PULL]]
 
     assert_agrees(results, device, tolerance=0.15)
+
+
+def test_instances(device):
+    def results(device):
+        parameters, view = random_scene(8, 10, 35, 20, coefficients=4)
+        template = test_instancing.leaves(test_instancing.random_template(8, view, coefficients=4, spread=0.3), device)
+        found = rasterise(*moved(parameters, view, device), instances=[test_instancing.instances_of(*template)])
+        probe(0, found.image).backward()
+        return [found.image, *(leaf.grad for leaf in template)]
+
+    assert_agrees(results, device)
 
 
 test_adam_matches_torch = test_adam.test_steps_match_torch

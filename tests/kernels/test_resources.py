@@ -12,6 +12,8 @@ from tests.kernels.emulating import beside
 KERNELS = {
     "project_forward": (128, 20),
     "project_and_step": (128, 16),
+    "place_members": (128, 32),
+    "sum_members": (128, 8),
     "count_tiles": (256, 32),
     "count_warps": (256, 32),
     "write_pairs": (256, 32),

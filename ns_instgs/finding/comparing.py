@@ -26,14 +26,15 @@ from ns_splat.scene.similarity import Similarity
 Planes = Float[Tensor, "views c side side"]
 
 _EDGE = 0.02  # The change of colour in a pixel at which an edge counts half.
-_DEPTH = 0.2, 0.02  # Depths agree within this share of the object's radius, plus this share of the depth.
+_DEPTH = 0.2  # Depths agree within this share of the object's radius,
+_HAZE = 0.01, 0.15  # plus the spread of the scene's along the ray, within these shares of the depth.
 
 
 @dataclass(frozen=True, eq=False)
 class Sight:
     camera: Camera
-    planes: Float[Tensor, "5 h w"]
-    """The photo's colours, the scene's nearness (inverse depth), and 1 where the photo may be used."""
+    planes: Float[Tensor, "6 h w"]
+    """The photo's colours, the scene's nearness (inverse depth) and its square, and 1 where the photo may be used."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ class Comparison:
             self.cameras.append(moved.resized(side, side))
             crop = F.pad(sight.planes, (-left, left + size - camera.width, -top, top + size - camera.height))
             crops.append(F.interpolate(crop[None], side, mode="bilinear", antialias=True))
-        self.photos, nearness, usable = torch.cat(crops).split([3, 1, 1], dim=1)
-        self.depths, self.usable = 1 / nearness.clamp(min=1e-20), blurred(usable, 3) > 0.99
+        self.photos, self.nearness, squares, usable = torch.cat(crops).split([3, 1, 1, 1], dim=1)
+        self.haze = (squares - self.nearness**2).clamp(min=0).sqrt()
+        self.usable = blurred(usable, 3) > 0.99
         self.edges = _edges(self.photos)
 
     def likeness(self, pose: Similarity) -> Likeness:
@@ -108,8 +110,8 @@ class Comparison:
             0, 3, 1, 2
         )
         depths = pose.scale * torch.stack([one.depth[None] for one in drawn if one.depth is not None])
-        tolerances = _DEPTH[0] * pose.scale * self.shape.radius + _DEPTH[1] * depths
-        return colours, depths, (depths - self.depths) / tolerances
+        tolerances = _DEPTH * pose.scale * self.shape.radius / depths + (1.5 * self.haze * depths).clamp(*_HAZE)
+        return colours, depths, (self.nearness * depths - 1) / tolerances
 
     def _flow(self, depths: Planes, pivot: np.ndarray, length: float) -> Float[Tensor, "views pixels 2 7"]:
         """How far each of a nudge's numbers moves each pixel."""

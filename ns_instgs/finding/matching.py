@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ns_instgs.finding.comparing import Comparison, Likeness
-from ns_instgs.finding.registration import poses
+from ns_instgs.finding.registration import distinct, poses
 from ns_instgs.finding.shapes import Shape
 from ns_instgs.finding.site import Site
 from ns_splat.scene.similarity import Similarity
 
-_SIGHTS, _COARSE, _FINE = 4, 36, 72
+_SIGHTS, _RIVALS = 4, 8
+_COARSE, _FINE = 36, 72  # pixels
 _HOPEFUL, _ALIKE = 0.2, 0.35  # Correlations of edges: coarse, and in the end.
-_SOLID, _SHOWN = 0.7, 0.4
+_SOLID, _SHOWN = 0.8, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +53,14 @@ def _by_photos(site: Site, template: Shape, target: Shape, guesses: list[Similar
         return found.likeness.edges * found.likeness.solid * min(1, found.likeness.shown / 0.7)
 
     coarse = Comparison(gaussians, template, guesses[0], sights, _COARSE)
-    rough = sorted((judged(coarse, pose) for pose in guesses), key=merit)[-3:]
-    best = max((judged(coarse, coarse.aligned(one.copy_from_template, 4, rigid)) for one in rough), key=merit)
-    if merit(best) < _HOPEFUL:
+    rough = sorted((judged(coarse, pose) for pose in guesses), key=merit, reverse=True)
+    better = [judged(coarse, coarse.aligned(one.copy_from_template, 4, rigid)) for one in rough[:2]]
+    if max(map(merit, better)) < _HOPEFUL:
         return None
+    # Only a small mark may tell the turns of a symmetric object apart.
+    rivals = [one for one in rough[2:_RIVALS] if merit(one) > 0.5 * merit(rough[0])]
+    better += [judged(coarse, coarse.aligned(one.copy_from_template, 4, rigid)) for one in rivals]
+    best = max(better, key=merit)
     fine = Comparison(gaussians, template, best.copy_from_template, sights, _FINE)
-    return judged(fine, fine.aligned(best.copy_from_template, 5, rigid))
+    finalists = distinct([one.copy_from_template for one in better if merit(one) > 0.8 * merit(best)], template)
+    return max((judged(fine, fine.aligned(pose, 5, rigid)) for pose in finalists), key=merit)

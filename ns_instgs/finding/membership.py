@@ -21,7 +21,7 @@ _SURE = 3.0  # The pixels at which a Gaussian's vote counts half.
 def members(site: Site, template: Shape, poses: list[Similarity], free: NDArray[np.bool_]) -> list[Rows]:
     """For each `copy_from_template`, rows among the `free` ones. None is in two."""
     nearby, places, gaps = zip(*(_around(site, template, pose, free) for pose in poses), strict=True)
-    cores = [rows[gap < template.tolerance] for rows, gap in zip(nearby, gaps, strict=True)]
+    cores = [rows[gap < 1.5 * template.tolerance] for rows, gap in zip(nearby, gaps, strict=True)]
     votes = np.hstack([_votes(site, core)[:, rows] for core, rows in zip(cores, nearby, strict=True)])
     rows, place, gap = np.concatenate(nearby), np.vstack(places), np.concatenate(gaps)
     copies = np.repeat(np.arange(len(poses)), [len(some) for some in nearby])
@@ -49,7 +49,7 @@ def _around(site: Site, template: Shape, pose: Similarity, free: NDArray[np.bool
 def _votes(site: Site, core: Rows) -> NDArray[np.float32]:
     """(2, Gaussians): the paper's gradient for the copy's own masks, and the pixels behind it, both levelling off."""
     evidence = site.evidence
-    own = site.inside[:, core].sum(axis=1) > _OWN * site.areas
+    own = site.holds[:, core].sum(axis=1) > _OWN * site.holds.sum(axis=1)
     inside, seen = np.zeros((2, len(site.means)), np.float32)
     for photo in np.unique(evidence.photos[own]):
         masked = evidence.inside[np.flatnonzero(own & (evidence.photos == photo))].max(axis=0).toarray().ravel()

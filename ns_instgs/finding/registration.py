@@ -51,13 +51,19 @@ def poses(template: Shape, target: Shape, scale: float, up: Vectors, scene: KDTr
         spin for spin in spins if _share(template.tree, spin.apply(template.points[:64]), template.tolerance) > 0.6
     ]
     fits = sorted(fits + ranked([fits[0][1] @ spin for spin in alike]), key=lambda fit: -fit[0])
-    kept: list[Similarity] = []
-    for fit, pose in fits:
-        apart = (distance_between(pose, other, template.points[:64]) for other in kept)
-        if fit > _RIVAL * fits[0][0] and min(apart, default=np.inf) > 0.1 * target.radius:
-            kept.append(pose)
+    kept = distinct([pose for fit, pose in fits if fit > _RIVAL * fits[0][0]], template)
     # ICP turns a flat, noisy shape at random, and such copies often stand in a row.
     return [*kept[:_MOST], placed(np.eye(3))]
+
+
+def distinct(poses: list[Similarity], template: Shape) -> list[Similarity]:
+    """Without those that nearly repeat an earlier one."""
+    kept: list[Similarity] = []
+    for pose in poses:
+        apart = (distance_between(pose, other, template.points[:64]) for other in kept)
+        if min(apart, default=np.inf) > 0.1 * pose.scale * template.radius:
+            kept.append(pose)
+    return kept
 
 
 def _turns(axis: Vectors, count: int) -> list[Vectors]:

@@ -15,9 +15,11 @@ from ns_instgs.finding.shapes import Rows, Shape
 from ns_instgs.finding.views import picture_of
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render
+from ns_splat.scene.rendering import parameters_of, view_of
+from shared_cuda import rasterise
 
 _SHOWS = 0.5  # The pixels, over all photos, from which a Gaussian is part of a surface.
+_HELD = 2.0  # The pixels at which a Gaussian counts in full for a mask.
 
 
 class Site:
@@ -26,8 +28,10 @@ class Site:
     def __init__(self, gaussians: Gaussians[Tensor], photos: Sequence[Photo], evidence: Evidence) -> None:
         self.gaussians, self.evidence = gaussians, evidence
         self.means = gaussians.means.double().numpy(force=True)
-        self.weights, self.areas = evidence.seen.sum(axis=0), evidence.inside.sum(axis=1)
-        self.seen, self.inside = evidence.seen.tocsc(), evidence.inside.tocsc()
+        self.weights = evidence.seen.sum(axis=0)
+        self.seen = evidence.seen.tocsc()
+        self.holds = evidence.inside.minimum(_HELD).tocsc()
+        """(masks, Gaussians): counts Gaussians and not pixels, so that a wall behind a window's bars weighs little."""
         self.everything, self.surfaces = KDTree(self.means), KDTree(self.means[self.weights > _SHOWS])
         self.sights = [_sight(gaussians, photo) for photo in photos]
         # Photos are mostly level. This only adds guesses, so it may be wrong.
@@ -47,8 +51,10 @@ class Site:
 
 
 def _sight(gaussians: Gaussians[Tensor], photo: Photo) -> Sight:
-    drawn = render(gaussians, photo.camera, with_depth=True)
-    assert drawn.depth is not None
-    nearness = torch.where(drawn.alpha > 0.3, 1 / drawn.depth, 0)
-    usable = torch.ones_like(nearness) if photo.mask is None else nearness.new_tensor(photo.mask)
-    return Sight(photo.camera, torch.stack([*picture_of(photo, nearness.device).unbind(2), nearness, usable]))
+    view = view_of(gaussians, photo.camera)
+    depths = gaussians.means @ view.camera_from_world[2, :3] + view.camera_from_world[2, 3]
+    nearness = torch.where(depths > 0, 1 / depths, 0)[:, None]
+    moments = rasterise(parameters_of(gaussians), view, features=torch.cat([nearness, nearness**2], dim=1)).image
+    usable = torch.ones_like(moments[..., 0]) if photo.mask is None else moments.new_tensor(photo.mask)
+    planes = torch.cat([picture_of(photo, usable.device), moments, usable[..., None]], dim=2)
+    return Sight(photo.camera, planes.permute(2, 0, 1))

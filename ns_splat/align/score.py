@@ -69,12 +69,12 @@ def score_run(folder: Path, truth_file: Path) -> dict[str, Any]:
         for entry, name in zip(entries, names, strict=False):
             if entry is anchor:
                 continue
-            if name is None:
+            if name is None and entry["accepted"]:
                 raise InputError(f"{truth_file}: none of its names, {', '.join(truth)}, fits {entry['source']}")
             rows.append({"source": entry["source"], "accepted": entry["accepted"]})
             if entry["accepted"]:
                 found = world_from_result @ Similarity.from_matrix(entry["world_from_source"])
-                rows[-1] |= errors(found, truth[name], np.array(entry["probes"]), entry["size"])
+                rows[-1] |= errors(found, truth[name or ""], np.array(entry["probes"]), entry["size"])
     placed = np.array([[row["rre"], row["position"]] for row in rows if row["accepted"]]).reshape(-1, 2)
     counts = {
         "accurate": (placed <= ACCURATE).all(axis=1).sum(),

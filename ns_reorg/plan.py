@@ -31,5 +31,4 @@ def stages(rounds: int, seed: int = 0, rim: bool = True) -> list[Stage]:
 
 def shortfall(before: Gaussians[Tensor], after: Gaussians[Tensor], photos: Sequence[Photo]) -> float:
     """By how many decibels `after` is worse than `before` on the photos. Negative if it is better."""
-    psnr_before, psnr_after = (scoring.means(scoring.figures(splat, photos))["psnr"] for splat in (before, after))
-    return psnr_before - psnr_after
+    return scoring.psnr(before, photos) - scoring.psnr(after, photos)

@@ -20,3 +20,5 @@ class Account:
     """Why inputs were left out. With any, the result is written and the exit code is 1."""
     scored: bool = True
     """Whether the result is meant to look like the run's photos, and so gets their PSNR."""
+    before: str = "input"
+    """What the reports call the model's `before`."""

@@ -34,7 +34,7 @@ def write_results(
     write_splat(gaussians, folder / "splat.ply")
     journal.lap("write")
 
-    splats = {"result": gaussians} if before is None else {"input": before, "result": gaussians}
+    splats = {"result": gaussians} if before is None else {account.before: before, "result": gaussians}
     held_out, training = (data.held_out_photos, data.train_photos) if account.scored else ([], [])
     splits = {"held_out": held_out, "training": spread(training, _SCORED_TRAINING_PHOTOS)}
     scores = {
@@ -116,7 +116,7 @@ def _summary(facts: dict[str, Any]) -> str:
     result = scores["result"]
     line = f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')} photos"
     line += f", {result['fps']:.0f} frames a second"
-    if "input" in scores:
-        before = scores["input"]
-        line += f" (the input: {facts['input_gaussians']:,}, {before['psnr']:.2f} dB, {before['fps']:.0f})"
+    for name in scores.keys() - {"result"}:
+        before = scores[name]
+        line += f" (the {name}: {facts['input_gaussians']:,}, {before['psnr']:.2f} dB, {before['fps']:.0f})"
     return f"{line}. {took}"

@@ -10,6 +10,7 @@ from torch import Tensor
 import shared_cuda
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
 
 
 def parameters_of(gaussians: Gaussians[Tensor]) -> shared_cuda.Parameters:
@@ -33,11 +34,15 @@ def view_of(gaussians: Gaussians[Tensor], camera: Camera) -> shared_cuda.View:
 
 
 def render(
-    gaussians: Gaussians[Tensor], camera: Camera, background: Float[Tensor, "3"] | None = None, with_depth: bool = False
+    gaussians: Gaussians[Tensor] | InstancedScene[Tensor],
+    camera: Camera,
+    background: Float[Tensor, "3"] | None = None,
+    with_depth: bool = False,
 ) -> shared_cuda.Rendering:
     """The Gaussians' colours over a background that is black by default."""
-    view = view_of(gaussians, camera)
-    return shared_cuda.rasterise(parameters_of(gaussians), view, background=background, with_depth=with_depth)
+    scene = gaussians if isinstance(gaussians, InstancedScene) else InstancedScene(gaussians)
+    plain, view = parameters_of(scene.background), view_of(scene.background, camera)
+    return shared_cuda.rasterise(plain, view, instances=scene.instances, background=background, with_depth=with_depth)
 
 
 def as_bytes(image: Float[Tensor, "h w 3"]) -> np.ndarray:
@@ -47,3 +52,14 @@ def as_bytes(image: Float[Tensor, "h w 3"]) -> np.ndarray:
 def lift(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
     """Each Gaussian's sum over the pixels of its blend weight times `values`."""
     return shared_cuda.lift(parameters_of(gaussians), view_of(gaussians, camera), values)
+
+
+def depths_under(
+    gaussians: Gaussians[Tensor], camera: Camera, depth: Float[Tensor, "h w"]
+) -> tuple[Float[Tensor, " n"], Float[Tensor, " n"]]:
+    """The depth of each Gaussian's centre, and `depth` at the pixel that is nearest to it."""
+    pose = view_of(gaussians, camera).camera_from_world
+    x, y, z = torch.addmm(pose[:, 3:], pose[:, :3], gaussians.means.T)
+    columns = (x / z * camera.fx + camera.cx).nan_to_num_().clamp_(0, camera.width - 1).long()
+    rows = (y / z * camera.fy + camera.cy).nan_to_num_().clamp_(0, camera.height - 1).long()
+    return z, depth.flatten()[rows * camera.width + columns]

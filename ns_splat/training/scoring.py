@@ -67,5 +67,9 @@ def means(per_photo: dict[str, list[float]]) -> dict[str, float]:
     return averages
 
 
+def psnr(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> float:
+    return means(figures(gaussians, photos))["psnr"]
+
+
 def decibels(mse: float) -> float:
     return -10 * math.log10(max(mse, 1e-10))

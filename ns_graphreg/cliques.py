@@ -1,0 +1,147 @@
+"""From candidate matches to a few similarities, by maximum cliques of the TRIMs compatibility graph.
+
+Two right matches span a length in each splat, and the ratio of the lengths is the scale. That is unknown, so each
+search starts at one match, and takes the ratio that most of the others agree on.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_graphreg.matching import Matches
+from ns_graphreg.nodes import Nodes
+from ns_splat.align.solving import umeyama
+from ns_splat.scene.similarity import Similarity
+
+MAX_RATIO = 100.0
+"""Not of the units, which may be any, but of the sizes of what the two splats show."""
+_TRIMS = 0.02  # The tolerance of a ratio's logarithm, beyond the nodes' slack.
+_BIN = 0.03
+_SIZES, _COSINES = 0.6, 0.45  # The tolerances of a node's log size, and of an angle's cosine.
+_SEEDS = 48
+_VERTICES = 48  # of one search. This is what bounds its time, which is exponential at worst.
+_FEWEST = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    fixed_from_moving: Similarity
+    inliers: Matches
+
+
+def hypotheses(matches: Matches, count: int, rigid: bool, trims: bool = True, clique: bool = True) -> list[Hypothesis]:
+    """At most `count` that rest on different matches, those with the most first."""
+    if len(matches) < _FEWEST:
+        return []
+    if not trims:  # All are then compatible, and form one clique.
+        return _fitted(matches, np.arange(len(matches)), rigid)
+    ratios, tolerances, alike = _measurements(matches)
+    scales, votes = _agreed_scales(ratios, alike & (tolerances < 0.3), rigid)
+    found: list[Hypothesis] = []
+    explained = np.zeros(len(matches), bool)
+    for _ in range(_SEEDS):
+        seed = int(votes.argmax())
+        if votes[seed] < _FEWEST - 2:
+            break
+        rows = (alike[seed] & ((ratios[seed] - scales[seed]).abs() < tolerances[seed] + _BIN)).nonzero()[:, 0]
+        rows, votes[seed] = torch.cat([rows, rows.new_tensor([seed])]), -1
+        grid = rows[:, None], rows
+        compatible = alike[grid] & ((ratios[grid] - scales[seed]).abs() < tolerances[grid] + _BIN / 2)
+        members = rows.numpy()[maximum_clique(compatible.numpy()) if clique else slice(None)]
+        votes[members] = -1
+        for new in _fitted(matches, members, rigid):
+            inliers = _inliers(matches, new.fixed_from_moving)
+            if 2 * explained[inliers].sum() < inliers.sum():
+                found.append(new)
+                explained |= inliers
+            votes[inliers] = -1
+    return sorted(found, key=lambda hypothesis: -len(hypothesis.inliers))[:count]
+
+
+def maximum_clique(adjacency: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Exact among the best-connected vertices."""
+    import igraph
+
+    kept = np.arange(len(adjacency))
+    while len(kept) > _VERTICES:
+        degrees = adjacency[np.ix_(kept, kept)].sum(axis=1)
+        kept = kept[np.argsort(-degrees, kind="stable")[: max(_VERTICES, len(kept) * 2 // 3)]]
+    graph = igraph.Graph(len(kept), np.argwhere(np.triu(adjacency[np.ix_(kept, kept)], 1)).tolist())
+    best: tuple[int, ...] = ()
+    while len(best) < len(kept) and (larger := graph.cliques(len(best) + 1, len(best) + 1, max_results=1)):
+        best = larger[0]
+    return kept[list(best)]
+
+
+def _measurements(matches: Matches) -> tuple[Tensor, Tensor, Tensor]:
+    """For each two matches: the log ratio of their lengths, its tolerance, and whether all else about them agrees."""
+    (first, first_cosines, first_unit), (second, second_cosines, second_unit) = map(
+        _spans, (matches.fixed, matches.moving)
+    )
+    units = math.log(first_unit / second_unit)
+    slack = [
+        torch.from_numpy(side.slack / unit).float()
+        for side, unit in ((matches.fixed, first_unit), (matches.moving, second_unit))
+    ]
+    tolerances = torch.maximum(*(torch.hypot(s, s[:, None]) / d for s, d in zip(slack, (first, second), strict=True)))
+    ratios = (first / second).log_().add_(units)
+    alike = (
+        ratios - torch.from_numpy(np.log(matches.fixed.sizes / matches.moving.sizes)).float()[:, None]
+    ).abs_() < _SIZES
+    for one, other in zip(first_cosines, second_cosines, strict=True):
+        alike &= one.sub_(other).abs_() < _COSINES
+    # A node cannot be in two places, and two that nearly coincide say nothing.
+    return ratios, tolerances + _TRIMS, alike & alike.T & (tolerances < 1)
+
+
+def _spans(nodes: Nodes) -> tuple[Tensor, list[Tensor], float]:
+    """Lengths between the nodes, the cosines of each node's directions with them, and the unit of the lengths."""
+    offsets = nodes.positions - np.median(nodes.positions, axis=0)
+    unit = float(np.median(nodes.sizes))
+    points = torch.from_numpy(offsets / unit).float()
+    lengths = torch.cdist(points, points).clamp_min_(1e-6)
+    along = [direction @ points.T for direction in torch.from_numpy(nodes.directions).float().unbind(dim=1)]
+    return lengths, [heights.sub_(heights.diagonal().clone()[:, None]).div_(lengths) for heights in along], unit
+
+
+def _agreed_scales(ratios: Tensor, voters: Tensor, rigid: bool) -> tuple[Tensor, Tensor]:
+    """For each match, the log ratio that most others have with it, and their number."""
+    if rigid:
+        return torch.zeros(len(ratios)), (voters & (ratios.abs() < 1.5 * _BIN)).sum(dim=1).float()
+    rows, columns = voters.nonzero().T
+    half = round(math.log(MAX_RATIO) / _BIN)
+    middle = ratios[rows, columns].median() if len(rows) else 0
+    bins = ((ratios[rows, columns] - middle) / _BIN).round().long().clamp(-half, half) + half
+    counts = torch.bincount(rows * (2 * half + 1) + bins, minlength=len(ratios) * (2 * half + 1)).view(len(ratios), -1)
+    votes, best = (counts[:, :-2] + 1.01 * counts[:, 1:-1] + counts[:, 2:]).max(dim=1)
+    return middle + (best + 1 - half) * _BIN, votes
+
+
+def _fitted(matches: Matches, members: NDArray[np.intp], rigid: bool) -> list[Hypothesis]:
+    """Umeyama on the members, and then on all that agree. Nothing if too few do, as with a mirrored clique."""
+    with suppress(ValueError):
+        inliers = matches[members]
+        for _ in range(3):
+            found = umeyama(inliers.moving.positions, inliers.fixed.positions, rigid, inliers.fixed.slack**-2)
+            inliers = matches[_inliers(matches, found)]
+        if len(inliers) >= _FEWEST:
+            return [Hypothesis(found, inliers)]
+    return []
+
+
+def _inliers(matches: Matches, fixed_from_moving: Similarity) -> NDArray[np.bool_]:
+    fixed, moving, scale = matches.fixed, matches.moving, fixed_from_moving.scale
+    gaps = np.linalg.norm(fixed_from_moving.apply(moving.positions) - fixed.positions, axis=1)
+    turned = moving.directions @ fixed_from_moving.rotation.T
+    return (
+        (gaps < 1.5 * np.hypot(fixed.slack, scale * moving.slack))
+        & (np.abs(np.log(fixed.sizes / (scale * moving.sizes))) < _SIZES)
+        & (np.linalg.norm(turned - fixed.directions, axis=2).max(axis=1) < 1)
+    )

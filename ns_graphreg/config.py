@@ -1,0 +1,83 @@
+"""The flags of `ns-train graphreg`. Runs store this class's import path, so it must not move."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from nerfstudio.plugins.types import MethodSpecification
+from tyro.conf import FlagCreatePairsOff, Suppress
+
+from ns_graphreg.options import Options
+from ns_graphreg.pipeline import GraphRegPipelineConfig
+from ns_splat.errors import InputError
+from ns_splat.host.config import SplatTrainerConfig
+from ns_splat.vision.sam import SAM
+
+MAX_SPLATS = 32
+
+
+def _trainer(config: GraphRegTrainerConfig, **options: Any) -> Any:
+    """Every `ns-*` command imports this file, and only training needs the method itself."""
+    from ns_graphreg.trainer import GraphRegTrainer
+
+    return GraphRegTrainer(config, **options)
+
+
+@dataclass
+class GraphRegTrainerConfig(SplatTrainerConfig):
+    """Register Gaussian splats of one place and merge them without a seam (Graph-GSReg)."""
+
+    _target: Any = field(default_factory=lambda: _trainer)
+    method_name: Suppress[str] = "graphreg"
+    data: Suppress[Path | None] = None
+    splats: tuple[Path, ...] = ()
+    """Two or more splat files, or folders of runs, which bring their photos. The result is in the first one's frame."""
+    start: Path | None = None
+    """A JSON file of rough transforms or point pairs, for splats that cannot be placed without."""
+    rigid: FlagCreatePairsOff[bool] = False
+    """The splats have one scale."""
+    align_only: FlagCreatePairsOff[bool] = False
+    """Write each splat, moved, and do not fuse them."""
+    budget: str | None = None
+    """How many Gaussians the result has: a count, or a share of the union. By default about 50%."""
+    holdout: int | None = None
+    """For runs that do not say which of their photos they held out: every n-th. By default 8; 0 trains on all."""
+    sam: str = SAM
+    """SAM 2 or SAM: a name on the Hugging Face hub, a folder, or an original .pth checkpoint."""
+    embedding: Literal["dino", "clip"] = "dino"
+    """What describes an object."""
+    feature_model: str | None = None
+    """That model's name or folder. By default DINOv2 small, or CLIP ViT-B/32."""
+    ablation: Options = field(default_factory=Options)
+    pipeline: GraphRegPipelineConfig = field(default_factory=GraphRegPipelineConfig)
+
+    KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (*SplatTrainerConfig.KEPT_ON_RESUME, "rigid", "align_only")
+
+    def settle(self) -> None:
+        resumed = self.load_dir or self.load_checkpoint
+        self.splats = tuple(path.expanduser().resolve() for path in self.splats)
+        self.start = self.start and self.start.expanduser().resolve()
+        self.use_capture(None)
+        self.experiment_name = self.experiment_name or "merged"
+        super().settle()
+        if not resumed and not 2 <= len(self.splats) <= MAX_SPLATS:
+            raise InputError(f"--splats takes 2 to {MAX_SPLATS} splats, not {len(self.splats)}")
+        if self.align_only and (self.budget or self.max_num_iterations):
+            raise InputError("--align-only trains nothing, so it takes neither --budget nor --max-num-iterations")
+
+    def inherit(self, stored: dict[str, Any]) -> None:
+        super().inherit(stored)
+        splats = tuple(map(Path, stored["splats"]))
+        if self.splats not in ((), splats) or self.start:
+            raise InputError("a resumed run keeps its splats where they were placed; start a new run for other inputs")
+        self.splats = splats
+
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"splats": list(map(str, self.splats))}
+
+
+GRAPHREG = MethodSpecification(
+    GraphRegTrainerConfig(), "Register Gaussian splats of one place and merge them without a seam (Graph-GSReg)."
+)

@@ -1,0 +1,88 @@
+"""What a run keeps of its registration, as tensors and plain values, for its reports and its panel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ns_splat.align.placement import Placement
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import as_bytes, render
+from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.viewing import viewing_distance
+from ns_splat.training.state import packed
+
+if TYPE_CHECKING:
+    from ns_graphreg.graph import SceneGraph
+    from ns_graphreg.parts import Part
+    from ns_graphreg.register import Layout
+    from ns_graphreg.union import Placed
+
+TINTS = ((0.95, 0.45, 0.1), (0.1, 0.55, 0.95), (0.2, 0.8, 0.3), (0.85, 0.25, 0.8), (0.9, 0.85, 0.15), (0.1, 0.8, 0.8))
+
+
+def of(
+    placements: Sequence[Placement],
+    parts: Sequence[Part],
+    graphs: Sequence[SceneGraph],
+    layout: Layout,
+    placed: dict[int, Placed],
+) -> dict[str, Any]:
+    inputs = []
+    for index, (placement, part, graph) in enumerate(zip(placements, parts, graphs, strict=True)):
+        entry: dict[str, Any] = {
+            "placement": placement.entry(),
+            "gaussians": len(part.gaussians),
+            "antialiased": part.gaussians.antialiased,
+            "photos": bool(part.photos),
+            "objects": torch.from_numpy(layout.poses.get(index, Similarity()).apply(graph.objects.positions)),
+            "links": np.argwhere(np.triu(graph.adjacency)).tolist(),
+            "picture": torch.from_numpy(as_bytes(part.sights[0].rgb)),
+        }
+        if index in placed:
+            entry["gain"] = layout.gains[index].tolist()
+        else:
+            shown = _into_view(part, parts[0])
+            entry |= {
+                "splat": packed(part.gaussians.transformed(shown).with_sh_degree(0)),
+                "shown": shown.matrix.tolist(),
+            }
+        inputs.append(entry)
+    return {"inputs": inputs, "pairs": [_pair(*indices, layout, placed) for indices in layout.pairs]}
+
+
+def _pair(fixed: int, moving: int, layout: Layout, placed: dict[int, Placed]) -> dict[str, Any]:
+    found = layout.pairs[fixed, moving]
+    entry: dict[str, Any] = {"inputs": [fixed + 1, moving + 1], "used": (fixed, moving) in layout.used}
+    if found.agreement is None:
+        return entry | {"reason": found.reason}
+    entry |= {"same_detail": found.agreement.share, "conflict": found.agreement.conflict}
+    if entry["used"]:
+        shared = layout.poses[moving].apply(found.agreement.points)
+        camera = max(placed[fixed].cameras, key=lambda camera: camera.sees(shared).sum())
+        images = [as_bytes(render(placed[index].gaussians, camera).image) for index in (fixed, moving)]
+        entry["pictures"] = torch.from_numpy(np.stack(images))
+        if found.matches is not None:
+            entry["matched"] = torch.from_numpy(layout.poses[fixed].apply(found.matches.fixed.positions))
+            entry["matched_objects"] = int(found.matches.of_objects.sum())
+    return entry
+
+
+def _into_view(part: Part, first: Part) -> Similarity:
+    """Puts a splat that was left out where the first one's first camera sees it as its own first camera does."""
+    scale = viewing_distance(first.gaussians, first.cameras) / viewing_distance(part.gaussians, part.cameras)
+    return first.cameras[0].camera_from_world.inverse() @ Similarity(scale=scale) @ part.cameras[0].camera_from_world
+
+
+def sources_in(union: Gaussians[Tensor], findings: dict[str, Any]) -> Iterator[tuple[int, Gaussians[Tensor]]]:
+    """Each placed input's number, from 1, and its rows of the union."""
+    start = 0
+    for number, entry in enumerate(findings["inputs"], 1):
+        if entry["placement"]["accepted"]:
+            yield number, replace(union[start : start + entry["gaussians"]], antialiased=entry["antialiased"])
+            start += entry["gaussians"]

@@ -1,0 +1,51 @@
+"""A splat's scene graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+from ns_graphreg.landmarks import find_landmarks
+from ns_graphreg.nodes import Nodes
+from ns_graphreg.objects import Embedder, find_objects
+from ns_graphreg.parts import Part
+from ns_graphreg.shapes import find_shapes
+from ns_splat.files.cache import cached
+from ns_splat.scene.viewing import spread
+from ns_splat.vision.loading import fingerprint
+from ns_splat.vision.sam import Sam
+
+_SEGMENTED_VIEWS = 16
+_NEIGHBOURS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class SceneGraph:
+    objects: Nodes
+    landmarks: Nodes
+    shapes: Nodes
+
+    @property
+    def adjacency(self) -> NDArray[np.bool_]:
+        """Each object is linked to its nearest few, which no choice of units changes."""
+        ranks = cdist(self.objects.positions, self.objects.positions).argsort(axis=1).argsort(axis=1)
+        linked = (ranks > 0) & (ranks <= _NEIGHBOURS)
+        return linked | linked.T
+
+
+def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks: bool = True) -> SceneGraph:
+    """From the cache, if the splat, its cameras and the models are the same. Without `models` it has no objects."""
+    objects = landmarks = shapes = Nodes.none()
+    inputs = [part.gaussians, part.cameras]
+    if models is not None:
+        sights = spread(part.sights, _SEGMENTED_VIEWS) if part.photos else part.sights[:_SEGMENTED_VIEWS]
+        settings = [part.gaussians.means.device.type, *(fingerprint(model.name) for model in models)]
+        found = cached("objects-1", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
+        objects = Nodes(**found)
+    if with_landmarks:
+        landmarks = Nodes(**cached("landmarks-3", inputs, lambda: vars(find_landmarks(part.sights))))
+        shapes = Nodes(**cached("shapes-1", inputs, lambda: vars(find_shapes(part.small_sights))))
+    return SceneGraph(objects, landmarks, shapes)

@@ -1,0 +1,118 @@
+"""Two splats through the same cameras."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_graphreg.parts import Part, Sight
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import depths_under
+from ns_splat.scene.similarity import Similarity
+
+SAME_DEPTH = 0.06  # The most that the log depths of one surface differ by.
+_CLEAR = 0.8  # of the depth
+_WINDOW = 9
+_FLAT = 0.012  # Contrast, as a share of white, that is no more than noise.
+
+
+@dataclass(frozen=True, eq=False)
+class Twin:
+    """One splat's own sight, and the other splat drawn there. Both are in the frame and units of the first."""
+
+    own: Sight
+    other: Sight
+    of_fixed: bool
+
+    @cached_property
+    def both(self) -> Bool[Tensor, "h w"]:
+        return self.own.solid & self.other.solid
+
+    @cached_property
+    def gap(self) -> Float[Tensor, "h w"]:
+        """The other's log depth less its own."""
+        return torch.where(self.both, self.other.depth / self.own.depth, 1).log()
+
+    @cached_property
+    def details(self) -> tuple[Float[Tensor, "2 3 h w"], Float[Tensor, "2 h w"]]:
+        """Each picture less its local mean and over its local contrast, which no exposure changes; and that contrast."""
+        both = self.both.float()
+        cover = local_mean(both[None]).clamp_min(1e-3)
+        pictures = torch.stack([self.own.rgb, self.other.rgb]).permute(0, 3, 1, 2)
+        detail = (pictures - local_mean(pictures * both) / cover) * both
+        contrast = (local_mean(detail.square().mean(dim=1)) / cover).clamp_min(0).sqrt()
+        return detail / torch.hypot(contrast, contrast.new_tensor(_FLAT))[:, None], contrast / _FLAT
+
+    @cached_property
+    def correlation(self) -> Float[Tensor, "h w"]:
+        detail = self.details[0]
+        products = torch.stack([detail[0] * detail[1], detail[0].square(), detail[1].square()]).mean(dim=1)
+        cross, first, second = local_mean(products)
+        return cross / (first * second).clamp_min(1e-8).sqrt()
+
+
+def local_mean(layers: Float[Tensor, "... h w"]) -> Float[Tensor, "... h w"]:
+    """Over a square window, with zeros outside the picture."""
+    for _ in range(2):
+        sums = F.pad(layers, (_WINDOW // 2 + 1, _WINDOW // 2)).cumsum(dim=-1)
+        layers = (sums[..., _WINDOW:] - sums[..., :-_WINDOW]).mT
+    return layers / _WINDOW**2
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """The views of each of two parts that show most of what the other has seen too."""
+
+    fixed: Part
+    moving: Part
+    views: list[tuple[bool, int]]
+    """Whether it is one of the fixed part's sights, and which."""
+    points: NDArray[np.float64]
+    """Some that both have seen, in the moving part's frame."""
+    conflict: float
+    """The share of the surface in both parts' view that lies where the other part saw through to something else."""
+
+    @staticmethod
+    def at(fixed: Part, moving: Part, fixed_from_moving: Similarity, count: int) -> Overlap:
+        """With up to `count` views of each."""
+        views, points, agreeing, conflicting = [], [], 0, 0
+        for own, other, other_from_own in (
+            (fixed, moving, fixed_from_moving.inverse()),
+            (moving, fixed, fixed_from_moving),
+        ):
+            surface = own.surface
+            gaps = other.depth_gaps(other_from_own.apply(surface.reshape(-1, 3))).reshape(-1, *surface.shape[:2])
+            same, through = (np.abs(gaps) < SAME_DEPTH).sum(axis=0), (gaps > 2 * SAME_DEPTH).sum(axis=0)
+            shared = same > 0
+            agreeing, conflicting = agreeing + shared.sum(), conflicting + ((through > 0) & ~shared).sum()
+            ranked = np.argsort(-shared.sum(axis=1), kind="stable")[: 2 * count]
+            ranked = ranked[shared[ranked].any(axis=1)]
+            # Every other one, as the very best tend to be near copies of each other.
+            views += [(own is fixed, int(index)) for index in ranked[:: 1 + (len(ranked) > count)]]
+            points.append(other_from_own.apply(surface[shared]) if own is fixed else surface[shared])
+        return Overlap(fixed, moving, views, np.vstack(points), float(conflicting / max(1, agreeing + conflicting)))
+
+    def twins(self, fixed_from_moving: Similarity, factor: int) -> Iterator[Twin]:
+        """At `factor` times fewer pixels along each side."""
+        for of_fixed, index in self.views:
+            own, other = (self.fixed, self.moving) if of_fixed else (self.moving, self.fixed)
+            other_from_own = fixed_from_moving.inverse() if of_fixed else fixed_from_moving
+            sight = own.sight(index, factor)
+            camera = sight.camera.transformed(other_from_own)
+            drawn = Sight.of(_unobstructed(other.known, camera, sight.depth * other_from_own.scale), camera)
+            yield Twin(sight, replace(drawn, camera=sight.camera, depth=drawn.depth / other_from_own.scale), of_fixed)
+
+
+def _unobstructed(gaussians: Gaussians[Tensor], camera: Camera, depth: Float[Tensor, "h w"]) -> Gaussians[Tensor]:
+    """Without those well in front of `depth`. Away from its own cameras, a splat has floaters and backs of walls."""
+    depths, behind = depths_under(gaussians, camera, depth)
+    return replace(gaussians, logit_opacities=gaussians.logit_opacities.masked_fill(depths < _CLEAR * behind, -20))

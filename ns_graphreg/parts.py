@@ -1,0 +1,179 @@
+"""An input: a splat, and what it looks like from where it is known to look right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_splat.files.cache import cached
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import bulk, sample
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import lift, render
+from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.survey import survey
+from ns_splat.scene.viewing import spread
+
+SIGHTS = 40
+_CHOSEN_VIEWS = 96
+_PIXELS = 250_000
+_GRID = 12
+_SOLID = 0.5
+_SEEN = 0.05  # pixels of blend weight
+
+
+@dataclass(frozen=True, eq=False)
+class Sight:
+    """A splat through a camera."""
+
+    camera: Camera
+    rgb: Float[Tensor, "h w 3"]
+    """Divided by alpha, so that a thinned surface has the colour of a dense one."""
+    depth: Float[Tensor, "h w"]
+    solid: Bool[Tensor, "h w"]
+
+    @staticmethod
+    @torch.no_grad()
+    def of(gaussians: Gaussians[Tensor], camera: Camera) -> Sight:
+        found = render(gaussians, camera, with_depth=True)
+        assert found.depth is not None
+        rgb = (found.image / found.alpha.clamp_min(_SOLID)[..., None]).clamp_(0, 1)
+        return Sight(camera, rgb, found.depth, found.alpha > _SOLID)
+
+    def depths(self, pixels: NDArray[np.float64]) -> NDArray[np.float32]:
+        """At pixel positions (n, 2). NaN where nothing solid is."""
+        columns, rows = pixels.astype(int).clip(0, [self.camera.width - 1, self.camera.height - 1]).T
+        return self._depth_map[rows, columns]
+
+    def points(self, pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The world points at those depths."""
+        return self.camera.camera_from_world.inverse().apply(self.camera.rays(pixels) * self.depths(pixels)[:, None])
+
+    @cached_property
+    def _depth_map(self) -> NDArray[np.float32]:
+        return torch.where(self.solid, self.depth, torch.nan).numpy(force=True)
+
+    def shrunk(self, factor: int) -> Sight:
+        camera = self.camera.resized(*(max(1, side // factor) for side in (self.camera.width, self.camera.height)))
+        solid = self.solid[..., None].float()
+        layers = torch.cat([self.rgb, self.depth[..., None] * solid, solid], dim=2).permute(2, 0, 1)
+        small = F.adaptive_avg_pool2d(layers, (camera.height, camera.width)).permute(1, 2, 0)
+        return Sight(camera, small[..., :3], small[..., 3] / small[..., 4].clamp_min(1e-6), small[..., 4] > 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    gaussians: Gaussians[Tensor]
+    photos: Sequence[Photo] = ()
+    """Those that it was trained on, if it brings them."""
+    held_out: Sequence[Photo] = ()
+    """For scores alone."""
+    _shrunk: dict[tuple[int, int], Sight] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def cameras(self) -> list[Camera]:
+        """Its photos', or else chosen ones, best first."""
+        if self.photos:
+            return [photo.camera for photo in self.photos]
+        rows = cached("survey-1", [self.gaussians, _CHOSEN_VIEWS], self._survey)
+        poses = map(Similarity.from_matrix, rows["poses"])
+        lenses = zip(poses, rows["lenses"].tolist(), rows["sizes"].tolist(), strict=True)
+        return [Camera(pose, *lens, *size) for pose, lens, size in lenses]
+
+    @cached_property
+    def sights(self) -> list[Sight]:
+        cameras = spread(self.cameras, SIGHTS) if self.photos else self.cameras[:SIGHTS]
+        return [Sight.of(self.gaussians, within(camera, _PIXELS)) for camera in cameras]
+
+    def sight(self, index: int, factor: int) -> Sight:
+        """One of `sights`, that many times smaller along each side."""
+        if (index, factor) not in self._shrunk:
+            self._shrunk[index, factor] = self.sights[index].shrunk(factor)
+        return self._shrunk[index, factor]
+
+    @property
+    def small_sights(self) -> list[Sight]:
+        return [self.sight(index, 4) for index in range(len(self.sights))]
+
+    @cached_property
+    def _sure(self) -> list[Sight]:
+        """Small sights, solid only where they have detail. Training cannot tell the depth of a plain wall or a sky."""
+        sure = []
+        for sight in self.small_sights:
+            grey = sight.rgb.mean(dim=2)[None]
+            detail = (grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)).abs()
+            detail = F.avg_pool2d(detail, 3, 1, 1)[0]
+            sure.append(replace(sight, solid=sight.solid & (detail >= detail[sight.solid].nanmedian())))
+        return sure
+
+    @cached_property
+    def surface(self) -> Float[np.ndarray, "sights points 3"]:
+        """World points behind a grid of each sight's pixels. NaN where it is not sure of them."""
+        grid = (np.indices((_GRID, _GRID)).reshape(2, -1).T + 0.5) / _GRID
+        points = [sight.points(grid * [sight.camera.width, sight.camera.height]) for sight in self._sure]
+        return np.reshape(points, (-1, len(grid), 3))
+
+    def depth_gaps(self, points: NDArray[np.float64]) -> Float[np.ndarray, "sights n"]:
+        """How far each sight sees past each world point, as a log ratio of depths. NaN where it does not say."""
+        gaps = np.full((len(self.sights), len(points)), np.nan, np.float32)
+        for row, sight in zip(gaps, self._sure, strict=True):
+            pixels, depths = sight.camera.project(points)
+            x, y = pixels.T
+            inside = (depths > 0) & (x >= 0) & (y >= 0) & (x < sight.camera.width) & (y < sight.camera.height)
+            row[inside] = np.log(sight.depths(pixels[inside]) / depths[inside])
+        return gaps
+
+    @cached_property
+    def seen(self) -> Bool[Tensor, " n"]:
+        """The Gaussians that its cameras show. The others are hidden, or were guessed."""
+        return shown_weights(self.gaussians, spread(self.cameras, _CHOSEN_VIEWS)) > _SEEN
+
+    @cached_property
+    def known(self) -> Gaussians[Tensor]:
+        """Without what its photos, if it has any, do not show."""
+        return self.gaussians[self.seen] if self.photos else self.gaussians
+
+    @cached_property
+    def probes(self) -> NDArray[np.float64]:
+        """A few of its Gaussians' centres, without the far ones."""
+        points = sample(self.gaussians.numpy().means, 2000) + self.gaussians.origin
+        centre, radius = bulk(points)
+        return points[np.linalg.norm(points - centre, axis=1) <= radius]
+
+    @cached_property
+    def size(self) -> float:
+        """The diameter of the ball that holds nine in ten of its Gaussians."""
+        return 2 * bulk(self.gaussians.numpy().means)[1]
+
+    def _survey(self) -> dict[str, np.ndarray]:
+        cameras = survey(self.gaussians, _CHOSEN_VIEWS)
+        return {
+            "poses": np.array([camera.camera_from_world.matrix for camera in cameras]),
+            "lenses": np.array([[camera.fx, camera.fy, camera.cx, camera.cy] for camera in cameras]),
+            "sizes": np.array([[camera.width, camera.height] for camera in cameras]),
+        }
+
+
+def shown_weights(gaussians: Gaussians[Tensor], cameras: Sequence[Camera]) -> Float[Tensor, " n"]:
+    """Each Gaussian's blend weight over all the views, in their pixels."""
+    weights = torch.zeros_like(gaussians.logit_opacities)
+    for camera in cameras:
+        small = within(camera, _PIXELS // 6)
+        areas = weights.new_full((small.height, small.width, 1), camera.fx * camera.fy / (small.fx * small.fy))
+        weights += lift(gaussians, small, areas)[:, 0]
+    return weights
+
+
+def within(camera: Camera, pixels: int) -> Camera:
+    factor = min(1.0, math.sqrt(pixels / (camera.width * camera.height)))
+    return camera.resized(max(1, round(camera.width * factor)), max(1, round(camera.height * factor)))

@@ -1,0 +1,90 @@
+"""The last refinement: Gauss-Newton on the difference of the two splats' renders, in colour and in depth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_graphreg.overlap import SAME_DEPTH, Overlap, Twin
+from ns_splat.align.solving import nudge
+from ns_splat.scene.extent import bulk
+from ns_splat.scene.similarity import Similarity
+
+_PIXELS = 12_000  # of each view
+_COLOUR, _DEPTH = 0.5, 0.03  # The residuals, in local contrasts and in log depth, that count half.
+_BOLDEST = 0.3
+_DAMPING = 1e-5
+_SETTLED = 0.03  # pixels
+
+
+def refined(overlap: Overlap, fixed_from_moving: Similarity, factors: Sequence[int], rigid: bool) -> Similarity:
+    """One step for each of `factors`, on pictures that many times smaller. A factor's steps end once they are tiny."""
+    if not overlap.views:
+        return fixed_from_moving
+    centre, radius = bulk(overlap.points)
+    free, settled = 6 if rigid else 7, 0
+    for factor in factors:
+        if factor == settled:
+            continue
+        pivot, length, system = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius, np.zeros((8, 8))
+        for twin in overlap.twins(fixed_from_moving, factor):
+            system += _normal_equations(twin, Similarity() if twin.of_fixed else fixed_from_moving, pivot, length)
+        curvature, step = system[:free, :free], np.zeros(7)
+        if not np.trace(curvature) > 0:
+            break
+        step[:free] = -np.linalg.solve(curvature + _DAMPING * np.trace(curvature) * np.eye(free), system[:free, 7])
+        fixed_from_moving = nudge(step / max(1, 5 * np.abs(step).max()), pivot, length) @ fixed_from_moving
+        settled = factor if np.abs(step).max() * twin.own.camera.fx < _SETTLED else 0
+    return fixed_from_moving
+
+
+def _normal_equations(
+    twin: Twin, fixed_from_own: Similarity, pivot: NDArray[np.float64], length: float
+) -> NDArray[np.float64]:
+    """The weighted sum of squares of the rows [derivatives by a `nudge` of the moving part, residual]."""
+    camera, width = twin.own.camera, twin.own.camera.width
+    near = twin.both & (twin.gap.abs() < 2 * SAME_DEPTH)
+    inner = torch.zeros_like(near)
+    inner[1:-1, 1:-1] = near[1:-1, 1:-1] & near[:-2, 1:-1] & near[2:, 1:-1] & near[1:-1, :-2] & near[1:-1, 2:]
+    pixels = inner.flatten().nonzero()[:, 0]
+    pixels = pixels[:: 1 + len(pixels) // _PIXELS]
+
+    depths = torch.stack([twin.own.depth, twin.other.depth]).clamp_min(1e-30).log()
+    own, other = torch.cat([twin.details[0] / _COLOUR, depths[:, None] / _DEPTH], dim=1).flatten(2)
+    residuals, mean = (other - own)[:, pixels], (own + other) / 2
+    across = (mean[:, pixels + 1] - mean[:, pixels - 1]) * (camera.fx / 2)
+    down = (mean[:, pixels + width] - mean[:, pixels - width]) * (camera.fy / 2)
+    x, y = (pixels % width + 0.5 - camera.cx) / camera.fx, (pixels // width + 0.5 - camera.cy) / camera.fy
+    # How each layer changes at a pixel when the surface there moves by its own depth, along the camera's axes.
+    slopes = torch.stack([-across, -down, across * x + down * y], dim=2)
+    slopes[3, :, 2] += 1 / _DEPTH
+
+    camera_from_fixed = camera.camera_from_world @ fixed_from_own.inverse()
+    unit = length * camera_from_fixed.scale
+    depth = (twin.other.depth.flatten()[pixels] / unit)[:, None]
+    arms = torch.stack([x, y, torch.ones_like(x)], dim=1) * depth - x.new_tensor(camera_from_fixed.apply(pivot) / unit)
+    turn = x.new_tensor(camera_from_fixed.rotation)
+    # In the moving part's own views it is the fixed part that seems to move, the other way.
+    slopes, arms = slopes / depth @ turn * (1 if twin.of_fixed else -1), (arms @ turn).expand_as(slopes)
+    rows = torch.cat([arms.cross(slopes, dim=2), slopes, (arms * slopes).sum(2, keepdim=True), residuals[..., None]], 2)
+    weights = _weights(twin, pixels, residuals, across, down)
+    rows = rows.flatten(0, 1)
+    system = rows.T * weights.flatten() @ rows
+    # Detail that only one picture has adds to the curvature, though no step removes it. Left in, it shortens the steps.
+    slopes = torch.stack([own[:3], other[:3]])
+    slopes = torch.stack([slopes[..., pixels + step] - slopes[..., pixels - step] for step in (1, width)], dim=1)
+    common, total = (slopes.prod(dim=0) * weights[:3]).sum(), (slopes.mean(dim=0).square() * weights[:3]).sum()
+    system[:7, :7] *= (common / total.clamp_min(1e-12)).clamp(_BOLDEST, 1)
+    return system.double().numpy(force=True)
+
+
+def _weights(twin: Twin, pixels: Tensor, residuals: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    weights = 1 / (1 + residuals.square())
+    weights[:3] *= twin.correlation.flatten()[pixels].clamp(min=0.1).square()
+    # At an outline, rendered depth is a blend that means nothing.
+    weights[3] /= 1 + (torch.hypot(across[3], down[3]) * _DEPTH / 2) ** 4
+    return weights

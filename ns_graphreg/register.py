@@ -1,0 +1,74 @@
+"""Graph-GSReg's registration: a scene graph per splat, every pair, and a pose graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ns_graphreg import pose_graph
+from ns_graphreg.graph import SceneGraph
+from ns_graphreg.options import Options
+from ns_graphreg.pair import Pair, Registration
+from ns_graphreg.parts import Part
+from ns_splat.progress import track
+from ns_splat.scene.similarity import Similarity
+
+_GIVEN = 10.0  # An edge that the user's start vouches for weighs this much more.
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    poses: dict[int, Similarity]
+    """`first_from_part`, by index, of those that were placed."""
+    gains: dict[int, NDArray[np.float64]]
+    """Per colour, what gives each of them the exposure of the first."""
+    pairs: dict[tuple[int, int], Registration]
+    used: list[tuple[int, int]]
+    """The pairs that the poses rest on."""
+
+    def reason(self, index: int) -> str | None:
+        """Why a part was not placed. Parts are counted from 1."""
+        if index in self.poses:
+            return None
+        with_placed = {other: self.pairs[min(index, other), max(index, other)] for other in self.poses}
+        other, pair = max(with_placed.items(), key=lambda item: item[1].ambiguous)
+        against = f"input {other + 1}" if pair.ambiguous or len(self.poses) == 1 else "each placed input"
+        return f"with {against}, {pair.reason}"
+
+
+def register(
+    parts: Sequence[Part],
+    graphs: Sequence[SceneGraph],
+    starts: Sequence[Similarity | None] | None = None,
+    rigid: bool = False,
+    options: Options = Options(),
+) -> Layout:
+    """`starts` are rough `world_from_part`, where the world is the first part's frame unless that has one too."""
+    given = [*(starts or [None] * len(parts))]
+    given[0] = given[0] or Similarity()
+    pairs, edges = {}, []
+    for fixed, moving in track(list(itertools.combinations(range(len(parts)), 2)), "Registering pairs"):
+        one, other = given[fixed], given[moving]
+        start = one.inverse() @ other if one and other else None
+        pair = Pair(parts[fixed], parts[moving], (graphs[fixed], graphs[moving]), rigid, options)
+        pairs[fixed, moving] = found = pair.register(start)
+        if found.fixed_from_moving and (seen := found.agreement):
+            weight = seen.share * seen.support * (_GIVEN if start else 1)
+            edges.append(pose_graph.Edge(fixed, moving, found.fixed_from_moving, weight, seen.points))
+    poses, kept = pose_graph.solve(edges, rigid)
+
+    links, log_gains = np.zeros((len(kept), len(parts))), np.zeros((len(kept), 3))
+    for row, edge in enumerate(kept):
+        seen = pairs[edge.fixed, edge.moving].agreement
+        assert seen is not None
+        links[row, [edge.moving, edge.fixed]], log_gains[row] = (
+            (edge.weight, -edge.weight),
+            edge.weight * np.log(seen.gain),
+        )
+    gains = np.exp(np.vstack([np.zeros(3), np.linalg.lstsq(links[:, 1:], log_gains, rcond=None)[0]]))
+    used = [(edge.fixed, edge.moving) for edge in kept]
+    return Layout(dict(sorted(poses.items())), {index: gains[index] for index in poses}, pairs, used)

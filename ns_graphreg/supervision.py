@@ -1,0 +1,66 @@
+"""What a merge is trained on: each part's photos, or else its own renders, where no other part knows better."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ns_graphreg.union import Placed
+from ns_splat.progress import track
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import as_bytes, parameters_of, render, view_of
+from shared_cuda import rasterise
+
+_HOLDOUT = 8
+_SHRINK = 4
+_FINER, _FAR_FINER = 0.4, 1.2  # differences of log size
+_MARGIN = 0.1  # of log depth
+
+
+def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
+    """Those to train on and those held out, each named `label/name`."""
+    training: list[Photo] = []
+    held_out: list[Photo] = []
+    for part, label in zip(placed, labels, strict=True):
+        splits = part.photos, part.held_out
+        if not part.photos:
+            others = [other.gaussians for other in placed if other is not part]
+            cameras = enumerate(track(part.cameras, "Rendering views"))
+            views = [_rendered(f"view-{index:03d}", part.gaussians, camera, others) for index, camera in cameras]
+            views = [view for view in views if not view.wholly_masked]
+            aside = views[_HOLDOUT - 1 :: _HOLDOUT]  # The first views show most, and are needed.
+            splits = [view for view in views if view not in aside], aside
+        for kept, photos in zip((training, held_out), splits, strict=True):
+            kept += [replace(photo, name=f"{label}/{photo.name}") for photo in photos]
+    return training, held_out
+
+
+@torch.no_grad()
+def _rendered(name: str, own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[Tensor]]) -> Photo:
+    small = camera.resized(camera.width // _SHRINK, camera.height // _SHRINK)
+    alpha, log_size, log_depth = _grain(own, small)
+    outdone = torch.zeros_like(alpha, dtype=torch.bool)
+    for other_alpha, other_size, other_depth in (_grain(other, small) for other in others):
+        finer, behind = log_size - other_size, other_depth - log_depth
+        outdone |= (other_alpha > 0.1) & (alpha < 0.9)  # It fills a hole.
+        outdone |= (other_alpha > 0.5) & (behind < _MARGIN) & (finer > _FINER)  # It is sharper, or has more in front.
+        outdone |= (other_alpha > 0.5) & (finer > _FAR_FINER)  # This part has only a blur there.
+        outdone |= (other_alpha > 0.5) & (behind < -_MARGIN) & (finer > -_FINER)  # It has a thing that this part lacks.
+    mask = ~F.interpolate(outdone[None, None].float(), (camera.height, camera.width))[0, 0].bool()
+    found = render(own, camera)
+    cover = as_bytes(found.alpha)
+    return Photo(name, camera, as_bytes(found.image).clip(max=cover[..., None]), cover, mask.numpy(force=True))
+
+
+def _grain(gaussians: Gaussians[Tensor], camera: Camera) -> tuple[Tensor, Tensor, Tensor]:
+    """Per pixel: alpha, and the log size and log depth of the Gaussians there."""
+    sizes = gaussians.log_scales.amax(dim=1, keepdim=True)
+    found = rasterise(parameters_of(gaussians), view_of(gaussians, camera), features=sizes, with_depth=True)
+    assert found.depth is not None
+    return found.alpha, found.image[..., 0] / found.alpha.clamp_min(1e-6), found.depth.clamp_min(1e-30).log()

@@ -1,0 +1,148 @@
+"""`ns-train graphreg`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+import shared_cuda
+from ns_graphreg import findings, merge, telling
+from ns_graphreg.graph import SceneGraph, build_graph
+from ns_graphreg.parts import Part
+from ns_graphreg.pipeline import GraphRegPipeline
+from ns_graphreg.register import register
+from ns_graphreg.supervision import views_of
+from ns_graphreg.union import Placed, union
+from ns_splat.align.given import read_starts
+from ns_splat.align.placement import Placement
+from ns_splat.errors import InputError
+from ns_splat.files.captures import load_photos, read_capture, write_capture
+from ns_splat.files.runs import Source, load_splat
+from ns_splat.files.splats import write_splat
+from ns_splat.host.console import say
+from ns_splat.host.data import CaptureConfig
+from ns_splat.host.trainer import SplatTrainer
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.training.budget import parse_budget
+from ns_splat.training.course import Stage
+from ns_splat.training.defaults import allowance
+from ns_splat.vision.clip import CLIP, Clip
+from ns_splat.vision.features import DINO, Dino
+from ns_splat.vision.sam import Sam
+
+if TYPE_CHECKING:
+    from ns_graphreg.config import GraphRegTrainerConfig
+
+_FEWEST = 32  # Gaussians in an input
+
+
+class GraphRegTrainer(SplatTrainer):
+    config: GraphRegTrainerConfig
+    pipeline: GraphRegPipeline
+
+    def read_input(self) -> None:
+        """Registers the splats, and leaves the views to merge by as the run's capture."""
+        config, folder = self.config, self.config.get_base_dir()
+        device = torch.device(config.machine.device_type)
+        shared_cuda.choose_rasteriser(config.rasteriser)
+        config.check_writes(config.splats)
+        sources = [load_splat(path) for path in config.splats]
+        self._check_folder(sources)
+        aliases = [(path, source.capture) for path, source in zip(config.splats, sources, strict=True)]
+        starts = config.start and read_starts(config.start, aliases)
+        if config.budget:
+            parse_budget(config.budget, sum(len(source.gaussians) for source in sources))
+        parts = [self._part(path, source, device) for path, source in zip(config.splats, sources, strict=True)]
+        self.journal.lap("load")
+
+        graphs = self._graphs(parts, device)
+        self.journal.lap("graphs")
+        layout = register(parts, graphs, starts, config.rigid, config.ablation)
+        self.journal.lap("register")
+
+        placements = [
+            Placement(path, layout.poses.get(index), part.probes, part.size, layout.reason(index), capture)
+            for index, ((path, capture), part) in enumerate(zip(aliases, parts, strict=True))
+        ]
+        gains = {} if config.align_only else layout.gains
+        placed = {index: Placed.of(parts[index], pose, gains.get(index)) for index, pose in layout.poses.items()}
+        self._findings = findings.of(placements, parts, graphs, layout, placed)
+        self._foreign_split = any(sources[index].foreign_split for index in placed)
+        self._placed = list(placed.values())
+        if config.align_only:
+            (folder / "aligned").mkdir(parents=True, exist_ok=True)
+            for index, part in placed.items():
+                write_splat(part.gaussians, folder / "aligned" / f"{index + 1}.ply")
+        write_capture(folder / "views", *views_of(self._placed, [str(index + 1) for index in placed]))
+        config.use_capture(folder / "views")
+        config.holdout = CaptureConfig.holdout
+        self.journal.lap("views")
+
+    def _check_folder(self, sources: list[Source]) -> None:
+        """A run's own files must not land on an input, or on the views of an earlier merge that is one."""
+        folder = self.config.get_base_dir()
+        for path in (*self.config.splats, *(source.capture for source in sources)):
+            if path and any(path.is_relative_to(folder / name) for name in ("views", "aligned")):
+                raise InputError(f"{path}: it is an input of this run, and inputs are never written to")
+
+    def _part(self, path: Path, source: Source, device: torch.device) -> Part:
+        config, gaussians = self.config, source.gaussians.to(device)
+        if len(gaussians) < _FEWEST:
+            raise InputError(f"{path}: its {len(gaussians)} Gaussians are too few to register")
+        if source.capture is None:
+            part = Part(gaussians)
+        else:
+            holdout = next(n for n in (source.holdout, config.holdout, CaptureConfig.holdout) if n is not None)
+            pixels = config.max_pixels or allowance(device).max_pixels
+            part = Part(
+                gaussians, *(load_photos(shots, pixels) for shots in read_capture(source.capture).split(holdout))
+            )
+        if not any(sight.solid.any() for sight in part.sights):
+            raise InputError(f"{path}: it shows nothing solid from any view")
+        return part
+
+    def _graphs(self, parts: list[Part], device: torch.device) -> list[SceneGraph]:
+        config, nodes = self.config, self.config.ablation.nodes
+        name = config.feature_model
+        embedder = Clip(device, name or CLIP) if config.embedding == "clip" else Dino(device, name or DINO)
+        models, graphs = None if nodes == "keypoints" else (Sam(device, config.sam), embedder), []
+        for number, part in enumerate(parts, 1):
+            graphs.append(graph := build_graph(part, models, nodes != "objects"))
+            say(
+                f"Splat {number}: {len(graph.objects)} objects, {len(graph.landmarks) + len(graph.shapes):,} keypoints."
+            )
+        return graphs
+
+    def begin(self) -> None:
+        super().begin()
+        self.pipeline.model.before, self.pipeline.model.findings = self._union, self._findings
+        self.pipeline.foreign_split = self._foreign_split
+        del self._placed, self._union
+
+    def first_gaussians(self) -> Gaussians[Tensor]:
+        config, splats = self.config, [part.gaussians for part in self._placed]
+        self._union = union(splats)
+        self.budget = len(self._union)
+        if config.align_only or len(splats) == 1:
+            return self._union
+        default = merge.default_budget(list(map(len, splats)))
+        self.budget = parse_budget(config.budget, self.budget) if config.budget else default
+        return merge.first_gaussians(self._placed, config.ablation)
+
+    def stages(self) -> list[Stage]:
+        return [merge.stage(self.pipeline.datamanager.train_cameras, self.config.ablation)]
+
+    def step_count(self, stages: list[Stage]) -> int:
+        return 0 if self.config.align_only or len(self._placed) == 1 else super().step_count(stages)
+
+    def resume(self, state: dict[str, Any]) -> None:
+        super().resume(state)
+        if not self.course.steps and self.config.max_num_iterations:
+            raise InputError("the run that is resumed merged nothing, so it cannot be trained further")
+
+    def conclude(self) -> None:
+        self.account = telling.account(self.pipeline, merged=self.course.steps > 0)
+        self.journal.lap("evaluate")

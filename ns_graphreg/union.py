@@ -1,0 +1,53 @@
+"""The parts in one frame, at one exposure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ns_graphreg.parts import Part
+from ns_splat.scene import harmonics
+from ns_splat.scene.blocks import joined
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.similarity import Similarity
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    gaussians: Gaussians[Tensor]
+    cameras: list[Camera]
+    photos: list[Photo]
+    held_out: list[Photo]
+
+    @staticmethod
+    def of(part: Part, world_from_part: Similarity, gain: NDArray[np.float64] | None = None) -> Placed:
+        factors = np.ones(3) if gain is None else gain
+
+        def moved(photo: Photo) -> Photo:
+            rgb = np.rint(photo.rgb * factors.astype(np.float32)).clip(max=255).astype(np.uint8)
+            return replace(photo, camera=photo.camera.transformed(world_from_part), rgb=rgb)
+
+        unmoved = np.array_equal(world_from_part.matrix, np.eye(4))
+        gaussians = part.gaussians if unmoved else part.gaussians.transformed(world_from_part)
+        cameras = [camera.transformed(world_from_part) for camera in part.cameras]
+        photos = ([moved(photo) for photo in photos] for photos in (part.photos, part.held_out))
+        return Placed(exposed(gaussians, factors), cameras, *photos)
+
+
+def exposed(gaussians: Gaussians[Tensor], gain: NDArray[np.float64]) -> Gaussians[Tensor]:
+    """With every colour, from every direction, times `gain`."""
+    factors = torch.as_tensor(gain).to(gaussians.sh)
+    sh = gaussians.sh * factors[:, None]
+    sh[:, :, 0] += (factors - 1) * 0.5 / harmonics.DC
+    return replace(gaussians, sh=sh)
+
+
+def union(splats: Sequence[Gaussians[Tensor]]) -> Gaussians[Tensor]:
+    return joined([splat.numpy() for splat in splats]).to(splats[0].means.device)

@@ -1,0 +1,61 @@
+"""Thinning a union to its budget: Gaussians that share a voxel become one, and the least seen go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ns_graphreg.parts import shown_weights
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.shapes import axes, factored
+from shared_cuda import morton_order
+
+_SIDE = 1.0  # of a voxel, in deviations of its Gaussians
+_COLOUR_STEP = 0.5  # of the constant harmonic
+
+
+@torch.no_grad()
+def thinned(gaussians: Gaussians[Tensor], count: int, cameras: Sequence[Camera], voxels: bool) -> Gaussians[Tensor]:
+    """At most `count`, in Morton order."""
+    weights = shown_weights(gaussians, cameras) + 1e-6
+    if voxels and count < len(gaussians):
+        gaussians, weights = voxel_merged(gaussians, weights)
+    # Between the weight, which would keep only the large, and the weight per area, which would leave holes.
+    worth = weights.log() - 0.5 * gaussians.log_scales.topk(2, dim=1).values.sum(dim=1)
+    kept = worth.topk(min(count, len(gaussians))).indices
+    return gaussians[kept[morton_order(gaussians.means[kept])]]
+
+
+def voxel_merged(gaussians: Gaussians[Tensor], weights: Float[Tensor, " n"]) -> tuple[Gaussians[Tensor], Tensor]:
+    """One Gaussian, with their moments and their summed weight, for those of a voxel that are alike.
+
+    A splat has no one size of detail, so each octave of sizes has its own grid.
+    """
+    octaves = (gaussians.log_scales.median(dim=1).values.exp().log2()).round()[:, None]
+    cells = (gaussians.means / (_SIDE * 2**octaves)).floor()
+    keys = torch.cat([octaves, cells, (gaussians.sh[:, :, 0].mean(1, keepdim=True) / _COLOUR_STEP).round()], dim=1)
+    # A hash of the row, as `unique` over rows is far slower.
+    primes = torch.tensor([1, 0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x27D4EB2F165667C5])
+    _, voxel, sizes = (keys.long() * primes.to(keys.device)).sum(dim=1).unique(return_inverse=True, return_counts=True)
+    totals = weights.new_zeros(len(sizes)).index_add_(0, voxel, weights)
+    shares = weights / totals[voxel]
+
+    def mean(values: Tensor) -> Tensor:
+        weighted = values * shares.reshape(-1, *[1] * (values.ndim - 1))
+        return values.new_zeros(len(sizes), *values.shape[1:]).index_add_(0, voxel, weighted)
+
+    merged, several = gaussians.map(mean), sizes > 1
+    shapes, offsets = axes(gaussians), (gaussians.means - merged.means[voxel])[:, :, None]
+    merged.log_scales[several], merged.wxyz[several] = factored(
+        mean(shapes @ shapes.mT + offsets @ offsets.mT)[several]
+    )
+    log_clear = torch.zeros_like(totals).index_add_(
+        0, voxel, torch.nn.functional.logsigmoid(-gaussians.logit_opacities)
+    )
+    opacities = torch.where(several, (-log_clear.expm1()).logit(1e-4), merged.logit_opacities)
+    return replace(merged, logit_opacities=opacities), totals

@@ -12,8 +12,12 @@ from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
 from ns_splat.files.run_config import RunConfig
 from ns_splat.files.splatfacto import read_splatfacto
-from ns_splat.files.splats import read_splat
+from ns_splat.files.splats import read_scene, read_splat
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
+
+INSTANCED = "scene.instgs"
+"""Beside the `splat.ply` of a run that has instances."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,7 @@ class Source:
 def load_splat(path: Path) -> Source:
     """Reads a splat file, a SOG folder, or a run's folder or `config.yml`. Executes nothing that they hold."""
     with blaming(path):
-        is_config = path.suffix.lower() in (".yml", ".yaml") and path.is_file()
-        folder, config_path = (path.parent, path) if is_config else (path, path / "config.yml")
+        folder, config_path = (path.parent, path) if _is_config(path) else (path, path / "config.yml")
         if not folder.is_dir():
             return Source(read_splat(path))
         # splatfacto's exporter also calls its file splat.ply, so that name alone does not make a run ours.
@@ -48,6 +51,17 @@ def load_splat(path: Path) -> Source:
         if not (folder / "meta.json").exists() and (runs := sorted(folder.glob("*/config.yml"))):
             raise InputError(f"{folder}: it holds runs; name one of them, such as {runs[-1].parent}")
     return Source(read_splat(folder))
+
+
+def load_scene(path: Path) -> InstancedScene[np.ndarray]:
+    """`load_splat`, with the instances kept if the file or the run has any."""
+    folder = path.parent if _is_config(path) else path
+    file = folder / INSTANCED if folder.is_dir() else path
+    return read_scene(file) if file.is_file() else InstancedScene(load_splat(path).gaussians)
+
+
+def _is_config(path: Path) -> bool:
+    return path.suffix.lower() in (".yml", ".yaml") and path.is_file()
 
 
 def _own_run(folder: Path) -> Source:

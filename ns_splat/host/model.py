@@ -19,6 +19,7 @@ from ns_splat.host.frame import HostFrame
 from ns_splat.host.viewer import SceneView
 from ns_splat.scene import harmonics
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.rendering import render
 
 
@@ -54,7 +55,7 @@ class SplatModel(SplatfactoModel):
         self.findings: dict[str, Any] = {}
         """What else a method keeps in its checkpoints, for `ns-eval` and its panel: tensors and plain values."""
 
-    def drawn(self) -> Gaussians[Tensor]:
+    def drawn(self) -> Gaussians[Tensor] | InstancedScene[Tensor]:
         """What a picture shows. A method's panel may tint or swap the Gaussians."""
         return self.gaussians
 
@@ -64,6 +65,7 @@ class SplatModel(SplatfactoModel):
             fail(f"splats are rendered through perspective cameras, not {CameraType(int(camera.camera_type)).name}")
         gaussians = self.drawn()
         if obb_box is not None:
+            gaussians = gaussians.expanded() if isinstance(gaussians, InstancedScene) else gaussians
             gaussians = gaussians[obb_box.within(gaussians.means).reshape(-1)]
         override = renderers.BACKGROUND_COLOR_OVERRIDE
         background = (self.background_color if override is None else override).to(self.device, torch.float32)

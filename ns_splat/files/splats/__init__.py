@@ -20,13 +20,30 @@ from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import assemble, is_sound
 from ns_splat.scene.blocks import assign, for_blocks
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
 
-__all__ = ["SpzOptions", "check_output", "read_splat", "write_splat"]
+__all__ = [
+    "SpzOptions",
+    "check_output",
+    "is_instanced",
+    "read_scene",
+    "read_splat",
+    "write_shared_meshes",
+    "write_splat",
+]
 
 logger = logging.getLogger(__name__)
 
 _SOG_INDEX = "meta.json"
-_MODULES = {".ply": "ply", ".splat": "splat", ".spz": "spz", ".sog": "sog", ".glb": "gltf", ".gltf": "gltf"}
+_MODULES = {
+    ".ply": "ply",
+    ".splat": "splat",
+    ".spz": "spz",
+    ".sog": "sog",
+    ".glb": "gltf",
+    ".gltf": "gltf",
+    ".instgs": "instanced",
+}
 _WRITERS = {"sog": "sog_writing", "gltf": "gltf_writing"}
 _DEFAULT_SPZ = SpzOptions()
 
@@ -43,14 +60,32 @@ def read_splat(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> Gaussians[np.ndarr
         return import_module(f"{__name__}.{name}").read(file, *([spz] if name == "spz" else []))
 
 
-def write_splat(gaussians: Gaussians[Any], path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> None:
-    """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder."""
+def is_instanced(path: Path) -> bool:
+    """Whether the name is that of the one format that keeps templates and instances."""
+    return _MODULES.get(path.suffix.lower()) == "instanced"
+
+
+def read_scene(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> InstancedScene[np.ndarray]:
+    """`read_splat`, which expands instances, but with them kept. Other formats have only a background."""
+    if not (is_instanced(path) and path.is_file()):
+        return InstancedScene(read_splat(path, spz))
+    with _naming(path):
+        return import_module(f"{__name__}.instanced").read_scene(path)
+
+
+def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> None:
+    """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder.
+
+    Instances are expanded for every format but `.instgs`.
+    """
     check_output(path)
     with _naming(path):
         name = "compressed_ply" if path.name.lower().endswith(".compressed.ply") else _format_of(path)
-        if len(gaussians) == 0:
+        if len(splat) == 0:
             raise InputError("there are no Gaussians to write")
-        arrays = gaussians.numpy().map(lambda array: np.ascontiguousarray(array, np.float32))
+        scene = splat.numpy() if isinstance(splat, InstancedScene) else InstancedScene(splat.numpy())
+        gaussians = scene.background if name == "instanced" else scene.expanded()
+        arrays = gaussians.map(lambda array: np.ascontiguousarray(array, np.float32))
         if name != "ply":
             arrays = _sound(arrays, path)
         module = import_module(f"{__name__}.{_WRITERS.get(name, name)}")
@@ -59,9 +94,23 @@ def write_splat(gaussians: Gaussians[Any], path: Path, spz: SpzOptions = _DEFAUL
                 module.write_folder(arrays, folder)
         else:
             with replacing(path) as temporary:
-                module.write(arrays, temporary, *([spz] if name == "spz" else []))
+                content = replace(scene, background=arrays) if name == "instanced" else arrays
+                module.write(content, temporary, *([spz] if name == "spz" else []))
     if name == "splat" and (arrays.sh_degree or arrays.antialiased):
         logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
+
+
+def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
+    """Writes glTF with one mesh for each template and a node for each instance. They all look like the first."""
+    check_output(path)
+    with _naming(path):
+        if _format_of(path) != "gltf":
+            raise InputError("only .glb and .gltf can share meshes")
+        if not scene.templates:
+            raise InputError("the splat has no instances that could share a mesh")
+        with replacing(path) as temporary:
+            import_module(f"{__name__}.gltf_writing").write_shared(scene.numpy(), temporary)
+    logger.info(f"{path}: glTF has no offsets, so each instance has the colours, shape and opacity of the first one")
 
 
 def check_output(path: Path) -> None:

@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,47 @@ from ns_splat.files.splats.gltf_buffers import CHUNK_HEADER, FLOAT, GLB_HEADER, 
 from ns_splat.files.splats.limits import MAX_GLTF_JSON_BYTES
 from ns_splat.scene.blocks import blocks, in_threads
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
+from ns_splat.scene.similarity import Similarity
 
 _VERTEX_DATA, _POINTS = 34962, 0
 _DATA_URI = "data:application/octet-stream;base64,"
 
 
+Meshes = Sequence[Gaussians[np.ndarray]]
+
+
 def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
-    document = _document(gaussians)
+    _write([gaussians], [_node(0, Similarity(translation=gaussians.origin))], path)
+
+
+def write_shared(scene: InstancedScene[np.ndarray], path: Path) -> None:
+    background = scene.background
+    meshes = [replace(template.gaussians(0), antialiased=background.antialiased) for template in scene.templates]
+    nodes = [
+        {"name": f"{template.label} {index + 1}".strip(), **_node(mesh, placement)}
+        for mesh, template in enumerate(scene.templates)
+        for index, placement in enumerate(template.placements)
+    ]
+    if len(background):
+        nodes.insert(0, {"name": "background", **_node(len(meshes), Similarity(translation=background.origin))})
+        meshes.append(background)
+    _write(meshes, nodes, path)
+
+
+def _node(mesh: int, world_from_mesh: Similarity) -> dict[str, Any]:
+    flip = np.diag([*FLIP.xyz, 1.0])
+    matrix = flip @ world_from_mesh.matrix @ flip
+    if not np.array_equal(matrix[:3, :3], np.eye(3)):
+        return {"mesh": mesh, "matrix": matrix.T.ravel().tolist()}
+    return {"mesh": mesh, "translation": matrix[:3, 3].tolist()} if matrix[:3, 3].any() else {"mesh": mesh}
+
+
+def _write(meshes: Meshes, nodes: list[dict[str, Any]], path: Path) -> None:
+    document = _document(meshes, nodes)
     size = document["buffers"][0]["byteLength"]
     if path.suffix.lower() == ".gltf":
-        _write_text(gaussians, document, path)
+        _write_text(meshes, document, path)
         return
     text = json.dumps(document).encode()
     text += b" " * (-len(text) % 4)
@@ -34,19 +66,19 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
     with path.open("wb") as file:
         file.writelines([GLB_HEADER.pack(b"glTF", 2, start + size, len(text), b"JSON"), text])
         file.write(CHUNK_HEADER.pack(size, b"BIN\0"))
-        for offset, content in _pieces(gaussians, document):
+        for offset, content in _pieces(meshes, document):
             file.seek(start + offset)
             file.write(content)
 
 
-def _write_text(gaussians: Gaussians[np.ndarray], document: dict[str, Any], path: Path) -> None:
+def _write_text(meshes: Meshes, document: dict[str, Any], path: Path) -> None:
     size = document["buffers"][0]["byteLength"]
     document["buffers"][0]["uri"] = _DATA_URI
     before, uri, after = json.dumps(document).encode().partition(_DATA_URI.encode())
     if size * 4 / 3 + 4 + len(before + uri + after) > MAX_GLTF_JSON_BYTES:
         raise InputError("the splat is too large for .gltf, which holds it as text: write .glb")
     buffer = bytearray(size)
-    for offset, content in _pieces(gaussians, document):
+    for offset, content in _pieces(meshes, document):
         buffer[offset : offset + len(content)] = content
     with path.open("wb") as file:
         file.write(before + uri)
@@ -72,21 +104,41 @@ def _attributes(block: Gaussians[np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-def _pieces(gaussians: Gaussians[np.ndarray], document: dict[str, Any]) -> Iterator[tuple[int, memoryview]]:
+def _pieces(meshes: Meshes, document: dict[str, Any]) -> Iterator[tuple[int, memoryview]]:
     """The buffer's bytes, with their offsets."""
-    spans = blocks(len(gaussians))
-    for rows, attributes in zip(spans, in_threads(lambda rows: _attributes(gaussians[rows]), spans), strict=True):
-        for view, values in zip(document["bufferViews"], attributes.values(), strict=True):
-            yield view["byteOffset"] + rows.start * values[0].nbytes, values.data.cast("B")
+    for gaussians, mesh in zip(meshes, document["meshes"], strict=True):
+        views = [document["bufferViews"][index] for index in mesh["primitives"][0]["attributes"].values()]
+        spans = blocks(len(gaussians))
+        for rows, attributes in zip(spans, in_threads(_attributes, map(gaussians.__getitem__, spans)), strict=True):
+            for view, values in zip(views, attributes.values(), strict=True):
+                yield view["byteOffset"] + rows.start * values[0].nbytes, values.data.cast("B")
 
 
-def _document(gaussians: Gaussians[np.ndarray]) -> dict[str, Any]:
+def _document(meshes: Meshes, nodes: list[dict[str, Any]]) -> dict[str, Any]:
+    views: list[dict[str, Any]] = []
+    accessors: list[dict[str, Any]] = []
+    primitives = [_primitive(gaussians, views, accessors) for gaussians in meshes]
+    return {
+        "asset": {"version": "2.0", "generator": "ns-splat"},
+        "extensionsUsed": [EXTENSION],
+        "scene": 0,
+        "scenes": [{"nodes": list(range(len(nodes)))}],
+        "nodes": nodes,
+        "meshes": [{"primitives": [primitive]} for primitive in primitives],
+        "accessors": accessors,
+        "bufferViews": views,
+        "buffers": [{"byteLength": sum(view["byteLength"] for view in views)}],
+    }
+
+
+def _primitive(
+    gaussians: Gaussians[np.ndarray], views: list[dict[str, Any]], accessors: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Adds a view and an accessor for each of its attributes."""
     with np.errstate(over="ignore"):
         examples = _attributes(gaussians[:1])
     types = {width: name for name, width in WIDTHS.items()}
-    views: list[dict[str, Any]] = []
-    accessors: list[dict[str, Any]] = []
-    size = 0
+    first, size = len(views), sum(view["byteLength"] for view in views)
     for example in examples.values():
         component = {"componentType": UNSIGNED_BYTE, "normalized": True} if example.itemsize == 1 else {}
         shape = {"count": len(gaussians), "type": types[example.size], "componentType": FLOAT}
@@ -95,20 +147,9 @@ def _document(gaussians: Gaussians[np.ndarray]) -> dict[str, Any]:
         views.append({"buffer": 0, "byteOffset": size, "byteLength": length, "target": _VERTEX_DATA})
         size += length
     corners = np.array([(axis.min(), axis.max()) for axis in gaussians.means.T]).T * FLIP.xyz
-    accessors[0] |= {"min": corners.min(axis=0).tolist(), "max": corners.max(axis=0).tolist()}
+    accessors[first] |= {"min": corners.min(axis=0).tolist(), "max": corners.max(axis=0).tolist()}
     extension: dict[str, Any] = {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}
     if gaussians.antialiased:
         extension["extras"] = {"antialiased": True}
-    attributes = {name: index for index, name in enumerate(examples)}
-    placement = {"translation": (gaussians.origin * FLIP.xyz).tolist()} if gaussians.origin.any() else {}
-    return {
-        "asset": {"version": "2.0", "generator": "ns-splat"},
-        "extensionsUsed": [EXTENSION],
-        "scene": 0,
-        "scenes": [{"nodes": [0]}],
-        "nodes": [{"mesh": 0, **placement}],
-        "meshes": [{"primitives": [{"mode": _POINTS, "attributes": attributes, "extensions": {EXTENSION: extension}}]}],
-        "accessors": accessors,
-        "bufferViews": views,
-        "buffers": [{"byteLength": size}],
-    }
+    attributes = {name: index for index, name in enumerate(examples, first)}
+    return {"mode": _POINTS, "attributes": attributes, "extensions": {EXTENSION: extension}}

@@ -1,0 +1,121 @@
+"""`.instgs`: an instanced scene as a zip of NumPy arrays, with `index.json` to say what they are."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ns_splat.errors import InputError
+from ns_splat.files.splats.limits import MAX_GAUSSIANS, MAX_INSTANCES, check_count
+from ns_splat.files.splats.rows import is_sound, parsing
+from ns_splat.scene import harmonics
+from ns_splat.scene.gaussians import PARAMETERS, Gaussians
+from ns_splat.scene.instanced import OFFSET_PLANES, SHAPE_PLANES, InstancedScene, Rounded, Template
+from ns_splat.scene.similarity import Similarity
+
+logger = logging.getLogger(__name__)
+
+FORMAT, VERSION = "instgs", 1
+_INDEX = "index.json"
+_MAX_INDEX_BYTES = 2**22
+_PLANES = {"shapes": np.int16, "harmonics": np.int8, "offsets": np.int8}
+
+
+def write(scene: InstancedScene[np.ndarray], path: Path) -> None:
+    background = scene.background
+    arrays: dict[str, np.ndarray] = {f"background/{name}": array for name, array in background.parameters().items()}
+    entries = []
+    for number, template in enumerate(scene.templates):
+        for name in _PLANES:
+            planes = getattr(template, name)
+            arrays |= {f"{number}/{name}": planes.values, f"{number}/{name}_steps": planes.steps}
+        arrays[f"{number}/world_from_template"] = np.stack([placement.matrix for placement in template.placements])
+        sizes = {"gaussians": len(template), "sh_degree": template.sh_degree, "instances": len(template.placements)}
+        entries.append({"label": template.label, **sizes})
+    index = {
+        "format": FORMAT,
+        "version": VERSION,
+        "origin": background.origin.tolist(),
+        "antialiased": background.antialiased,
+        "background": {"gaussians": len(background), "sh_degree": background.sh_degree},
+        "templates": entries,
+    }
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(_INDEX, json.dumps(index, indent=1))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.ascontiguousarray(array), version=(1, 0))
+
+
+def read(path: Path) -> Gaussians[np.ndarray]:
+    scene = read_scene(path)
+    check_count(len(scene))
+    if scene.templates:
+        logger.info(f"{path}: its {sum(len(each.placements) for each in scene.templates):,} instances are expanded")
+    return scene.expanded()
+
+
+def read_scene(path: Path) -> InstancedScene[np.ndarray]:
+    damage = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+    with parsing("it", *damage), zipfile.ZipFile(path) as archive:
+        with archive.open(_INDEX) as member:
+            index = json.loads(member.read(_MAX_INDEX_BYTES))
+        if index["format"] != FORMAT:
+            raise InputError("it is not an instanced scene")
+        if index["version"] != VERSION:
+            raise InputError(f"it has version {index['version']} of the format, and this ns-splat reads {VERSION}")
+        entries, count = index["templates"], index["background"]["gaussians"]
+        if sum(abs(entry["instances"]) for entry in entries) > MAX_INSTANCES:
+            raise InputError(f"it declares more than {MAX_INSTANCES:,} instances")
+        if abs(count) + sum(abs(entry["gaussians"] * entry["instances"]) for entry in entries) > MAX_GAUSSIANS:
+            raise InputError(f"its instances come to more than {MAX_GAUSSIANS:,} Gaussians")
+        shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, 3, _coefficients(index["background"]))]
+        named = zip(PARAMETERS, shapes, strict=True)
+        background = Gaussians(*(_array(archive, f"background/{name}", shape, np.float32) for name, shape in named))
+        origin = np.array(index["origin"], np.float64).reshape(3)
+        if not np.isfinite(origin).all() or (count and not is_sound(background)):
+            raise ValueError("its background has values that are not finite")
+        templates = tuple(_template(archive, number, entry) for number, entry in enumerate(entries))
+        return InstancedScene(replace(background, origin=origin, antialiased=bool(index["antialiased"])), templates)
+
+
+def _coefficients(entry: dict[str, Any]) -> int:
+    if entry["sh_degree"] not in range(harmonics.MAX_DEGREE + 1):
+        raise InputError(f"SH degree {entry['sh_degree']} is not supported, only 0 to {harmonics.MAX_DEGREE}")
+    return harmonics.coefficient_count(entry["sh_degree"])
+
+
+def _template(archive: zipfile.ZipFile, number: int, entry: dict[str, Any]) -> Template:
+    count, copies = entry["gaussians"], entry["instances"]
+    if min(count, copies) < 1:
+        raise ValueError("a template is empty")
+    rows = [(SHAPE_PLANES,), (3, _coefficients(entry)), (copies, OFFSET_PLANES)]
+    shapes, colours, offsets = planes = [
+        Rounded(
+            _array(archive, f"{number}/{name}", (*shape, count), kind),
+            _array(archive, f"{number}/{name}_steps", shape, np.float32),
+        )
+        for (name, kind), shape in zip(_PLANES.items(), rows, strict=True)
+    ]
+    matrices = _array(archive, f"{number}/world_from_template", (copies, 4, 4), np.float64)
+    template = Template(shapes, colours, offsets, tuple(map(Similarity.from_matrix, matrices)), str(entry["label"]))
+    if not (all(np.isfinite(127 * each.steps).all() for each in planes) and is_sound(template.gaussians())):
+        raise ValueError("a template has values that are not finite")
+    return template
+
+
+def _array(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], kind: Any) -> np.ndarray:
+    """Nothing is allocated for an array that is not as the index says."""
+    with archive.open(f"{name}.npy") as member:
+        np.lib.format.read_magic(member)
+        if np.lib.format.read_array_header_1_0(member) != (shape, False, np.dtype(kind)):
+            raise ValueError(f"{name} is not as its index says")
+        return np.frombuffer(member.read(math.prod(shape) * np.dtype(kind).itemsize), kind).reshape(shape).copy()

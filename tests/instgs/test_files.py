@@ -1,0 +1,106 @@
+"""`.instgs`, and glTF with shared meshes."""
+
+import io
+import json
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ns_splat import cli
+from ns_splat.errors import InputError
+from ns_splat.files.runs import load_scene, load_splat
+from ns_splat.files.splats import read_scene, read_splat, write_shared_meshes, write_splat
+from ns_splat.scene.instanced import InstancedScene
+from tests.files.splat_builders import assert_same, assert_sound, random_splat
+from tests.instgs.builders import random_scene
+
+
+@pytest.fixture
+def saved(tmp_path):
+    write_splat(random_scene(), tmp_path / "a.instgs")
+    return tmp_path / "a.instgs"
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {each: archive.read(each) for each in archive.namelist()}
+    if name.endswith(".json"):
+        members[name] = json.dumps(change(json.loads(members[name])))
+    else:
+        np.save(buffer := io.BytesIO(), change(np.load(io.BytesIO(members[name]))))
+        members[name] = buffer.getvalue()
+    with zipfile.ZipFile(path, "w") as archive:
+        for each, content in members.items():
+            archive.writestr(each, content)
+
+
+@pytest.mark.parametrize(("origin", "background"), [((0, 0, 0), 60), ((5e5, 4e6, 100.0), 0)])
+def test_it_comes_back_as_it_was(tmp_path, origin, background):
+    scene = random_scene(0, origin, background)
+    scene = replace(scene, background=replace(scene.background, antialiased=True))
+    write_splat(scene.to("cpu"), tmp_path / "a.INSTGS")
+    found = load_scene(tmp_path / "a.INSTGS")
+    assert [each.label for each in found.templates] == ["toy [b]70", "toy [b]41"] and found.nbytes == scene.nbytes
+    whole = load_splat(tmp_path / "a.INSTGS").gaussians
+    assert whole.antialiased and whole.origin.tolist() == list(origin)
+    assert_sound(whole)
+    assert_same(whole, scene.expanded(), [1e-6] * 6)
+
+
+def test_ns_splat_reads_it(saved, tmp_path, capsys):
+    cli.main(["convert", str(saved), str(tmp_path / "b.ply")])
+    assert "5 instances are expanded" in capsys.readouterr().err
+    assert_same(read_splat(tmp_path / "b.ply"), random_scene().expanded(), [1e-6] * 6)
+    assert load_scene(tmp_path / "b.ply").templates == ()
+
+
+def test_a_plain_splat_is_a_scene_without_templates(tmp_path):
+    write_splat(random_splat(), tmp_path / "a.instgs")
+    assert_same(read_splat(tmp_path / "a.instgs"), random_splat())
+
+
+def many(index):
+    index["templates"][0] |= {"gaussians": 10**7, "instances": 1000}
+    return index
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("index.json", lambda index: index | {"version": 2}, "version 2"),
+        ("index.json", lambda index: {}, "lacks 'format'"),
+        ("index.json", many, "more than 80,000,000 Gaussians"),
+        ("0/offsets.npy", lambda array: array[:2], "0/offsets is not as its index says"),
+        ("0/shapes_steps.npy", lambda array: array * np.nan, "not finite"),
+        ("1/world_from_template.npy", lambda array: array * [1, 1, 3, 1], "uniform scale"),
+    ],
+)
+def test_what_cannot_be_read_is_named(saved, name, change, cause):
+    rewrite(saved, name, change)
+    with pytest.raises(InputError, match=f"a.instgs: .*{cause}"):
+        read_scene(saved)
+
+
+def test_damage_is_refused_or_harmless(saved):
+    content, expected, random, refused = saved.read_bytes(), read_splat(saved), np.random.default_rng(0), 0
+    for trial in range(120):
+        damaged = bytearray(content)
+        damaged[random.integers(len(content))] ^= 0xFF
+        saved.write_bytes(damaged[: random.integers(len(content))] if trial % 4 == 0 else damaged)
+        try:
+            assert_same(read_splat(saved), expected)
+        except InputError:
+            refused += 1
+    assert refused > 90
+
+
+@pytest.mark.parametrize("suffix", [".glb", ".gltf"])
+def test_gltf_shares_meshes_and_drops_the_offsets(tmp_path, suffix):
+    scene, path = random_scene(), tmp_path / f"a{suffix}"
+    write_shared_meshes(scene, path)
+    document = json.JSONDecoder().raw_decode(path.read_bytes()[20 * (suffix == ".glb") :].decode("latin-1"))[0]
+    assert [node["mesh"] for node in document["nodes"]] == [2, 0, 0, 0, 1, 1] and len(document["meshes"]) == 3
+    alike = tuple(replace(each, offsets=each.offsets[[0] * len(each.placements)]) for each in scene.templates)
+    assert_same(read_splat(path), InstancedScene(scene.background, alike).expanded(), [1e-5] * 6)

@@ -1,0 +1,73 @@
+"""The flags of `ns-train instgs`. Runs store this class's import path, so it must not move."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from nerfstudio.plugins.types import MethodSpecification
+from tyro.conf import Suppress
+
+from ns_instgs.finding import Search
+from ns_instgs.model import InstgsPipelineConfig
+from ns_instgs.trainer import InstgsTrainer
+from ns_instgs.tuning import Tuning
+from ns_splat.errors import InputError
+from ns_splat.host.config import SplatTrainerConfig
+
+_MAX_SHARE = 4
+
+
+@dataclass
+class InstgsTrainerConfig(SplatTrainerConfig):
+    """Find repeated objects, store each once, and render them instanced (InstGS)."""
+
+    _target: type = field(default_factory=lambda: InstgsTrainer)
+    method_name: Suppress[str] = "instgs"
+    splat: Path | None = None
+    """A splat file, or the folder of a run, which brings its capture. Without one, a splat is trained first."""
+    prompt: str | None = None
+    """What to look for, such as "chair. bottle". By default, whatever repeats."""
+    masks: Path | None = None
+    """A folder with your own masks of the objects, named like the photos."""
+    template_share: float = Tuning.template_share
+    """A template's Gaussians, as a share of the mean of its copies'. Fewer are faster, and more are sharper."""
+    budget: str | None = None
+    """The Gaussians of the plain splat in which repeats are sought: a count, or a share of --splat such as 50%."""
+    sam: str = Search.sam
+    """The segmentation model: a name on the Hugging Face hub, a folder, or a .pth file."""
+    feature_model: str = Search.feature_model
+    """The DINOv2 model that tells which objects look alike."""
+    detector: str = Search.detector
+    """The Grounding DINO model that serves --prompt."""
+    pipeline: InstgsPipelineConfig = field(default_factory=InstgsPipelineConfig)
+
+    # A search that failed, as for want of a model, can be resumed with other flags.
+    KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (*SplatTrainerConfig.KEPT_ON_RESUME, "splat", "template_share")
+
+    def settle(self) -> None:
+        self.splat = self.splat and self.splat.expanduser().resolve()
+        self.masks = self.masks and self.masks.expanduser().resolve()
+        super().settle()
+        if not 0 < self.template_share <= _MAX_SHARE:
+            raise InputError(f"--template-share must be above 0 and at most {_MAX_SHARE}, not {self.template_share}")
+        if self.masks is not None and not self.masks.is_dir():
+            raise InputError(f"{self.masks}: --masks must name a folder")
+
+    def inherit(self, stored: dict[str, Any]) -> None:
+        super().inherit(stored)
+        for name, value in stored["search"].items():
+            if self.get(name) == getattr(Search, name):
+                setattr(self, name, Path(value) if name == "masks" and value else value)
+
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"search": vars(self.search()) | {"masks": self.masks and str(self.masks)}}
+
+    def search(self) -> Search:
+        return Search(self.prompt, self.masks, self.sam, self.feature_model, self.detector)
+
+
+INSTGS = MethodSpecification(
+    InstgsTrainerConfig(), "Find repeated objects, store each once, and render them instanced (InstGS)."
+)

@@ -1,0 +1,161 @@
+"""The method from end to end: find the repeats, merge their copies, train all together, and keep what fits."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ns_instgs.finding import Repeat
+from ns_instgs.joint import JointFit
+from ns_instgs.judging import INSTANCE_TOLERANCE, SCENE_TOLERANCE, Verdict, judged
+from ns_instgs.merging import merged, seen_in
+from ns_instgs.sharing import Shared
+from ns_instgs.tuning import Tuning
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
+from ns_splat.training.course import Course, Stage
+from ns_splat.training.recipe import Recipe
+from ns_splat.training.state import packed, unpacked
+from ns_splat.training.targets import Targets
+from shared_cuda import Comparison
+
+logger = logging.getLogger("ns_splat.instgs")
+
+_DEFAULT = Tuning()
+FINE_TUNE = Stage("fine-tune", _DEFAULT.template, 0.5)
+RESIZE = Stage("resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), rim=False), 0.5, lambda gaussians, _: gaussians)
+"""Brings a splat that was given to another budget."""
+_TRIAL = 0.7  # Clear misfits become plain at this time, so that the rest of the steps can heal their seams.
+_UNSETTLED = 1.5  # The decibels that an instance may still gain after that.
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    scene: InstancedScene[Tensor]
+    """With no templates, its background is the input as it was."""
+    found: int = 0
+    """Copies, those that stayed plain included."""
+    replaced: Sequence[Sequence[Tensor]] = ()
+    """The input's rows that each instance of each template stands for."""
+    verdict: Verdict | None = None
+
+
+class InstancingCourse(Course):
+    """Plain stages, if there are any, and then `FINE_TUNE`. `share` must be called between the two."""
+
+    def __init__(
+        self,
+        gaussians: Gaussians[Tensor],
+        targets: Targets,
+        stages: Sequence[Stage],
+        steps: int,
+        budget: int,
+        tuning: Tuning = _DEFAULT,
+    ) -> None:
+        super().__init__(gaussians, targets, stages, steps, budget)
+        self.tuning = tuning
+        self.found: int | None = None
+        """How many copies the search gave. From then on, `stage_input` is the plain splat."""
+
+    @property
+    def awaits_repeats(self) -> bool:
+        return self.found is None and self.step >= [0, *self._ends][len(self.stages) - 1]
+
+    @property
+    def scene(self) -> InstancedScene[Tensor]:
+        return self._fit.scene if isinstance(self._fit, JointFit) else InstancedScene(self.gaussians)
+
+    def share(self, repeats: Sequence[Repeat], seed: int = 0) -> None:
+        """Replaces the copies among `gaussians` by instances. With none, the course ends here."""
+        before = self.stage_input = self.gaussians
+        self._index, self._time, self._since = len(self.stages) - 1, 0.0, self.step
+        self.found = sum(len(repeat.copies) for repeat in repeats)
+        if not repeats:
+            return self._end()
+        seen, shared = seen_in(before, self.targets), []
+        plain = torch.ones_like(seen, dtype=torch.bool)
+        for repeat in repeats:
+            shared.append(Shared.of(repeat, *merged(before, repeat, seen, seed), before.origin, self.tuning))
+            plain[torch.cat(shared[-1].rows)] = False
+        self._fit = JointFit(before[plain], shared, self.targets, self.tuning)
+        self._fit.take_over(before)
+
+    def advance(self) -> Comparison:
+        comparison, fit = super().advance(), self._fit
+        if isinstance(fit, JointFit) and self._time_at(self.step - 1) < _TRIAL <= self._time_at(self.step):
+            self._keep_within(fit, self._judge(fit), INSTANCE_TOLERANCE + _UNSETTLED)
+            if not fit.shared:
+                self._end()
+        return comparison
+
+    def outcome(self) -> Outcome:
+        """The instances that fit, if the scene as a whole is then no worse. Otherwise the input."""
+        if isinstance(self._fit, JointFit):
+            fit = copy.deepcopy(self._fit, {id(self.targets): self.targets})
+            while fit.shared:
+                verdict = self._judge(fit)
+                losses = np.concatenate(verdict.instances)
+                if losses.max() <= INSTANCE_TOLERANCE and verdict.scene <= SCENE_TOLERANCE:
+                    return Outcome(fit.scene, self.found or 0, [each.rows for each in fit.shared], verdict)
+                # Where only the whole is too poor, the worse half goes.
+                worse_half = np.nextafter(np.median(losses), -np.inf)
+                self._keep_within(fit, verdict, INSTANCE_TOLERANCE if losses.max() > INSTANCE_TOLERANCE else worse_half)
+        return Outcome(InstancedScene(self.stage_input), self.found or 0)
+
+    def reschedule(self, steps: int) -> None:
+        if self.found is None or self._fit is not None:
+            super().reschedule(steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        before = None if self.found is None else packed(self.stage_input)
+        return super().state_dict() | {"found": self.found, "before": before}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Into a course that was made with the `gaussians` of that moment."""
+        self.found = state["found"]
+        if self.found is None:
+            return super().load_state_dict(state)
+        super().load_state_dict(state | {"fit": None})
+        self.stage_input = unpacked(state["before"], self.stage_input.means.device)
+        if state["fit"] is not None:
+            background = unpacked(state["fit"]["background"], self.stage_input.means.device)
+            self._fit = JointFit(background, [], self.targets, self.tuning)
+            self._fit.load_state_dict(state["fit"])
+
+    def _begin_next_stage(self) -> None:
+        if self.found is None:
+            return super()._begin_next_stage()
+        self._index, self._time, self._since = self._index + 1, 1.0, self.step  # Further steps, at the last rates.
+
+    def _end(self) -> None:
+        self._fit, self._ends[self._index :] = None, [self.step]
+
+    def _judge(self, fit: JointFit) -> Verdict:
+        rows = [each.rows for each in fit.shared]
+        verdict = judged(self.stage_input, fit.scene, rows, self.targets.photos, self.tuning.rendered)
+        logger.debug(f"Decibels lost: {verdict}")
+        return verdict
+
+    def _keep_within(self, fit: JointFit, verdict: Verdict, tolerance: float) -> None:
+        fit.make_plain(self.stage_input, [[loss <= tolerance for loss in losses] for losses in verdict.instances])
+
+
+def instanced(
+    gaussians: Gaussians[Tensor],
+    repeats: Sequence[Repeat],
+    targets: Targets,
+    steps: int,
+    tuning: Tuning = _DEFAULT,
+) -> Outcome:
+    """The splat with its repeats stored once, after `steps` steps on the photos."""
+    course = InstancingCourse(gaussians, targets, [FINE_TUNE], steps, len(gaussians), tuning)
+    course.share(repeats)
+    course.run()
+    return course.outcome()

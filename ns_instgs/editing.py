@@ -1,0 +1,87 @@
+"""Changes to an instanced scene. Each gives a new scene, and leaves the one that it is given as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ns_splat.scene import harmonics
+from ns_splat.scene.extent import bulk
+from ns_splat.scene.gaussians import Array, Gaussians
+from ns_splat.scene.instanced import COLOUR, InstancedScene, Template
+from ns_splat.scene.similarity import Similarity
+
+_LUMA = np.array([0.2126, 0.7152, 0.0722])
+
+
+def recoloured(scene: InstancedScene[Array], template: int, rgb: Sequence[float]) -> InstancedScene[Array]:
+    """Paints all of a template's instances in one colour, from 0 to 1. Their patterns stay, as light and dark."""
+    old = scene.templates[template]
+    gaussians, offsets = old.gaussians(), old.offsets.decoded()
+    gaussians.sh[:, :, 0] += 0.5 / harmonics.DC  # Now a colour is linear in them.
+    brightness = harmonics.DC * _LUMA @ (gaussians.sh[:, :, 0].mean(axis=0) + offsets[:, COLOUR].mean(axis=(0, 2)))
+    paint = np.outer(rgb, _LUMA) / max(brightness, 0.01)
+    gaussians.sh[...], offsets[:, COLOUR] = paint @ gaussians.sh, paint @ offsets[:, COLOUR]
+    gaussians.sh[:, :, 0] -= 0.5 / harmonics.DC
+    return _with(scene, template, Template.of(gaussians, old.placements, offsets, old.label))
+
+
+def replaced(
+    scene: InstancedScene[Array], template: int, splat: Gaussians[Any], template_from_splat: Similarity | None = None
+) -> InstancedScene[Array]:
+    """Puts `splat` in the place of every instance. By default it gets the template's middle and size."""
+    old = scene.templates[template]
+    if not len(splat):
+        raise ValueError("an empty splat cannot be a template")
+    if template_from_splat is None:
+        (middle, radius), (own_middle, own_radius) = bulk(old.gaussians().means), bulk(splat.numpy().means)
+        centred = Similarity(translation=-own_middle - splat.origin)
+        template_from_splat = Similarity(translation=middle, scale=radius / own_radius) @ centred
+    return _with(scene, template, Template.of(splat.transformed(template_from_splat), old.placements, label=old.label))
+
+
+def moved(scene: InstancedScene[Array], template: int, instance: int, change: Similarity) -> InstancedScene[Array]:
+    """Applies `change`, in the world, to one instance."""
+    old = scene.templates[template]
+    placements = list(old.placements)
+    placements[instance] = change @ placements[instance]
+    return _with(scene, template, replace(old, placements=tuple(placements)))
+
+
+def added(
+    scene: InstancedScene[Array], template: int, placements: Sequence[Similarity], like: int = 0
+) -> InstancedScene[Array]:
+    """With a further instance at each `world_from_template`. They have the offsets of the instance `like`."""
+    old = scene.templates[template]
+    more = old.with_instances([*range(len(old.placements)), *[like] * len(placements)])
+    return _with(scene, template, replace(more, placements=(*old.placements, *placements)))
+
+
+def removed(scene: InstancedScene[Array], template: int, instance: int) -> InstancedScene[Array]:
+    """Without one instance. A template goes with its last."""
+    kept = list(range(len(scene.templates[template].placements)))
+    del kept[instance]
+    return _with(scene, template, scene.templates[template].with_instances(kept))
+
+
+def tinted(scene: InstancedScene[Array]) -> InstancedScene[Array]:
+    """For looking at: each instance in a colour of its own."""
+    templates, first = [], 0
+    for old in scene.templates:
+        gaussians, offsets = old.gaussians().with_sh_degree(0), old.offsets.decoded()
+        hues = 0.618 * (first + np.arange(len(offsets)))[:, None] + np.arange(3) / 3  # Golden steps keep them apart.
+        tints = 0.4 * np.cos(2 * np.pi * hues) / harmonics.DC
+        gaussians.sh[...] = 0.4 * gaussians.sh.mean(axis=1, keepdims=True)
+        offsets[:, COLOUR] = tints[..., None]
+        templates.append(Template.of(gaussians, old.placements, offsets, old.label))
+        first += len(offsets)
+    return replace(scene, templates=tuple(templates))
+
+
+def _with(scene: InstancedScene[Array], index: int, template: Template) -> InstancedScene[Array]:
+    templates = list(scene.templates)
+    templates[index] = template
+    return replace(scene, templates=tuple(each for each in templates if each.placements))

@@ -1,0 +1,81 @@
+"""An instanced scene as a nerfstudio model and pipeline. Runs store these classes' import paths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from ns_instgs import figures
+from ns_instgs.panel import Panel
+from ns_instgs.state import packed_template, unpacked_template
+from ns_splat.host.model import SplatModel, SplatModelConfig
+from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
+from ns_splat.training.state import packed
+
+
+@dataclass
+class InstgsModelConfig(SplatModelConfig):
+    _target: type = field(default_factory=lambda: InstgsModel)
+
+
+class InstgsModel(SplatModel):
+    """It holds and draws `scene`. Whoever asks for `gaussians`, as the exporter does, gets an expanded copy."""
+
+    scene: InstancedScene[Tensor]
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        self.panel = Panel(lambda: self.scene)
+
+    @property
+    def gaussians(self) -> Gaussians[Tensor]:
+        return self.scene.expanded()
+
+    @gaussians.setter
+    def gaussians(self, plain: Gaussians[Tensor]) -> None:
+        self.scene = InstancedScene(plain)
+
+    @property
+    def means(self) -> Tensor:
+        return self.scene.expanded(max_sh_degree=0).means
+
+    def drawn(self) -> InstancedScene[Tensor]:
+        return self.panel.drawn()
+
+    def __dir__(self) -> list[str]:
+        """The viewer reads whatever is listed here, and each property would expand the scene."""
+        return [name for name in super().__dir__() if not isinstance(getattr(type(self), name, None), property)]
+
+
+@dataclass
+class InstgsPipelineConfig(SplatPipelineConfig):
+    _target: type = field(default_factory=lambda: InstgsPipeline)
+    model: InstgsModelConfig = field(default_factory=InstgsModelConfig)
+
+
+class InstgsPipeline(SplatPipeline):
+    """In a checkpoint, `gaussians` is the background alone."""
+
+    def stored(self) -> dict[str, Any]:
+        scene = self.model.scene
+        templates = [packed_template(template) for template in scene.templates]
+        return super().stored() | {"gaussians": packed(scene.background), "templates": templates}
+
+    def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
+        super().load_pipeline(loaded_state, step)
+        templates = tuple(map(unpacked_template, loaded_state["templates"]))
+        self.model.scene = InstancedScene(self.model.scene.background, templates)
+
+    def own_figures(self) -> dict[str, float]:
+        scene, cameras = self.model.scene, [photo.camera for photo in self.datamanager.held_out_photos]
+        return {
+            "fps": figures.frame_rate(scene, cameras),
+            "templates": len(scene.templates),
+            "instances": sum(len(template.placements) for template in scene.templates),
+            "bytes_before": self.model.findings.get("bytes_before", 0),
+            "bytes_after": sum(template.nbytes for template in scene.templates),
+        }

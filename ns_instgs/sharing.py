@@ -1,0 +1,157 @@
+"""A template and its instances while they are trained: in floats, with their optimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import roma
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ns_instgs.finding import Repeat
+from ns_instgs.tuning import Tuning
+from ns_splat.scene.gaussians import PARAMETERS, Gaussians
+from ns_splat.scene.instanced import COLOUR, OPACITY, POSITION, Template, pose_rows
+from ns_splat.scene.similarity import Similarity
+from ns_splat.training.densify import densified
+from shared_cuda import Adam, Instances, Planes, Tally, bounding_radius
+
+_OFFSETS = {"position": POSITION, "colour": COLOUR, "opacity": OPACITY}
+_POSE = "pose"
+_MAX_SIZE = 0.25  # A deviation, as a share of the object's radius.
+
+
+@dataclass(eq=False)
+class Shared:
+    tensors: dict[str, Tensor]
+    """The template's parameters, its three kinds of offsets, and each instance's small change of pose."""
+    poses: Float[Tensor, "m 3 4"]
+    """Where the instances were found, relative to the scene's origin."""
+    rows: list[Tensor]
+    """The input's Gaussians that each instance stands for."""
+    label: str
+    radius: float
+    first_count: int
+    adam: Adam
+    demand: Float[Tensor, "n 3"]
+
+    @staticmethod
+    def of(
+        repeat: Repeat, template: Gaussians[Tensor], offsets: Float[Tensor, "m 7 n"], origin: np.ndarray, tuning: Tuning
+    ) -> Shared:
+        poses = offsets.new_tensor(pose_rows([copy.world_from_template for copy in repeat.copies], origin))
+        rows = [copy.rows.to(poses.device) for copy in repeat.copies]
+        used = {
+            name: offsets[:, planes] * (share > 0)
+            for (name, planes), share in zip(_OFFSETS.items(), tuning.offsets, strict=True)
+        }
+        tensors = template.parameters() | {name: values.contiguous() for name, values in used.items()}
+        tensors[_POSE] = offsets.new_zeros(len(poses), 7)
+        lengths = template.means.norm(dim=1) + template.log_scales.amax(dim=1).exp()
+        radius, demand = float(np.quantile(lengths.cpu(), 0.95)), torch.zeros_like(template.means)
+        return Shared(tensors, poses, rows, repeat.label, radius, len(template), Adam({}, betas=(0.9, 0.99)), demand)
+
+    @property
+    def gaussians(self) -> Gaussians[Tensor]:
+        return Gaussians(*(self.tensors[name].detach() for name in PARAMETERS))
+
+    def instances(self, tally: Tally | None = None) -> Instances:
+        """For the rasteriser, whose gradients reach `tensors`."""
+        own = {name: tensor.requires_grad_() for name, tensor in self.tensors.items()}
+        shapes = Planes(torch.cat([*(own[name].T for name in PARAMETERS[:3]), own["logit_opacities"][None]]))
+        offsets, harmonics = Planes(self._offsets()), Planes(own["sh"].permute(1, 2, 0).contiguous())
+        return Instances(shapes, harmonics, offsets, self._refined_poses(), bounding_radius(shapes, offsets), tally)
+
+    @torch.no_grad()
+    def step(self, tuning: Tuning, time: float, viewing_distance: float) -> None:
+        """After a backward pass."""
+        rates, self.adam.leading_rates = tuning.template.rates(time, viewing_distance)
+        rates["means"] /= float(self.poses[0, 0, :3].norm())
+        own = (rates["means"], self.adam.leading_rates["sh"], rates["logit_opacities"])
+        offsets = {name: share * rate for name, share, rate in zip(_OFFSETS, tuning.offsets, own, strict=True)}
+        self.adam.rates = rates | offsets | {_POSE: tuning.poses * rates["means"] / self.radius}
+        self.adam.step(self.tensors)
+        self.tensors[_POSE] -= self.tensors[_POSE].mean(dim=0)  # A change that all instances share is the template's.
+        self.tensors["log_scales"].clamp_(max=np.log(_MAX_SIZE * self.radius))
+        for name in ("position", "opacity"):
+            self.tensors[name] *= 1 - tuning.relaxation * rates["log_scales"] / tuning.template.scale_rate
+
+    @torch.no_grad()
+    def densify(self, count: int, turnover: float) -> None:
+        """Drops the Gaussians that the photos pull at least, and splits those that they pull at most, to `count`."""
+        pulls, views, _ = self.demand.unbind(dim=1)
+        scores = pulls / views.clamp_min(1).sqrt()
+        worth = scores * self.tensors["log_scales"].topk(2, dim=1).values.mean(dim=1).exp()
+        dropped = torch.zeros_like(views, dtype=torch.bool)
+        surplus = max(0, len(views) - count) + int(turnover * min(count, len(views)))
+        dropped[worth.topk(surplus, largest=False).indices] = True
+        gaussians, rows, halves = densified(self.gaussians, scores, dropped, count)
+        for name in (*PARAMETERS, *_OFFSETS):
+            axis = 2 if name in _OFFSETS else 0
+            self._select(name, axis, rows)
+            if name in self.adam.moments:
+                mean, square = (moment.transpose(0, axis) for moment in self.adam.moments[name])
+                mean[halves] = 0
+                square[halves] /= 4
+        self.tensors |= gaussians.parameters()
+        self.demand = torch.zeros_like(gaussians.means)
+
+    @torch.no_grad()
+    def straighten(self) -> None:
+        """Moves into the poses that part of the position offsets which a similarity explains."""
+        points, shifts = self.tensors["means"] / self.radius, self.tensors["position"]
+        axes = torch.eye(3, device=points.device)[:, None].expand(3, len(points), 3)
+        motions = torch.cat([torch.linalg.cross(axes, points[None]), axes, points[None]]).mT.flatten(1)
+        normal = motions @ motions.T + 1e-3 * len(points) * torch.eye(7, device=points.device)
+        changes = torch.linalg.solve(normal, motions @ (shifts - shifts.mean(dim=0)).flatten(1).T).T
+        shifts -= (changes @ motions).view_as(shifts)
+        self.tensors[_POSE] += changes / self.radius
+
+    @torch.no_grad()
+    def keep(self, instances: Sequence[int]) -> None:
+        places = torch.tensor(instances, dtype=torch.int64, device=self.poses.device)
+        for name in (*_OFFSETS, _POSE):
+            self._select(name, 0, places)
+        self.poses, self.rows = self.poses[places], [self.rows[index] for index in instances]
+
+    @torch.no_grad()
+    def template(self, origin: np.ndarray) -> Template:
+        """Rounded, as it is rendered and saved."""
+        rows = self._refined_poses().double().numpy(force=True)
+        rows[:, :, 3] += origin
+        placements = [Similarity.from_matrix(matrix) for matrix in rows]
+        return Template.of(self.gaussians, placements, self._offsets().numpy(force=True), self.label)
+
+    def state_dict(self) -> dict[str, Any]:
+        tensors = {name: tensor.detach() for name, tensor in self.tensors.items()}
+        return vars(self) | {"tensors": tensors, "adam": {"steps": self.adam.steps, "moments": self.adam.moments}}
+
+    @staticmethod
+    def from_state(state: dict[str, Any], device: torch.device) -> Shared:
+        moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["adam"]["moments"].items()}
+        moved = {
+            "tensors": {name: tensor.to(device) for name, tensor in state["tensors"].items()},
+            "rows": [rows.to(device) for rows in state["rows"]],
+            "adam": Adam({}, betas=(0.9, 0.99), steps=state["adam"]["steps"], moments=moments),
+        }
+        return Shared(**state | moved | {name: state[name].to(device) for name in ("poses", "demand")})
+
+    def _offsets(self) -> Float[Tensor, "m 7 n"]:
+        return torch.cat([self.tensors[name] for name in _OFFSETS], dim=1)
+
+    def _refined_poses(self) -> Float[Tensor, "m 3 4"]:
+        """A turn, a shift and a change of scale in the template's frame, in units that move its rim equally far."""
+        turn, shift, zoom = self.tensors[_POSE].split([3, 3, 1], dim=1)
+        xyzw = torch.nn.functional.normalize(torch.nn.functional.pad(turn, (0, 1), value=2.0), dim=1)
+        change = torch.cat([roma.unitquat_to_rotmat(xyzw) * zoom.exp()[..., None], self.radius * shift[..., None]], 2)
+        return self.poses[:, :, :3] @ change + torch.nn.functional.pad(self.poses[:, :, 3:], (3, 0))
+
+    def _select(self, name: str, axis: int, indices: Tensor) -> None:
+        self.tensors[name] = self.tensors[name].detach().index_select(axis, indices)
+        if name in self.adam.moments:
+            mean, square = self.adam.moments[name]
+            self.adam.moments[name] = mean.index_select(axis, indices), square.index_select(axis, indices)

@@ -1,0 +1,100 @@
+"""Merging, fine-tuning and judging, given the repeats."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+
+from ns_instgs import figures
+from ns_instgs.course import FINE_TUNE, InstancingCourse, instanced
+from ns_instgs.finding import Copy, Repeat
+from ns_instgs.merging import merged
+from ns_splat.align.solving import degrees_between, nudge
+from ns_splat.scene.blocks import joined
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.similarity import Similarity
+from ns_splat.training.targets import Targets
+from tests import scenes
+from tests.instgs import toys
+
+
+def targets(photos):
+    return Targets(photos, torch.device("cpu"), 0)
+
+
+def plates(shifts, colours, halves=()):
+    """Copies of a square, each shifted off its pose along its normal. Those in `halves` lack one half."""
+    random, parts, copies = np.random.default_rng(0), [], []
+    for index, (shift, colour) in enumerate(zip(shifts, colours, strict=True)):
+        means = random.uniform([0 if index in halves else -1, -1, shift], [1, 1, shift], (400, 3))
+        arrays = [means, np.full((400, 3), -3), np.ones((400, 4)), np.ones(400), np.full((400, 3, 1), colour)]
+        parts.append(Gaussians(*(array.astype("f4") for array in arrays)).transformed(toys.POSES[index]))
+        copies.append(Copy(400 * index + torch.arange(400), toys.POSES[index]))
+    return joined(parts).to("cpu"), Repeat(copies, "plate")
+
+
+def test_offsets_start_as_the_true_differences():
+    gaussians, repeat = plates([0.03, -0.03], [1.0, -0.5])
+    template, offsets = merged(gaussians, repeat, torch.ones(800))
+    assert len(template) == 400
+    assert np.allclose(offsets[:, :3].mean(dim=2), [[0, 0, 0.03], [0, 0, -0.03]], atol=0.004)
+    assert np.allclose(template.sh[:, :, 0].T + offsets[:, 3:6], [[[1.0]], [[-0.5]]], atol=0.1)
+
+
+def test_a_side_that_one_copy_lacks_comes_from_the_others_in_its_own_colour():
+    gaussians, repeat = plates([0, 0, 0], [1.0, -0.5, -0.5], halves=[0])
+    template, offsets = merged(gaussians, repeat, torch.ones(1200))
+    hidden = template.means[:, 0] < -0.3
+    assert hidden.sum() > 60
+    assert (template.sh[hidden, 0, 0] + offsets[0, 3, hidden]).min() > 0.3
+
+
+def test_poses_are_refined_and_a_misfit_stays_plain_far_from_the_origin():
+    before, train, held_out = toys.trained()
+    far = Similarity(translation=np.array([5e5, 4e6, 100.0]), scale=3.0)
+    before = before.transformed(far)
+    train, held_out = (scenes.moved(photos, toys.generated()[1], far)[0] for photos in (train, held_out))
+    poses = list(toys.POSES)
+    poses[1] = poses[1] @ nudge(np.array([0, 0, np.radians(5), 0.02, 0, 0, 0]), np.zeros(3), 1.0)
+    repeat, untouched = toys.known_repeat(before, range(5), far, poses), before.map(torch.clone)
+    outcome = instanced(before, [repeat], targets(train), 400)
+
+    (template,) = outcome.scene.templates
+    assert [len(rows) for rows in outcome.replaced[0]] == [len(copy.rows) for copy in repeat.copies[:4]]
+    first, second = template.placements[:2]
+    assert degrees_between(second @ first.inverse(), toys.POSES[1] @ toys.POSES[0].inverse()) < 2
+    assert np.linalg.norm(second.translation - far.apply(toys.POSES[1].translation)) < 0.04
+    assert scenes.psnr(outcome.scene.expanded(), held_out) > scenes.psnr(before, held_out) - 0.1
+    facts = figures.facts(before, outcome)
+    assert facts["bytes_before"] / facts["bytes_after"] == pytest.approx(np.prod(list(facts["factors"].values())))
+    assert facts["bytes_before"] > 8 * facts["bytes_after"]
+    assert all(map(torch.equal, before.parameters().values(), untouched.parameters().values()))
+
+
+@pytest.mark.parametrize(("numbers", "steps"), [([], 100), ([0, 1, 2, 3], 1)])
+def test_without_a_fit_the_splat_comes_back_as_it_was(numbers, steps):
+    before, train, _ = toys.trained()
+    outcome = instanced(before, [toys.known_repeat(before, numbers)] if numbers else [], targets(train), steps)
+    assert outcome.scene.templates == () and outcome.scene.background is before and outcome.found == len(numbers)
+
+
+def test_a_scene_of_nothing_but_instances():
+    before, train, _ = toys.trained()
+    ducks = before[torch.cat([copy.rows for copy in toys.known_repeat(before).copies])]
+    course = InstancingCourse(ducks, targets(train), [FINE_TUNE], 100, len(ducks))
+    course.share([toys.known_repeat(ducks)])
+    assert all(course.advance().loss.isfinite() for _ in range(5))
+    assert len(course.scene.background) == 0 < len(course.scene)
+
+
+def test_a_resumed_course_goes_on_exactly():
+    before, train, _ = toys.trained()
+    whole, resumed = (InstancingCourse(before, targets(train), [FINE_TUNE], 60, len(before)) for _ in range(2))
+    whole.share([toys.known_repeat(before)])
+    for _ in range(15):
+        whole.advance()
+    torch.save(whole.state_dict(), stored := io.BytesIO())
+    resumed.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
+    for _ in range(10):
+        assert whole.advance().loss == resumed.advance().loss

@@ -6,6 +6,7 @@ aligned through whatever linear map best takes the template's colours to the pho
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,9 +16,9 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ns_instgs.finding.shapes import Shape
+from ns_instgs.finding.shapes import Shape, Vectors
 from ns_instgs.finding.views import blurred
-from ns_splat.align.solving import nudge
+from ns_splat.align.solving import nudge, umeyama
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import render
@@ -25,9 +26,14 @@ from ns_splat.scene.similarity import Similarity
 
 Planes = Float[Tensor, "views c side side"]
 
-_EDGE = 0.02  # The change of colour in a pixel at which an edge counts half.
+_EDGE = 0.03  # The change of colour in a pixel at which an edge counts half.
+_RELIEF = 0.05  # The share of its depth by which a pixel must be nearer than those around it to lie on an outline.
 _DEPTH = 0.2  # Depths agree within this share of the object's radius,
 _HAZE = 0.01, 0.15  # plus the spread of the scene's along the ray, within these shares of the depth.
+_SHEARS = np.array(
+    [[[0, 1, 0], [1, 0, 0], [0, 0, 0]], [[0, 0, 1], [0, 0, 0], [1, 0, 0]], [[0, 0, 0], [0, 0, 1], [0, 1, 0]]]
+)
+_STRAINS = np.stack([np.diag([1, -1, 0]), np.diag([1, 1, -2]) / 3**0.5, *_SHEARS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,76 +72,90 @@ class Comparison:
         self.photos, self.nearness, squares, usable = torch.cat(crops).split([3, 1, 1, 1], dim=1)
         self.haze = (squares - self.nearness**2).clamp(min=0).sqrt()
         self.usable = blurred(usable, 3) > 0.99
-        self.edges = _edges(self.photos)
+        relief = blurred(self.nearness, 3) / blurred(self.nearness, 11) - 1
+        self.outlines = blurred((relief > _RELIEF).float(), 5) > 0.15
+        self.edges = _edges(torch.cat([self.photos, (self.nearness + 0.2 * self.nearness.mean() + 1e-30).log()], dim=1))
+        self.detail = _detail(self.photos).flatten(2).mT
 
     def likeness(self, pose: Similarity) -> Likeness:
         drawn, _, behind = self._draw(pose)
         covered = (drawn[:, 3:] > 0.7) & self.usable
         shown = covered & (behind < 1)
-        counted = ((drawn[:, 3:] > 0.25) & self.usable & (behind < 1)).float()
-        ours, theirs = (_centred(edges, counted) for edges in (_edges(drawn), self.edges))
-        correlation = (ours * theirs).sum() / (ours.norm() * theirs.norm() + 1e-9)
+        counted = self._counted(drawn, behind)
+        # Any plank or picture frame fits another's outline. That is evidence only where it stands out in depth.
+        telling = counted * ((blurred((drawn[:, 3:] > 0.25).float(), 7) > 0.9) | self.outlines)
+        edges = _edges(drawn)
+        correlation = min(_correlation(edges, self.edges, weights) for weights in (counted, telling))
         solid = (shown & (behind > -1)).sum() / (shown.sum() + 1)
-        return Likeness(float(correlation), float(solid), float(shown.sum() / (covered.sum() + 1)))
+        return Likeness(correlation, float(solid), float(shown.sum() / (covered.sum() + 1)))
 
     def aligned(self, pose: Similarity, steps: int, rigid: bool = True) -> Similarity:
-        """By Gauss-Newton steps on the fine detail of all crops."""
-        length, free = pose.scale * self.shape.radius, 6 if rigid else 7
-        detail = _detail(self.photos).flatten(2).mT
         for _ in range(steps):
-            drawn, depths, behind = self._draw(pose)
-            counted = ((drawn[:, 3:] > 0.25) & self.usable & (behind < 1)).flatten(2).mT
-            ours = _detail(drawn).flatten(2).mT
-            gram = (counted * ours).mT @ ours
-            ridge = (1e-3 * gram.diagonal(dim1=1, dim2=2).mean() + 1e-9) * torch.eye(4, device=gram.device)
-            expected = ours @ torch.linalg.solve(gram + ridge, (counted * ours).mT @ detail)
-            errors = detail - expected
-            sizes = errors.square().sum(dim=2, keepdim=True)
-            weights = counted / (1 + sizes / (2 * (counted * sizes).sum() / (counted.sum() + 1) + 1e-9))
-            down, across = torch.gradient(expected.unflatten(1, (self.side, self.side)), dim=(1, 2))
-            pivot = pose.apply(self.shape.centre)
-            flow = self._flow(depths, pivot, length)[..., :free]
-            slopes = (torch.stack([across, down], dim=4).flatten(1, 2) @ flow).flatten(0, 2)
-            weighted = slopes * weights.expand(-1, -1, 3).reshape(-1, 1)
-            normal, pull = ((weighted.T @ part).double().numpy(force=True) for part in (slopes, errors.flatten()))
-            step = -np.linalg.solve(normal + (2e-3 * normal.trace() / free + 1e-12) * np.eye(free), pull)
-            step *= min(1.5, 0.1 / (np.linalg.norm(step) + 1e-12))  # Noise in the slopes makes steps too short.
-            pose = nudge(np.pad(step, (0, 7 - free)), pivot, length) @ pose
+            pose = self._nudged(pose, self._step(pose, 6 if rigid else 7))
         return pose
+
+    def strained(self, pose: Similarity, steps: int) -> tuple[Likeness, float]:
+        """How alike they become if the template may be stretched, and by what share of its radius that takes."""
+        other, strain, centre = copy.copy(self), np.zeros((3, 3)), self.shape.centre
+        arms = self.template.means - self.template.means.new_tensor(centre)
+        for _ in range(steps):
+            step = other._step(pose, 12)
+            strain += pose.rotation.T @ np.tensordot(step[7:], _STRAINS, 1) @ pose.rotation
+            pose = self._nudged(pose, step)
+            other.template = replace(self.template, means=self.template.means + arms @ arms.new_tensor(strain))
+        # The best similarity is taken out: stretching a flat object evenly only makes it larger.
+        stretched = self.shape.points + (self.shape.points - centre) @ strain
+        left = umeyama(self.shape.points, stretched).apply(self.shape.points) - stretched
+        return other.likeness(pose), float(np.linalg.norm(left) / len(left) ** 0.5 / self.shape.radius)
+
+    def _nudged(self, pose: Similarity, step: Vectors) -> Similarity:
+        return nudge(step[:7], pose.apply(self.shape.centre), pose.scale * self.shape.radius) @ pose
+
+    def _step(self, pose: Similarity, free: int) -> Vectors:
+        """Gauss-Newton's, on the fine detail of all crops: the first `free` of a nudge's numbers and five strains."""
+        drawn, depths, behind = self._draw(pose)
+        counted = self._counted(drawn, behind).flatten(2).mT
+        ours = _detail(drawn).flatten(2).mT
+        gram = (counted * ours).mT @ ours
+        ridge = (1e-3 * gram.diagonal(dim1=1, dim2=2).mean() + 1e-9) * torch.eye(4, device=gram.device)
+        expected = ours @ torch.linalg.solve(gram + ridge, (counted * ours).mT @ self.detail)
+        errors = self.detail - expected
+        sizes = errors.square().sum(dim=2, keepdim=True)
+        weights = counted / (1 + sizes / (2 * (counted * sizes).sum() / (counted.sum() + 1) + 1e-9))
+        down, across = torch.gradient(expected.unflatten(1, (self.side, self.side)), dim=(1, 2))
+        pivot, length = pose.apply(self.shape.centre), pose.scale * self.shape.radius
+        flow = torch.stack([_flow(*view, pivot, length) for view in zip(self.cameras, depths, strict=True)])
+        slopes = (torch.stack([across, down], dim=4).flatten(1, 2) @ flow[..., :free]).flatten(0, 2)
+        weighted = slopes * weights.expand(-1, -1, 3).reshape(-1, 1)
+        normal, pull = ((weighted.T @ part).double().numpy(force=True) for part in (slopes, errors.flatten()))
+        step = -np.linalg.solve(normal + (2e-3 * normal.trace() / free + 1e-12) * np.eye(free), pull)
+        step *= min(1.5, 0.1 / (np.linalg.norm(step) + 1e-12))  # Noise in the slopes makes steps too short.
+        return np.pad(step, (0, 12 - free))
+
+    def _counted(self, drawn: Planes, behind: Planes) -> Planes:
+        return ((drawn[:, 3:] > 0.25) & self.usable & (behind < 1)).float()
 
     def _draw(self, pose: Similarity) -> tuple[Planes, Planes, Planes]:
         """Colours and alpha; depths; and how far these lie behind the scene's, in tolerances."""
         drawn = [render(self.template, camera.transformed(pose.inverse()), with_depth=True) for camera in self.cameras]
-        colours = torch.stack([torch.cat([one.image, one.alpha[..., None]], dim=2) for one in drawn]).permute(
-            0, 3, 1, 2
-        )
+        colours = torch.stack([torch.stack([*one.image.unbind(2), one.alpha]) for one in drawn])
         depths = pose.scale * torch.stack([one.depth[None] for one in drawn if one.depth is not None])
         tolerances = _DEPTH * pose.scale * self.shape.radius / depths + (1.5 * self.haze * depths).clamp(*_HAZE)
         return colours, depths, (self.nearness * depths - 1) / tolerances
 
-    def _flow(self, depths: Planes, pivot: np.ndarray, length: float) -> Float[Tensor, "views pixels 2 7"]:
-        """How far each of a nudge's numbers moves each pixel."""
-        centres = torch.arange(self.side, device=depths.device) + 0.5
-        pixels = torch.cartesian_prod(centres, centres).flip(1)
-        flows = []
-        for camera, depth in zip(self.cameras, depths.flatten(1), strict=True):
-            rotation, focal = (
-                depth.new_tensor(camera.camera_from_world.rotation),
-                depth.new_tensor([camera.fx, camera.fy]),
-            )
-            rays = F.pad((pixels - depth.new_tensor([camera.cx, camera.cy])) / focal, (0, 1), value=1)
-            depth = (depth / length).clamp(min=0.1)[:, None]
-            arms = ((rays * depth - depth.new_tensor(camera.camera_from_world.apply(pivot) / length)) @ rotation)[
-                :, None
-            ]
-            shifts = (rotation[:2] - rays[:, :2, None] * rotation[2]) * (focal / depth)[..., None]
-            flows.append(
-                torch.cat([arms.cross(shifts, dim=2), shifts, (arms * shifts).sum(dim=2, keepdim=True)], dim=2)
-            )
-        return torch.stack(flows)
+
+def _flow(camera: Camera, depths: Float[Tensor, "1 h w"], pivot: Vectors, length: float) -> Float[Tensor, "hw 2 12"]:
+    """How far each of a step's numbers moves each pixel."""
+    like, pose = depths.new_tensor, camera.camera_from_world
+    rays = like(camera.rays(np.indices((camera.height, camera.width))[::-1].reshape(2, -1).T + 0.5))
+    rotation, depths = like(pose.rotation), (depths / length).clamp(min=0.1).reshape(-1, 1)
+    arms = (rays * depths - like(pose.apply(pivot) / length)) @ rotation
+    shifts = (rotation[:2] - rays[:, :2, None] * rotation[2]) * (like([camera.fx, camera.fy]) / depths)[..., None]
+    stretches = torch.cat([arms[None], arms @ like(_STRAINS)]).permute(1, 2, 0)
+    return torch.cat([arms[:, None].cross(shifts, dim=2), shifts, shifts @ stretches], dim=2)
 
 
-def _box(camera: Camera, points: np.ndarray) -> tuple[int, int, int]:
+def _box(camera: Camera, points: Vectors) -> tuple[int, int, int]:
     """The left, top and side of a square around the points, centred inside the picture."""
     pixels = np.nan_to_num(camera.project(points)[0]).clip(0, [camera.width - 1, camera.height - 1])
     low, high = np.quantile(pixels, [0.01, 0.99], axis=0)
@@ -155,6 +175,8 @@ def _edges(planes: Planes) -> Planes:
     return torch.stack([xx - yy, 2 * xy], dim=1) / (xx + yy + _EDGE**2)[:, None]
 
 
-def _centred(planes: Planes, weights: Planes) -> Planes:
-    """Less their mean nearby, as planks or stripes would agree wherever they lay."""
-    return weights * (planes - blurred(weights * planes, 9) / (blurred(weights, 9) + 1e-6))
+def _correlation(first: Planes, second: Planes, weights: Planes) -> float:
+    """About their means nearby, as stripes would agree wherever they lay; and less what luck gives so few pixels."""
+    around = blurred(weights, 9) + 1e-6
+    first, second = (weights * (planes - blurred(weights * planes, 9) / around) for planes in (first, second))
+    return float((first * second).sum() / (first.norm() * second.norm() + 1e-9) - 2 / (weights.sum() + 1).sqrt())

@@ -21,7 +21,7 @@ from ns_splat.vision.features import Dino, pooled
 BACKGROUND = 0.8
 """The paper's weight on what lies outside a mask."""
 
-_FAINTEST = 0.01  # pixels
+_FAINTEST, _HELD = 0.01, 2.0  # The pixels from which a Gaussian counts at all, and in full.
 _PATCHES, _PATCH_PIXELS = 600, 64
 
 
@@ -43,9 +43,8 @@ class Evidence:
     """(masks, c), DINOv2's."""
 
     def gradient(self, masks: NDArray[np.int64]) -> NDArray[np.float32]:
-        """The paper's gradient-driven segmentation: positive for the object that these masks show, one a photo."""
-        inside = self.inside[masks].sum(axis=0)
-        return inside - BACKGROUND * (self.seen[self.photos[masks]].sum(axis=0) - inside)
+        """For the object that these masks show, one a photo."""
+        return gradient(self.inside[masks].sum(axis=0), self.seen[self.photos[masks]].sum(axis=0))
 
     @staticmethod
     def from_arrays(arrays: Arrays, gaussians: int) -> Evidence:
@@ -57,6 +56,16 @@ class Evidence:
             for name in ("seen", "inside")
         )
         return Evidence(seen, inside, arrays["photos"], arrays["labels"], arrays["cut"], arrays["embeddings"])
+
+
+def gradient(inside: NDArray[np.float32], seen: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The paper's gradient-driven segmentation: positive for the Gaussians of the masks' object."""
+    return inside - BACKGROUND * (seen - inside)
+
+
+def held(inside: sparse.csr_array | sparse.csc_array) -> NDArray[np.float32]:
+    """Each row's size in Gaussians more than in pixels, so that a wall behind a window's bars weighs little."""
+    return inside.minimum(_HELD).sum(axis=1)
 
 
 def gather(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino) -> Arrays:

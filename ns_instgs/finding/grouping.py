@@ -5,16 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ns_instgs.finding.matching import match
+from ns_instgs.finding.matching import confirmed, match
 from ns_instgs.finding.membership import members
+from ns_instgs.finding.patterns import continuations
+from ns_instgs.finding.registration import in_scene
 from ns_instgs.finding.shapes import Rows, Shape
 from ns_instgs.finding.site import Site
 from ns_instgs.finding.tracking import FEWEST, Candidate
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
 
-_SEEDS = 80
+_SEEDS, _ROUNDS = 80, 2
+_WORTH = 200, 0.002  # Sharing must save this many Gaussians, or this share of the scene's.
 _PATIENCE = 2, 10  # Misses in a row that end a search: before a first copy is found, and after.
 _RELATED = 0.7  # The cosine of DINOv2's embeddings below which no match is tried.
 _TAKEN = 0.3  # A candidate is spent once this share of it belongs to a copy.
@@ -56,7 +60,7 @@ class Grouping:
         confirmed = [one for one in whole if len(one.masks) >= least]
         return sorted(confirmed, key=lambda one: -len(self.shapes[one].rows) * min(one.consensus, _TRUSTED))
 
-    def _spent(self, candidate: Candidate, free: np.ndarray) -> bool:
+    def _spent(self, candidate: Candidate, free: NDArray[np.bool_]) -> bool:
         rows = self.shapes[candidate].rows
         return bool(self.site.weights[rows] @ ~free[rows] > _TAKEN * self.site.weights[rows].sum())
 
@@ -66,37 +70,61 @@ class Grouping:
         group = self._searched(seed, Group(template, [Similarity()], [template.rows], seed.label), _PATIENCE[0])
         if len(group.poses) < 2:
             return None
-        for _ in range(2):
+        for _ in range(_ROUNDS):
             group = self._completed(group)
-            if len(group.poses) < 2:
+            if (count := len(group.poses)) < 2:
                 return None
-            group = self._searched(seed, group, _PATIENCE[1])
+            group = self._continued(self._searched(seed, group, _PATIENCE[1]))
+            if len(group.poses) == count:
+                break
         group = self._completed(group)
-        return group if len(group.poses) > 1 else None
+        saved = sum(map(len, group.rows[1:]))
+        return group if saved > min(_WORTH[0], _WORTH[1] * len(self.free)) else None
 
     def _searched(self, seed: Candidate, group: Group, patience: int) -> Group:
         """With the candidates that the template fits, likeliest first."""
-        site, template, poses, rows = self.site, group.template, list(group.poses), list(group.rows)
-        free, misses = self.free.copy(), 0
-        free[np.concatenate(rows)] = False
-        for other in self._partners(seed, template):
+        free, misses = self._left_by(group), 0
+        for other in self._partners(seed, group.template):
             if misses >= patience:
                 break
-            if self._spent(other, free) or (len(poses) == 1 and (other, seed) in self.missed):
+            if self._spent(other, free) or (len(group.poses) == 1 and (other, seed) in self.missed):
                 continue
-            found = match(site, template, self.shapes[other])
-            if found and found.fits:
-                pose = found.copy_from_template
-                there = np.unique(site.everything.query(pose.apply(site.means[template.rows]), 3)[1])
-                if free[there].mean() > 1 - _TAKEN:
-                    poses.append(pose)
-                    rows.append(there)
-                    free[there] = free[self.shapes[other].rows] = False
-                    misses, patience = 0, max(patience, _PATIENCE[0] + 1)
-                    continue
-            misses += 1
-            self.missed.add((seed, other))
-        return Group(template, poses, rows, group.label)
+            if self._joins(group, match(self.site, group.template, self.shapes[other]), free):
+                free[self.shapes[other].rows] = False
+                misses, patience = 0, max(patience, _PATIENCE[0] + 1)
+            else:
+                misses += 1
+                self.missed.add((seed, other))
+        return group
+
+    def _continued(self, group: Group) -> Group:
+        """With the copies that no mask shows, but that continue a row or a grid."""
+        free, misses = self._left_by(group), 0
+        for guess in continuations(group.poses, group.template):
+            there = self._under(group.template, guess)
+            if free[there].mean() > 1 - _TAKEN and in_scene(group.template, guess, self.site.surfaces):
+                joined = self._joins(group, confirmed(self.site, group.template, there, [guess]), free)
+                misses = 0 if joined else misses + 1
+                if misses >= 2 * _PATIENCE[1]:
+                    break
+        return group
+
+    def _left_by(self, group: Group) -> NDArray[np.bool_]:
+        free = self.free.copy()
+        free[np.concatenate(group.rows)] = False
+        return free
+
+    def _under(self, template: Shape, pose: Similarity) -> Rows:
+        return np.unique(self.site.everything.query(pose.apply(self.site.means[template.rows]), 3)[1])
+
+    def _joins(self, group: Group, pose: Similarity | None, free: NDArray[np.bool_]) -> bool:
+        """Adds the copy and takes its Gaussians from `free`, unless another copy stands there."""
+        if pose is None or free[there := self._under(group.template, pose)].mean() < 1 - _TAKEN:
+            return False
+        group.poses.append(pose)
+        group.rows.append(there)
+        free[there] = False
+        return True
 
     def _partners(self, seed: Candidate, template: Shape) -> list[Candidate]:
         def promise(other: Candidate) -> float:

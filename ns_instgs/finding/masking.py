@@ -18,7 +18,7 @@ from ns_splat.vision.sam import Sam
 from ns_splat.vision.segments import at_size, segments
 from shared_cuda import rasterise
 
-_PROMPTS, _GPU_PROMPTS = 32, 128
+_PROMPTS, _GPU_PROMPTS = 32, 64
 
 
 @dataclass(frozen=True, eq=False)

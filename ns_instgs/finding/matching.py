@@ -8,59 +8,65 @@ import numpy as np
 
 from ns_instgs.finding.comparing import Comparison, Likeness
 from ns_instgs.finding.registration import distinct, poses
-from ns_instgs.finding.shapes import Shape
+from ns_instgs.finding.shapes import Rows, Shape
 from ns_instgs.finding.site import Site
 from ns_splat.scene.similarity import Similarity
 
 _SIGHTS, _RIVALS = 4, 8
 _COARSE, _FINE = 36, 72  # pixels
 _HOPEFUL, _ALIKE = 0.2, 0.35  # Correlations of edges: coarse, and in the end.
-_SOLID, _SHOWN = 0.8, 0.4
+_BETTER = 0.05  # The gain in that correlation which a change of size or of proportions must bring to be believed.
+_SOLID, _SHOWN = 0.85, 0.4
+_STRAIN = 0.04  # of the radius
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
-    copy_from_template: Similarity
+class _Trial:
+    pose: Similarity
     likeness: Likeness
 
-    @property
-    def fits(self) -> bool:
-        return self.likeness.edges > _ALIKE and self.likeness.solid > _SOLID and self.likeness.shown > _SHOWN
+    @staticmethod
+    def after(steps: int, comparison: Comparison, pose: Similarity, rigid: bool = True) -> _Trial:
+        pose = comparison.aligned(pose, steps, rigid)
+        return _Trial(pose, comparison.likeness(pose))
 
 
-def match(site: Site, template: Shape, target: Shape) -> Match | None:
-    """The best pose, if there is any hope. Equal sizes are tried first, and the ratio of the radii next."""
+def _merit(trial: _Trial) -> float:
+    return trial.likeness.edges * trial.likeness.solid * min(1, trial.likeness.shown / 0.7)
+
+
+def match(site: Site, template: Shape, target: Shape) -> Similarity | None:
+    """`copy_from_template`, if the target is one. Equal sizes are tried first, and the ratio of the radii next."""
     ratio = target.radius / template.radius
     proportional = np.abs(target.extents / target.radius - template.extents / template.radius).max() < 0.08
-    scales = [1.0] * (0.4 < ratio < 1.3) + [ratio] * bool(proportional and not 0.9 < ratio < 1.1)
-    found = None
-    for scale in scales:
-        if guesses := poses(template, target, scale, site.up, site.surfaces):
-            found = _by_photos(site, template, target, guesses) or found
-            if found and found.fits:
-                break
-    return found
+    for scale in [1.0] * (0.4 < ratio < 1.3) + [ratio] * bool(proportional and not 0.9 < ratio < 1.1):
+        guesses = poses(template, target, scale, site.up, site.surfaces)
+        if guesses and (pose := confirmed(site, template, target.rows, guesses)):
+            return pose
+    return None
 
 
-def _by_photos(site: Site, template: Shape, target: Shape, guesses: list[Similarity]) -> Match | None:
-    gaussians, sights = site.part(template.rows), site.best_sights(target.rows, _SIGHTS)
-    rigid = guesses[0].scale == 1
-
-    def judged(comparison: Comparison, pose: Similarity) -> Match:
-        return Match(pose, comparison.likeness(pose))
-
-    def merit(found: Match) -> float:
-        return found.likeness.edges * found.likeness.solid * min(1, found.likeness.shown / 0.7)
-
+def confirmed(site: Site, template: Shape, target: Rows, guesses: list[Similarity]) -> Similarity | None:
+    """The guess that the photos of the target agree with best, refined by them. None if they show something else."""
+    gaussians, sights, rigid = site.part(template.rows), site.best_sights(target, _SIGHTS), guesses[0].scale == 1
+    if not sights:
+        return None
     coarse = Comparison(gaussians, template, guesses[0], sights, _COARSE)
-    rough = sorted((judged(coarse, pose) for pose in guesses), key=merit, reverse=True)
-    better = [judged(coarse, coarse.aligned(one.copy_from_template, 4, rigid)) for one in rough[:2]]
-    if max(map(merit, better)) < _HOPEFUL:
+    rough = sorted((_Trial.after(0, coarse, pose) for pose in guesses), key=_merit, reverse=True)
+    better = [_Trial.after(4, coarse, one.pose, rigid) for one in rough[:2]]
+    if max(map(_merit, better)) < _HOPEFUL:
         return None
     # Only a small mark may tell the turns of a symmetric object apart.
-    rivals = [one for one in rough[2:_RIVALS] if merit(one) > 0.5 * merit(rough[0])]
-    better += [judged(coarse, coarse.aligned(one.copy_from_template, 4, rigid)) for one in rivals]
-    best = max(better, key=merit)
-    fine = Comparison(gaussians, template, best.copy_from_template, sights, _FINE)
-    finalists = distinct([one.copy_from_template for one in better if merit(one) > 0.8 * merit(best)], template)
-    return max((judged(fine, fine.aligned(pose, 5, rigid)) for pose in finalists), key=merit)
+    rivals = [one for one in rough[2:_RIVALS] if _merit(one) > 0.5 * _merit(rough[0])]
+    better += [_Trial.after(4, coarse, one.pose, rigid) for one in rivals]
+    best = max(better, key=_merit)
+    fine = Comparison(gaussians, template, best.pose, sights, _FINE)
+    finalists = distinct([one.pose for one in better if _merit(one) > 0.8 * _merit(best)], template)
+    best = max((_Trial.after(5, fine, pose, rigid) for pose in finalists), key=_merit)
+    resized = _Trial.after(4, fine, best.pose, rigid=False)
+    if abs(np.log(resized.pose.scale / best.pose.scale)) > 0.02 and _merit(resized) > _merit(best) + _BETTER:
+        best = _Trial.after(4, fine, resized.pose, rigid=False)
+    if best.likeness.edges < _ALIKE or best.likeness.solid < _SOLID or best.likeness.shown < _SHOWN:
+        return None
+    stretched, strain = fine.strained(best.pose, 8)
+    return None if strain > _STRAIN and stretched.edges > best.likeness.edges + _BETTER else best.pose

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from ns_instgs.finding.evidence import BACKGROUND
+from ns_instgs.finding.evidence import gradient, held
 from ns_instgs.finding.shapes import Rows, Shape, Vectors
 from ns_instgs.finding.site import Site
 from ns_splat.scene.similarity import Similarity
@@ -21,8 +21,9 @@ _SURE = 3.0  # The pixels at which a Gaussian's vote counts half.
 def members(site: Site, template: Shape, poses: list[Similarity], free: NDArray[np.bool_]) -> list[Rows]:
     """For each `copy_from_template`, rows among the `free` ones. None is in two."""
     nearby, places, gaps = zip(*(_around(site, template, pose, free) for pose in poses), strict=True)
-    cores = [rows[gap < 1.5 * template.tolerance] for rows, gap in zip(nearby, gaps, strict=True)]
-    votes = np.hstack([_votes(site, core)[:, rows] for core, rows in zip(cores, nearby, strict=True)])
+    votes = np.hstack(
+        [_votes(site, rows, gap < 1.5 * template.tolerance) for rows, gap in zip(nearby, gaps, strict=True)]
+    )
     rows, place, gap = np.concatenate(nearby), np.vstack(places), np.concatenate(gaps)
     copies = np.repeat(np.arange(len(poses)), [len(some) for some in nearby])
     # Where no mask has a say, the template has.
@@ -46,28 +47,24 @@ def _around(site: Site, template: Shape, pose: Similarity, free: NDArray[np.bool
     return rows[near], places[near], gaps[near]
 
 
-def _votes(site: Site, core: Rows) -> NDArray[np.float32]:
-    """(2, Gaussians): the paper's gradient for the copy's own masks, and the pixels behind it, both levelling off."""
-    evidence = site.evidence
-    own = site.holds[:, core].sum(axis=1) > _OWN * site.holds.sum(axis=1)
-    inside, seen = np.zeros((2, len(site.means)), np.float32)
-    for photo in np.unique(evidence.photos[own]):
-        masked = evidence.inside[np.flatnonzero(own & (evidence.photos == photo))].max(axis=0).toarray().ravel()
-        shown = evidence.seen[[photo]].toarray()[0]
-        if masked[core].sum() > _WHOLE * shown[core].sum():
-            inside += masked
-            seen += shown
-    return np.stack([inside - BACKGROUND * (seen - inside), seen]) / (seen + _SURE)
+def _votes(site: Site, rows: Rows, core: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """(2, rows): the paper's gradient for the masks of a copy's `core`, and the pixels behind it. Both level off."""
+    own = np.flatnonzero(held(site.inside[:, rows[core]]) > _OWN * site.held)
+    seen, photos = site.seen[:, rows].toarray(), site.evidence.photos[own]
+    inside = np.zeros_like(seen)
+    for photo, mask in zip(photos, site.inside[:, rows].tocsr()[own].toarray(), strict=True):
+        inside[photo] = np.maximum(inside[photo], mask)
+    whole = inside @ core > _WHOLE * (seen @ core)
+    inside, seen = inside[whole].sum(axis=0), seen[whole].sum(axis=0)
+    return np.stack([gradient(inside, seen), seen]) / (seen + _SURE)
 
 
 def _pooled(places: Vectors, votes: NDArray[np.float32], width: float) -> Vectors:
     """The mean vote at each place, of all the copies' Gaussians there."""
     voters = votes[1] > 0.1
     distances, nearest = KDTree(places[voters]).query(places, _VOTERS, distance_upper_bound=2.5 * width)
-    gradient, say = (
-        np.exp(-np.square(distances / width)) * np.pad(votes[:, voters], ((0, 0), (0, 1)))[:, nearest]
-    ).sum(2)
-    return gradient / (say + 0.3)
+    vote, say = (np.exp(-np.square(distances / width)) * np.pad(votes[:, voters], ((0, 0), (0, 1)))[:, nearest]).sum(2)
+    return vote / (say + 0.3)
 
 
 def _attached(places: Vectors, anchored: NDArray[np.bool_], step: float) -> NDArray[np.bool_]:

@@ -28,9 +28,8 @@ def poses(template: Shape, target: Shape, scale: float, up: Vectors, scene: KDTr
         fits = []
         for pose in _icp(guesses, template, target.points[:96]):
             on_template = _share(template.tree, pose.inverse().apply(target.points[:200]), template.tolerance)
-            if on_template > _ON_TEMPLATE:
-                in_scene = _share(scene, pose.apply(template.points[:200]), scale * template.tolerance)
-                fits += [(on_template * in_scene, pose)] * (in_scene > _IN_SCENE)
+            if on_template > _ON_TEMPLATE and (on_scene := in_scene(template, pose, scene)):
+                fits.append((on_template * on_scene, pose))
         return sorted(fits, key=lambda fit: -fit[0])
 
     guesses = [
@@ -54,6 +53,12 @@ def poses(template: Shape, target: Shape, scale: float, up: Vectors, scene: KDTr
     kept = distinct([pose for fit, pose in fits if fit > _RIVAL * fits[0][0]], template)
     # ICP turns a flat, noisy shape at random, and such copies often stand in a row.
     return [*kept[:_MOST], placed(np.eye(3))]
+
+
+def in_scene(template: Shape, pose: Similarity, scene: KDTree) -> float:
+    """How much of the template the pose puts on the scene's surfaces; 0 if that is too little for a copy."""
+    share = _share(scene, pose.apply(template.points[:200]), pose.scale * template.tolerance)
+    return share if share > _IN_SCENE else 0.0
 
 
 def distinct(poses: list[Similarity], template: Shape) -> list[Similarity]:

@@ -16,7 +16,7 @@ from ns_instgs.finding.grouping import Group, Grouping
 from ns_instgs.finding.repeats import Copy, Repeat, Search
 from ns_instgs.finding.site import Site
 from ns_instgs.finding.tracking import candidates
-from ns_instgs.finding.views import best_photos
+from ns_instgs.finding.views import best_photos, shrunk
 from ns_splat.errors import InputError
 from ns_splat.files.cache import cached
 from ns_splat.files.captures.lens import Lens
@@ -29,7 +29,7 @@ from ns_splat.vision.grounding import Detector, phrases_of
 from ns_splat.vision.loading import fingerprint
 from ns_splat.vision.sam import Sam
 
-_PHOTOS, _GPU_PHOTOS = 32, 96
+_PHOTOS, _GPU_PHOTOS = 32, 64
 
 
 @torch.no_grad()
@@ -69,6 +69,7 @@ def _look(
     photos = best_photos(gaussians, photos, _PHOTOS if device.type == "cpu" else _GPU_PHOTOS) if len(gaussians) else []
     if not photos:
         return [], None
+    photos = [shrunk(photo) for photo in photos]
     sam, source = Sam(device, search.sam), [fingerprint(search.sam), device.type]
     if files:
         views = (read_masks(photo, files[photo.name], lenses.get(photo.name), device) for photo in photos)

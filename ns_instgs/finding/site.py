@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ns_instgs.finding.comparing import Sight
-from ns_instgs.finding.evidence import Evidence
+from ns_instgs.finding.evidence import Evidence, held
 from ns_instgs.finding.shapes import Rows, Shape
 from ns_instgs.finding.views import picture_of
 from ns_splat.scene.gaussians import Gaussians
@@ -19,7 +19,6 @@ from ns_splat.scene.rendering import parameters_of, view_of
 from shared_cuda import rasterise
 
 _SHOWS = 0.5  # The pixels, over all photos, from which a Gaussian is part of a surface.
-_HELD = 2.0  # The pixels at which a Gaussian counts in full for a mask.
 
 
 class Site:
@@ -29,9 +28,7 @@ class Site:
         self.gaussians, self.evidence = gaussians, evidence
         self.means = gaussians.means.double().numpy(force=True)
         self.weights = evidence.seen.sum(axis=0)
-        self.seen = evidence.seen.tocsc()
-        self.holds = evidence.inside.minimum(_HELD).tocsc()
-        """(masks, Gaussians): counts Gaussians and not pixels, so that a wall behind a window's bars weighs little."""
+        self.seen, self.inside, self.held = evidence.seen.tocsc(), evidence.inside.tocsc(), held(evidence.inside)
         self.everything, self.surfaces = KDTree(self.means), KDTree(self.means[self.weights > _SHOWS])
         self.sights = [_sight(gaussians, photo) for photo in photos]
         # Photos are mostly level. This only adds guesses, so it may be wrong.
@@ -45,9 +42,9 @@ class Site:
         return self.gaussians[torch.from_numpy(rows).to(self.gaussians.means.device)]
 
     def best_sights(self, rows: Rows, count: int) -> list[Sight]:
-        """Up to `count` that show these Gaussians largest."""
-        pixels = self.seen[:, rows].sum(axis=1)
-        return [self.sights[index] for index in np.argsort(-pixels)[:count] if pixels[index] > 0.1 * pixels.max()]
+        """Up to `count` that show most of these Gaussians."""
+        shown = held(self.seen[:, rows])
+        return [self.sights[index] for index in np.argsort(-shown)[:count] if shown[index] > 0.2 * shown.max()]
 
 
 def _sight(gaussians: Gaussians[Tensor], photo: Photo) -> Sight:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,10 @@ from ns_splat.progress import track
 _AGREE = 0.6  # The IoU at which a mask shows an object, over the Gaussians that both could have seen.
 _SAME = 0.8  # The IoU at which two objects are one.
 FEWEST = 24  # Gaussians
+_SAMPLE = 200_000  # Tracking looks at no more Gaussians than this.
+
+_Track = tuple[NDArray[np.int64], float]
+"""Masks, and their consensus."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +34,23 @@ class Candidate:
 
 
 def candidates(evidence: Evidence) -> list[Candidate]:
+    """The tracked objects, each with the Gaussians that its masks' gradient picks. Best agreed first."""
+    every = 1 + evidence.seen.shape[1] // _SAMPLE
+    sample = replace(evidence, seen=evidence.seen[:, ::every], inside=evidence.inside[:, ::every])
+    areas, found = evidence.inside.sum(axis=1), []
+    for masks, consensus in _distinct(sample, sorted(_tracks(sample), key=lambda one: -one[1])):
+        rows = np.flatnonzero(evidence.gradient(masks) > 0)
+        if len(rows) >= FEWEST:
+            embedding = np.sqrt(areas[masks]) @ evidence.embeddings[masks]
+            label = int(np.bincount(evidence.labels[masks]).argmax())
+            found.append(Candidate(rows, masks, consensus, embedding / np.linalg.norm(embedding), label))
+    return found
+
+
+def _tracks(evidence: Evidence) -> Iterator[_Track]:
     """Each mask that no object explains yet starts one, which takes the mask that fits it best in every photo."""
-    areas, weights = evidence.inside.sum(axis=1), evidence.seen.sum(axis=0)
-    inside, seen = evidence.inside.tocsc(), evidence.seen.tocsc()
-    explained, found = areas == 0, []
+    areas, inside, seen = evidence.inside.sum(axis=1), evidence.inside.tocsc(), evidence.seen.tocsc()
+    explained = areas == 0
 
     def agreeing(gradient: NDArray[np.float32]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         rows = np.flatnonzero(gradient > 0)
@@ -51,22 +70,19 @@ def candidates(evidence: Evidence) -> list[Candidate]:
             if len(masks):
                 masks, overlaps = agreeing(evidence.gradient(masks))
         explained[masks[overlaps > _SAME]] = True
-        rows = np.flatnonzero(evidence.gradient(masks) > 0)
-        if len(rows) >= FEWEST:
-            embedding = np.sqrt(areas[masks]) @ evidence.embeddings[masks]
-            label = int(np.bincount(evidence.labels[masks]).argmax())
-            found.append(Candidate(rows, masks, float(overlaps.sum()), embedding / np.linalg.norm(embedding), label))
-    return _distinct(sorted(found, key=lambda candidate: -candidate.consensus), weights)
+        if len(masks):
+            yield masks, float(overlaps.sum())
 
 
-def _distinct(found: list[Candidate], weights: NDArray[np.float32]) -> list[Candidate]:
-    kept: list[Candidate] = []
-    totals: list[float] = []
-    for candidate in found:
-        own = np.zeros_like(weights)
-        own[candidate.rows] = weights[candidate.rows]
-        shared = np.array([own[other.rows].sum() for other in kept])
-        if not (shared > _SAME * (own.sum() + np.array(totals) - shared)).any():
-            kept.append(candidate)
-            totals.append(own.sum())
-    return kept
+def _distinct(evidence: Evidence, tracks: list[_Track]) -> Iterator[_Track]:
+    """Without those that nearly repeat an earlier one, with which they would share a mask."""
+    weights, users = evidence.seen.sum(axis=0), defaultdict(list)
+    for masks, consensus in tracks:
+        own = weights * (evidence.gradient(masks) > 0)
+        rows, total = np.flatnonzero(own), own.sum()
+        rivals = {id(rival): rival for mask in masks for rival in users[mask]}.values()
+        if not any(own[theirs].sum() * (1 + _SAME) > _SAME * (total + size) for theirs, size in rivals):
+            entry = rows, total
+            for mask in masks:
+                users[mask].append(entry)
+            yield masks, consensus

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from shared_cuda.adam import Adam
 from shared_cuda.backends import call, dense
-from shared_cuda.projection import View
+from shared_cuda.projection import Parameters, Rows, View, project
 from shared_cuda.tally import Tally
 
 # As in csrc/math: the most deviations that a footprint reaches, the pixels that its dilation adds to that, and the
@@ -57,18 +59,36 @@ def bounding_radius(shapes: Planes, offsets: Planes) -> Float[Tensor, ""]:
     return extents.nan_to_num(0).max() + shifts.nan_to_num(0).norm(dim=1).max()
 
 
-def project_instances(
-    instances: Instances, view: View
-) -> tuple[Float[Tensor, "shown*n 8"], Float[Tensor, "shown*n 3"], Int[Tensor, " shown"]]:
-    """The footprints and colours of the instances in view, one after the other, and which those are."""
+def project_scene(
+    parameters: Parameters, templates: Sequence[Instances], view: View, optimiser: Adam | None, tally: Tally | None
+) -> tuple[Float[Tensor, "rows 8"], Float[Tensor, "rows 3"], tuple[Int[Tensor, " shown"], ...]]:
+    """Footprints and colours of the plain Gaussians and then of the instances in view, and which instances those are.
+
+    Every kernel writes its own rows of one pair of tensors.
+    """
+    poses = [_camera_from_template(each, view) for each in templates]
+    shown = tuple(_in_view(own.detach(), each.radius, view) for each, own in zip(templates, poses, strict=True))
+    sizes = [len(places) * each.shapes.values.shape[1] for each, places in zip(templates, shown, strict=True)]
+    sizes.insert(0, len(parameters.means))
+    wholes = (parameters.means.new_empty(sum(sizes), 8), parameters.means.new_empty(sum(sizes), 3))
+    first, *rows = zip(*([part.data for part in whole.split(sizes)] for whole in wholes), strict=True)
+    parts = [project(parameters, view, True, optimiser, first)]
+    if tally is not None:
+        tally.attach(parts[0][0], view)
+    for each, own, places, into in zip(templates, poses, shown, rows, strict=True):
+        parts.append(_Project.apply(view, into, places, own[places], *each.shapes, *each.harmonics, *each.offsets))
+        if each.tally is not None and len(places):
+            each.tally.attach(parts[-1][0], view, len(places))
+    footprints, colours = (_Joined.apply(whole, *own) for whole, *own in zip(wholes, *parts, strict=True))
+    return footprints, colours, shown
+
+
+def _camera_from_template(instances: Instances, view: View) -> Float[Tensor, "m 3 4"]:
     camera, placed = view.camera_from_world, instances.world_from_template
     if len(placed) != len(instances.offsets.values):
         raise ValueError(f"{len(placed)} instances cannot have {len(instances.offsets.values)} sets of offsets")
     # Sums, as a matrix product may run at reduced precision.
-    poses = (camera[:, :3, None] * placed[:, None]).sum(dim=2) + torch.nn.functional.pad(camera[:, 3:], (3, 0))
-    places = _in_view(poses.detach(), instances.radius, view)
-    planes = (*instances.shapes, *instances.harmonics, *instances.offsets)
-    return *_Project.apply(view, places, poses[places], *planes), places
+    return (camera[:, :3, None] * placed[:, None]).sum(dim=2) + torch.nn.functional.pad(camera[:, 3:], (3, 0))
 
 
 def _in_view(poses: Float[Tensor, "m 3 4"], radius: Tensor, view: View) -> Int[Tensor, " shown"]:
@@ -89,9 +109,10 @@ def _as_planes(tensors: tuple[Any, ...]) -> tuple[Planes, ...]:
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, view: View, places: Tensor, poses: Tensor, *tensors: Any) -> tuple[Tensor, Tensor]:
-        rows = len(places) * tensors[0].shape[1]
-        footprints, colours = poses.new_empty(rows, 8), poses.new_empty(rows, 3)
+    def forward(
+        ctx: Any, view: View, into: Rows, places: Tensor, poses: Tensor, *tensors: Any
+    ) -> tuple[Tensor, Tensor]:
+        footprints, colours = into
         call("project_instances", poses.device, _as_planes(tensors), places, dense(poses), view, footprints, colours)
         ctx.save_for_backward(places, poses, footprints, *tensors)
         ctx.view = view
@@ -107,6 +128,19 @@ class _Project(torch.autograd.Function):
         arrays = map(dense, (footprints, d_footprints, d_colours))
         call("project_instances_backward", poses.device, planes, places, dense(poses), ctx.view, *arrays, gradients)
         d_offsets = None
-        if ctx.needs_input_grad[7]:
+        if ctx.needs_input_grad[8]:
             d_offsets = torch.zeros_like(offsets.values).index_copy_(0, places, d_shown)
-        return None, None, d_poses, d_shapes, None, d_harmonics, None, d_offsets, None
+        return None, None, None, d_poses, d_shapes, None, d_harmonics, None, d_offsets, None
+
+
+class _Joined(torch.autograd.Function):
+    """`torch.cat` of parts that already lie in `whole`."""
+
+    @staticmethod
+    def forward(ctx: Any, whole: Tensor, *parts: Tensor) -> Tensor:
+        ctx.sizes = [len(part) for part in parts]
+        return whole.data
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *gradient.split(ctx.sizes)

@@ -53,8 +53,12 @@ class View:
             raise ValueError("focal lengths must be positive, and the near plane must not be negative")
 
 
+Rows = tuple[Tensor, Tensor]
+"""Memory for footprints and colours."""
+
+
 def project(
-    parameters: Parameters, view: View, coloured: bool = True, optimiser: Adam | None = None
+    parameters: Parameters, view: View, coloured: bool = True, optimiser: Adam | None = None, into: Rows | None = None
 ) -> tuple[Float[Tensor, "n 8"], Float[Tensor, "n 3"] | None]:
     """Footprints and, if `coloured`, colours.
 
@@ -64,17 +68,26 @@ def project(
         raise ValueError("parameters that are stepped in place must be contiguous")
     # Stepped parameters need not require gradients, so this stands in to make autograd call the backward pass.
     anchor = torch.empty(0, requires_grad=optimiser is not None)
-    return _Project.apply(view, coloured, optimiser, anchor, view.camera_from_world, *parameters)
+    return _Project.apply(view, coloured, into, optimiser, anchor, view.camera_from_world, *parameters)
 
 
 class _Project(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, view: View, coloured: bool, optimiser: Adam | None, _anchor: Tensor, pose: Tensor, *tensors: Tensor
+        ctx: Any,
+        view: View,
+        coloured: bool,
+        into: Rows | None,
+        optimiser: Adam | None,
+        _anchor: Tensor,
+        pose: Tensor,
+        *tensors: Tensor,
     ) -> tuple[Tensor, Tensor | None]:
         means = tensors[0]
-        footprints = means.new_empty(len(means), 8)
-        colours = means.new_empty(len(means), 3) if coloured else None
+        footprints, colours = into or (
+            means.new_empty(len(means), 8),
+            means.new_empty(len(means), 3) if coloured else None,
+        )
         call("project", means.device, tuple(map(dense, tensors)), dense(pose), view, footprints, colours)
         ctx.save_for_backward(pose, footprints, colours, *tensors)
         ctx.set_materialize_grads(False)
@@ -89,12 +102,12 @@ class _Project(torch.autograd.Function):
         tensors = [dense(tensor) for tensor in tensors]
         if adam is None:
             constants = (0.0, 0.0, 0.0)
-            wanted = zip(tensors, ctx.needs_input_grad[5:], strict=True)
+            wanted = zip(tensors, ctx.needs_input_grad[6:], strict=True)
             sinks = [Sink(torch.empty_like(tensor) if needed else None) for tensor, needed in wanted]
         else:
             constants = adam.advance()
             sinks = [adam.sink(name, tensor) for name, tensor in zip(Parameters._fields, tensors, strict=True)]
-        d_pose = pose.new_empty(3, 4) if ctx.needs_input_grad[4] else None
+        d_pose = pose.new_empty(3, 4) if ctx.needs_input_grad[5] else None
         call(
             "project_backward",
             pose.device,
@@ -110,4 +123,4 @@ class _Project(torch.autograd.Function):
             adam is not None and adam.skip_unseen,
             d_pose,
         )
-        return None, None, None, None, d_pose, *(sink.gradient for sink in sinks)
+        return None, None, None, None, None, d_pose, *(sink.gradient for sink in sinks)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from shared_cuda.adam import Adam
 from shared_cuda.blending import blend, lift_footprints
-from shared_cuda.instancing import Instances, project_instances
+from shared_cuda.instancing import Instances, project_scene
 from shared_cuda.projection import DEPTH, Parameters, View, project
 from shared_cuda.tally import Tally
 
@@ -47,18 +47,15 @@ def rasterise(
     """
     if instances and features is not None:
         raise ValueError("instances are drawn in their colours, not with features")
-    footprints, colours = project(parameters, view, features is None, optimiser)
-    if tally is not None:
-        tally.attach(footprints, view)
-    features = colours if features is None else features
-    assert features is not None
     shown: tuple[Tensor, ...] = ()
     if instances:
-        placed, coloured, shown = zip(*(project_instances(each, view) for each in instances), strict=True)
-        for each, part, places in zip(instances, placed, shown, strict=True):
-            if each.tally is not None and len(places):
-                each.tally.attach(part, view, len(places))
-        footprints, features = torch.cat([footprints, *placed]), torch.cat([features, *coloured])
+        footprints, features, shown = project_scene(parameters, instances, view, optimiser, tally)
+    else:
+        footprints, colours = project(parameters, view, features is None, optimiser)
+        if tally is not None:
+            tally.attach(footprints, view)
+        features = colours if features is None else features
+    assert features is not None
     if gain is not None:
         features = features * gain
     if not with_depth:

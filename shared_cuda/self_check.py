@@ -11,6 +11,7 @@ from torch import Tensor
 from shared_cuda import backends
 from shared_cuda.adam import Sink
 from shared_cuda.errors import KernelError
+from shared_cuda.instancing import Planes
 from shared_cuda.projection import PULL, Parameters, View
 
 # Of a column's norm. Rounding gives about 1e-6, and a pixel that rounding moves across a cut-off up to 1e-3.
@@ -77,6 +78,7 @@ class _Trial:
 
     def results(self) -> _Results:
         yield from self.rasterising()
+        yield from self.instancing()
         yield from self.loss_and_adam()
         yield from self.neighbours()
 
@@ -115,6 +117,25 @@ class _Trial:
             assert sink.gradient is not None
             yield f"the gradient of {name}", sink.gradient.flatten()
             yield f"the step of {name}", (new - old).flatten()
+
+    def instancing(self) -> _Results:
+        (*geometry, sh), view = self.scene()
+        steps = self.uniform(3, 7, low=0) / 2000
+        planes = (
+            Planes((torch.column_stack(geometry).T * 1000).short().contiguous(), steps.new_full((11,), 0.001)),
+            Planes(sh.permute(1, 2, 0).contiguous()),
+            Planes((127 * self.uniform(3, 7, _COUNT)).to(torch.int8), steps),
+        )
+        poses = torch.stack([view.camera_from_world, 2 * view.camera_from_world])
+        instances = (planes, torch.tensor([2, 0], device=self.device), poses, view)
+        footprints, colours = self.blank(2 * _COUNT, 8), self.blank(2 * _COUNT, 3)
+        self.run("project_instances", *instances, footprints, colours)
+        yield "instances", torch.cat([footprints, colours], dim=1)
+        gradients = (self.blank(11, _COUNT), self.blank(3, 16, _COUNT), self.blank(2, 7, _COUNT), self.blank(2, 3, 4))
+        slopes = (self.uniform(*footprints.shape), self.uniform(*colours.shape))
+        self.run("project_instances_backward", *instances, footprints, *slopes, gradients)
+        for name, gradient in zip(("shapes", "harmonics", "offsets", "poses"), gradients, strict=True):
+            yield f"the gradient of the instances' {name}", gradient.flatten()
 
     def loss_and_adam(self) -> _Results:
         image = self.uniform(_HEIGHT, _WIDTH, 3, low=0)

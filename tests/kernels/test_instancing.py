@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import normalize, pad
 
 from shared_cuda import Instances, Parameters, Planes, Tally, bounding_radius, rasterise
-from shared_cuda.instancing import project_instances
+from shared_cuda.instancing import project_scene
 from shared_cuda.projection import REACH, project
 from tests.kernels import reference
 from tests.kernels.reference import assert_close, moved, random_scene
@@ -58,6 +58,12 @@ def expanded(shapes, harmonics, offsets, xyzw, scales, places):
         wxyz = roma.quat_product(turn.expand(len(sh), 4), shapes[6:10].T.roll(-1, 1)).roll(1, 1)
         means = scale * (shapes[:3] + own[:3]).T @ rotation.T + place
         yield Parameters(means, shapes[3:6].T + scale.log(), wxyz, shapes[10] + own[6], sh @ turn_sh.T)
+
+
+def project_instances(instances, view):
+    nothing = Parameters(*(tensor.to(instances.radius.device) for tensor in random_scene(0, 0)[0]))
+    footprints, colours, (shown,) = project_scene(nothing, [instances], view, None, None)
+    return footprints, colours, shown
 
 
 def leaves(tensors, device, dtype=torch.float32):

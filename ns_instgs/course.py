@@ -32,8 +32,7 @@ _DEFAULT = Tuning()
 FINE_TUNE = Stage("fine-tune", _DEFAULT.template, 0.5)
 RESIZE = Stage("resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), rim=False), 0.5, lambda gaussians, _: gaussians)
 """Brings a splat that was given to another budget."""
-_TRIAL = 0.7  # Clear misfits become plain at this time, so that the rest of the steps can heal their seams.
-_UNSETTLED = 1.5  # The decibels that an instance may still gain after that.
+_UNSETTLED = 1.5  # The decibels that an instance may still gain after its trial.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +88,7 @@ class InstancingCourse(Course):
 
     def advance(self) -> Comparison:
         comparison, fit = super().advance(), self._fit
-        if isinstance(fit, JointFit) and self._time_at(self.step - 1) < _TRIAL <= self._time_at(self.step):
+        if isinstance(fit, JointFit) and self._time_at(self.step - 1) < self.tuning.trial <= self._time_at(self.step):
             self._keep_within(fit, self._judge(fit), INSTANCE_TOLERANCE + _UNSETTLED)
             if not fit.shared:
                 self._end()

@@ -23,7 +23,7 @@ from shared_cuda import Comparison, Tally, compare, rasterise
 
 _DENSIFICATIONS = 20
 _THINNING = 0.7  # Templates reach their final size after this share of them.
-_FAINT = 0.5  # The opacity below which a Gaussian pays for overdraw.
+_FAINT = 0.5  # The opacity below which a template's Gaussian pays for overdraw.
 
 
 class JointFit(Fit):
@@ -59,7 +59,6 @@ class JointFit(Fit):
             background=backdrop,
             gain=self._log_gains[index].exp(),
             optimiser=None if tuning.rendered else self._adam,
-            tally=None if tuning.rendered else Tally(self.recipe.overdraw_price, _FAINT),
         )
         comparison = compare(rendering.image, target.over(backdrop), target.mask, recipe.ssim_weight, True)
         rendering.image.backward(comparison.gradient)

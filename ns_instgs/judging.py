@@ -24,7 +24,7 @@ from shared_cuda.blending import lift_footprints
 
 # A plain splat fits part of each training photo's noise, and a shared template cannot. These many decibels are
 # therefore allowed on an instance's own pixels, and on whole photos.
-INSTANCE_TOLERANCE, SCENE_TOLERANCE = 2.0, 0.6
+INSTANCE_TOLERANCE, SCENE_TOLERANCE = 2.0, 0.75
 _PHOTOS = 96
 _FLAWLESS = 40.0  # dB. An input that is better counts as this good.
 _FLAWLESS_RENDERS = 30.0  # The same against the input's own renders, where it has no error at all.

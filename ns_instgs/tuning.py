@@ -14,6 +14,7 @@ _TEMPLATE = Recipe(
     harmonics_rate=1e-3,
     settle_from=0.5,
     shrinks=((0.15, 2.0),),
+    overdraw_price=2e-4,
 )
 _BACKGROUND = Recipe(
     position_rate=1e-4,
@@ -45,5 +46,7 @@ class Tuning:
     the template, which serves the sides that some of them hide."""
     poses: float = 1.0
     """The poses' rate, as a share of that of the template's positions."""
+    trial: float = 0.7
+    """When clear misfits become plain, so that the rest of the steps can heal their seams."""
     rendered: bool = False
     """Whether the photos are the input's own renders. The background cannot learn from those, and is left as it is."""

@@ -46,7 +46,9 @@ def mask_files(folder: Path, names: Sequence[str]) -> dict[str, list[Path]]:
                 masks[name].append(folder / file)
         return dict(masks)
 
-    masks = max(map(matched, (_name_first, _name_last, _name_as_folder)), key=len)
+    masks = max(
+        map(matched, (_name_first, _name_last, _name_as_folder)), key=lambda by: (len(by), sum(map(len, by.values())))
+    )
     if not masks:
         example = f": {names[0]} would have {PurePosixPath(names[0]).stem}.png" if names else ""
         raise InputError(f"--masks {folder}: no file, such as {files[0]}, is named after a training photo{example}")

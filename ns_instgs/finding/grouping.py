@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_instgs.finding.matching import confirmed, match
+from ns_instgs.finding.matching import confirmed, match, scales
 from ns_instgs.finding.membership import members
 from ns_instgs.finding.patterns import continuations
 from ns_instgs.finding.registration import in_scene
@@ -19,8 +19,8 @@ from ns_splat.scene.similarity import Similarity
 
 _SEEDS, _ROUNDS = 80, 2
 _WORTH = 200, 0.002  # Sharing must save this many Gaussians, or this share of the scene's.
-_PATIENCE = 2, 10  # Misses in a row that end a search: before a first copy is found, and after.
-_RELATED = 0.7  # The cosine of DINOv2's embeddings below which no match is tried.
+_FIRST_TRIES = 160  # For a first copy, shared among the seeds.
+_PATIENCE = 10  # Misses in a row that end the search for further copies.
 _TAKEN = 0.3  # A candidate is spent once this share of it belongs to a copy.
 _TRUSTED = 4.0  # The consensus beyond which a candidate is no better a template.
 
@@ -43,11 +43,11 @@ class Grouping:
         self.missed: set[tuple[Candidate, Candidate]] = set()
 
     def groups(self) -> list[Group]:
-        found, tried = [], 0
-        for seed in track(self._seeds(), "Matching objects"):
+        found, tried, seeds = [], 0, self._seeds()
+        for seed in track(seeds, "Matching objects"):
             if tried < _SEEDS and not self._spent(seed, self.free):
                 tried += 1
-                if group := self._grown(seed):
+                if group := self._grown(seed, min(_PATIENCE, _FIRST_TRIES // min(_SEEDS, len(seeds)))):
                     found.append(group)
                     self.free[np.concatenate(group.rows)] = False
         return found
@@ -64,17 +64,17 @@ class Grouping:
         rows = self.shapes[candidate].rows
         return bool(self.site.weights[rows] @ ~free[rows] > _TAKEN * self.site.weights[rows].sum())
 
-    def _grown(self, seed: Candidate) -> Group | None:
+    def _grown(self, seed: Candidate, tries: int) -> Group | None:
         """The seed's copies; then those that the best of them finds, once it is completed from the others."""
         template = self.shapes[seed]
-        group = self._searched(seed, Group(template, [Similarity()], [template.rows], seed.label), _PATIENCE[0])
+        group = self._searched(seed, Group(template, [Similarity()], [template.rows], seed.label), tries)
         if len(group.poses) < 2:
             return None
         for _ in range(_ROUNDS):
             group = self._completed(group)
             if (count := len(group.poses)) < 2:
                 return None
-            group = self._continued(self._searched(seed, group, _PATIENCE[1]))
+            group = self._continued(self._searched(seed, group, _PATIENCE))
             if len(group.poses) == count:
                 break
         group = self._completed(group)
@@ -91,7 +91,7 @@ class Grouping:
                 continue
             if self._joins(group, match(self.site, group.template, self.shapes[other]), free):
                 free[self.shapes[other].rows] = False
-                misses, patience = 0, max(patience, _PATIENCE[0] + 1)
+                misses = 0
             else:
                 misses += 1
                 self.missed.add((seed, other))
@@ -105,7 +105,7 @@ class Grouping:
             if free[there].mean() > 1 - _TAKEN and in_scene(group.template, guess, self.site.surfaces):
                 joined = self._joins(group, confirmed(self.site, group.template, there, [guess]), free)
                 misses = 0 if joined else misses + 1
-                if misses >= 2 * _PATIENCE[1]:
+                if misses >= 2 * _PATIENCE:
                     break
         return group
 
@@ -127,11 +127,13 @@ class Grouping:
         return True
 
     def _partners(self, seed: Candidate, template: Shape) -> list[Candidate]:
+        """Those that DINOv2 finds most alike first, with a little weight on size and consensus."""
+
         def promise(other: Candidate) -> float:
             mismatch = abs(np.log(self.shapes[other].radius / template.radius))
             return other.embedding @ seed.embedding - 0.1 * min(mismatch, 1) + 0.01 * min(other.consensus, _TRUSTED)
 
-        related = [one for one in self.shapes if one.label == seed.label and one.embedding @ seed.embedding > _RELATED]
+        related = [one for one in self.shapes if one.label == seed.label and scales(template, self.shapes[one])]
         return sorted(related, key=promise, reverse=True)
 
     def _completed(self, group: Group) -> Group:

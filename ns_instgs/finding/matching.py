@@ -17,6 +17,7 @@ _COARSE, _FINE = 36, 72  # pixels
 _HOPEFUL, _ALIKE = 0.2, 0.35  # Correlations of edges: coarse, and in the end.
 _BETTER = 0.05  # The gain in that correlation which a change of size or of proportions must bring to be believed.
 _SOLID, _SHOWN = 0.85, 0.4
+_LARGER = 4.0  # The most that one copy may be larger than another.
 _STRAIN = 0.04  # of the radius
 
 
@@ -35,11 +36,16 @@ def _merit(trial: _Trial) -> float:
     return trial.likeness.edges * trial.likeness.solid * min(1, trial.likeness.shown / 0.7)
 
 
-def match(site: Site, template: Shape, target: Shape) -> Similarity | None:
-    """`copy_from_template`, if the target is one. Equal sizes are tried first, and the ratio of the radii next."""
+def scales(template: Shape, target: Shape) -> list[float]:
+    """Those worth trying: 1 if the target could be a part, and the ratio of the radii if the proportions agree."""
     ratio = target.radius / template.radius
     proportional = np.abs(target.extents / target.radius - template.extents / template.radius).max() < 0.08
-    for scale in [1.0] * (0.4 < ratio < 1.3) + [ratio] * bool(proportional and not 0.9 < ratio < 1.1):
+    return [1.0] * (0.4 < ratio < 1.3) + [ratio] * bool(proportional and 0.1 < abs(np.log(ratio)) < np.log(_LARGER))
+
+
+def match(site: Site, template: Shape, target: Shape) -> Similarity | None:
+    """`copy_from_template`, if the target is one."""
+    for scale in scales(template, target):
         guesses = poses(template, target, scale, site.up, site.surfaces)
         if guesses and (pose := confirmed(site, template, target.rows, guesses)):
             return pose

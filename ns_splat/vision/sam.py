@@ -41,7 +41,10 @@ class Sam:
         if self._original:
             return _load_original(self.name).to(self.device)
         with loading(self.name, self.flag) as transformers:
-            if transformers.AutoConfig.from_pretrained(self.name).model_type == "sam":
+            kind = transformers.AutoConfig.from_pretrained(self.name).model_type
+            if kind not in ("sam", "sam2", "sam2_video"):
+                raise InputError(f"{self.flag} {self.name}: it is not a SAM or SAM 2 model")
+            if kind == "sam":
                 return pretrained(transformers.SamModel, self.name).to(self.device)
             config = transformers.Sam2Config.from_pretrained(self.name)
             if self.device.type == "cpu":

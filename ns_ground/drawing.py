@@ -12,7 +12,6 @@ from torch import Tensor
 
 import shared_cuda
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.scene.viewing import viewing_distance
@@ -23,7 +22,9 @@ SOLID = 0.6
 
 
 def distance_to(gaussians: Gaussians[Tensor], cameras: list[Camera]) -> float:
-    return viewing_distance(sample(gaussians.means, 2000).numpy(force=True) + gaussians.origin, cameras)
+    return viewing_distance(
+        gaussians.means[:: 1 + len(gaussians) // 2000].numpy(force=True) + gaussians.origin, cameras
+    )
 
 
 def clear_view(gaussians: Gaussians[Tensor], camera: Camera, coarse: bool = False) -> shared_cuda.View:

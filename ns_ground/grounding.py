@@ -38,7 +38,7 @@ class Outcome:
     reason: str | None = None
     """Why it is refused."""
     error_before: float | None = None
-    """The feature error at the start that led to that place."""
+    """The feature error at the given start, or else at the one that led to that place."""
     tied_to: list[str] = field(default_factory=list)
 
     @property
@@ -104,7 +104,7 @@ def finish(reference: Reference, outcomes: Sequence[Outcome]) -> None:
     _tie(reference, [outcome for outcome in described if outcome.reason is None], shared)
     for outcome in outcomes:
         if outcome.evidence and outcome.sample:
-            start = outcome.evidence.hypothesis.start
+            start = (outcome.search and outcome.search.given) or outcome.evidence.hypothesis.start
             outcome.error_before = trimmed_mean(feature_errors(reference, outcome.sample, start))
 
 
@@ -128,7 +128,7 @@ def _tie(reference: Reference, placed: list[Outcome], shared: dict[tuple[Outcome
         at, origin = outcome.evidence.world_from_source, outcome.evidence.hypothesis.origin
         held = None if origin == SHARED else outcome.evidence.corners
         members.append(Member(at, outcome.sample, held, reach * at.scale, origin == OWN))
-    links = []
+    links: list[Link] = []
     for first, second in track(list(itertools.combinations(range(len(placed)), 2)), "Tying collections together"):
         found = [surface_link(members, first, second)]
         if pairs := shared.get((placed[first], placed[second])):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ns_ground.collection import Collection, read_collections
 from ns_ground.export import JOINED, SEPARATE
-from ns_ground.reference import rendered_views
+from ns_ground.views import rendered_views
 from ns_splat.align.given import read_starts, read_transforms
 from ns_splat.errors import InputError
 from ns_splat.files.captures import Capture, colmap_models, read_capture, write_capture
@@ -69,7 +69,7 @@ def read_inputs(config: GroundTrainerConfig, dino: Dino) -> tuple[Inputs, Gaussi
         capture = read_capture(source)
     elif source is not None:
         splat = load_splat(source)
-        gaussians, capture = splat.gaussians.to(dino.device), splat.capture and read_capture(splat.capture)
+        gaussians, capture = splat.gaussians.to(dino.device), read_capture(splat.capture) if splat.capture else None
         if config.budget:
             raise InputError(f"--budget is for a reference that is trained here, and {source} is a splat already")
     if config.start is not None:
@@ -117,5 +117,5 @@ def _is_capture(path: Path) -> bool:
 def _same(first: Capture, second: Capture | None) -> bool:
     if second is None or [shot.path for shot in first.shots] != [shot.path for shot in second.shots]:
         return False
-    poses = ([shot.camera.camera_from_world.matrix for shot in each.shots] for each in (first, second))
-    return np.array_equal(*poses)
+    ours, theirs = ([shot.camera.camera_from_world.matrix for shot in each.shots] for each in (first, second))
+    return np.array_equal(ours, theirs)

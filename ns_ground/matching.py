@@ -32,19 +32,21 @@ Matcher = Callable[[Sample, int, View], Matches]
 
 def sightings(reference: Reference, sample: Sample, matcher: Matcher) -> list[Sightings]:
     """One group for each photo and each view that looks like it."""
-    groups = []
-    for index, camera in enumerate(track(sample.cameras, "Matching photos with the reference")):
-        for view in _retrieved(reference, sample.patches[index]):
-            in_photo, in_view, tolerance = matcher(sample, index, view)
-            points = surface(view.photo.camera, view.depths, in_view)
-            groups.append(Sightings.of(index, camera, in_photo, points, tolerance * camera.fx))
-    return groups
+    grids = enumerate(track(sample.patches, "Matching photos with the reference"))
+    return [lifted(sample, index, view, matcher) for index, grid in grids for view in _retrieved(reference, grid)]
+
+
+def lifted(sample: Sample, index: int, view: View, matcher: Matcher) -> Sightings:
+    """One photo's matches with one view, at the view's depths."""
+    camera, (in_photo, in_view, tolerance) = sample.cameras[index], matcher(sample, index, view)
+    points = surface(view.photo.camera, view.depths, in_view)
+    return Sightings.of(index, camera, in_photo, points, tolerance * camera.fx)
 
 
 def by_patches(sample: Sample, index: int, view: View) -> Matches:
     """DINOv2's patches that are each other's nearest."""
     camera, grid = sample.cameras[index], sample.patches[index]
-    likeness = _rows(grid) @ _rows(view.patches).T
+    likeness = _rows(grid[..., : view.patches.shape[2]]) @ _rows(view.patches).T
     best = likeness.argmax(dim=1)
     mutual = likeness.argmax(dim=0)[best] == torch.arange(len(best), device=best.device)
     kept = (mutual & (sample.shown[index].flatten() > 0.5)).numpy(force=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,8 +32,8 @@ def turned(photo: Photo, quarters: int) -> Photo:
     for _ in range(quarters):
         c = photo.camera
         camera = Camera(_QUARTER @ c.camera_from_world, c.fy, c.fx, c.cy, c.width - c.cx, c.height, c.width)
-        alpha, mask = (None if layer is None else np.rot90(layer).copy() for layer in (photo.alpha, photo.mask))
-        photo = Photo(photo.name, camera, np.rot90(photo.rgb).copy(), alpha, mask)
+        layers: list[Any] = [x if x is None else np.rot90(x).copy() for x in (photo.rgb, photo.alpha, photo.mask)]
+        photo = Photo(photo.name, camera, *layers)
     return photo
 
 

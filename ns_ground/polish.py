@@ -54,7 +54,8 @@ def _track(render: NDArray[np.float32], solid: NDArray[np.bool_], photo: Photo) 
 
     drawn, taken, margin = _detail(render), _detail(photo.rgb / np.float32(255)), _HALF + _REACH
     allowed = np.zeros(solid.shape, np.uint8)
-    allowed[margin:-margin, margin:-margin] = (solid & photo.mask)[margin:-margin, margin:-margin]
+    shown = solid if photo.mask is None else solid & photo.mask
+    allowed[margin:-margin, margin:-margin] = shown[margin:-margin, margin:-margin]
     apart = max(_HALF, 0.6 * (solid.size / _CORNERS) ** 0.5)
     picked = cv2.goodFeaturesToTrack(drawn, _CORNERS, 0.01, apart, mask=allowed, blockSize=_HALF)
     corners = np.reshape([] if picked is None else picked, (-1, 2)).astype(int)

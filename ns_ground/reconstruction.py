@@ -80,7 +80,7 @@ def reconstruct(folder: Path, workspace: Path, dino: Dino, seed: int = 0) -> lis
         del added
 
     shutil.rmtree(workspace, ignore_errors=True)
-    folders, left = [], set(photos)
+    folders, left = list[Path](), set(photos)
     for model in sorted(models.values(), key=lambda model: -model.num_reg_images()):
         own = {staged[model.image(image).name] for image in model.reg_image_ids()}
         if not own & left:

@@ -15,16 +15,13 @@ from torch import Tensor
 
 import shared_cuda
 from ns_ground.drawing import clear_view, draw
-from ns_ground.photos import MAX_PIXELS, patches_of, tops, upright, usable
+from ns_ground.photos import patches_of, tops, upright, usable
 from ns_splat.files.cache import cached
-from ns_splat.files.captures import Shot, load_photos
 from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import as_bytes, parameters_of
-from ns_splat.scene.survey import cover, survey
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.rendering import parameters_of
 from ns_splat.vision.features import Dino
 from ns_splat.vision.keypoints import Keypoints, keypoints
 from ns_splat.vision.loading import fingerprint
@@ -35,9 +32,9 @@ FINER = 2
 """Features are rendered at this many pixels to a patch's side."""
 KEYPOINTS = 2000
 _MATCHED_CHANNELS = 128
+_POSITIONAL = 12  # channels
+_THIN = 0.4  # alpha
 _CORRECTIONS = 3
-_TRIED_PHOTOS = 400
-_COVERED = 0.6  # If the photos show less of the splat than this, rendered views are added.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,30 +63,6 @@ class Reference:
         return (patches - self.mean) @ self.basis
 
 
-def view_count(device: torch.device) -> int:
-    return 40 if device.type == "cpu" else 200
-
-
-def rendered_views(gaussians: Gaussians[Tensor]) -> list[Photo]:
-    """Stand-ins for the photos of a bare splat."""
-    cameras = survey(gaussians, view_count(gaussians.means.device))
-    return [Photo(f"{at:03d}", camera, as_bytes(draw(gaussians, camera)[0])) for at, camera in enumerate(cameras)]
-
-
-def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Photo]:
-    """The photos that show the splat best between them."""
-    shots, shown, seen = spread(shots, _TRIED_PHOTOS), [], torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
-    for shot in track(shots, "Choosing the reference's photos"):
-        weights = _lift(gaussians, shot.camera, gaussians.means.new_ones(32, 32, 1))[:, 0]
-        rows = weights.nonzero()[:, 0]
-        shown.append((rows.int(), (weights[rows] * 100).clamp(max=1).half()))
-        seen[rows] = True
-    chosen = sorted(cover(shown, len(gaussians), view_count(seen.device)))
-    photos = load_photos([shots[index] for index in chosen], MAX_PIXELS)
-    opacities = gaussians.logit_opacities.sigmoid()
-    return photos if opacities[seen].sum() > _COVERED * opacities.sum() else photos + rendered_views(gaussians)
-
-
 def distil(gaussians: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
     """`photos` show the splat, in its frame."""
     photos = upright(photos, np.sum([tops(photo.camera)[0] for photo in photos], axis=0))
@@ -97,28 +70,40 @@ def distil(gaussians: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) ->
 
     def compute() -> dict[str, np.ndarray]:
         rows = torch.cat([grid.flatten(0, 1) for grid in patches])
-        mean, basis = rows.mean(dim=0), torch.linalg.eigh(rows.T.cov())[1].flip(1)[:, :_MATCHED_CHANNELS]
+        mean, placeless = rows.mean(dim=0), _without_position(dino)
+        basis = placeless @ torch.linalg.eigh((rows @ placeless).T.cov())[1].flip(1)[:, :_MATCHED_CHANNELS]
         features = _fitted(gaussians, photos, [(grid - mean) @ basis[:, :CHANNELS] for grid in patches])
         return {name: part.numpy(force=True) for name, part in dict(features=features, mean=mean, basis=basis).items()}
 
-    stored = cached("ground-reference-1", [gaussians, photos, fingerprint(dino.name)], compute)
+    stored = cached("ground-reference-2", [gaussians, photos, fingerprint(dino.name)], compute)
     features, mean, basis = (torch.from_numpy(stored[name]).to(dino.device) for name in ("features", "mean", "basis"))
     reference = Reference(gaussians, features, [], dino, mean, basis)
     depths = [draw(gaussians, photo.camera)[1] for photo in photos]
     return replace(reference, views=list(map(View, photos, depths, map(reference.reduced, patches))))
 
 
+def _without_position(dino: Dino) -> Float[Tensor, "full fewer"]:
+    """A basis without the directions that say where in its picture a patch is. Noise shows which they are.
+
+    Distilled onto the Gaussians, they would pull every photo towards the poses of the reference's views.
+    """
+    noise = torch.rand(392, 392, 3, generator=torch.Generator().manual_seed(0))
+    grid = dino.patches(noise)
+    smooth = F.adaptive_avg_pool2d(grid.permute(2, 0, 1), 6).flatten(1)
+    return torch.linalg.svd(smooth - smooth.mean(dim=1, keepdim=True))[0][:, _POSITIONAL:]
+
+
 def _fitted(gaussians: Gaussians[Tensor], photos: Sequence[Photo], targets: list[Tensor]) -> Tensor:
     """The lift of the targets, then of what its renders still lack: Jacobi's iteration on the squared error."""
     masks = [usable(photo, *grid.shape[:2]).to(grid)[..., None] for photo, grid in zip(photos, targets, strict=True)]
-    weights = sum(_lift(gaussians, photo.camera, mask) for photo, mask in zip(photos, masks, strict=True))
+    weights = sum(lift_patches(gaussians, photo.camera, mask) for photo, mask in zip(photos, masks, strict=True))
     features = targets[0].new_zeros(len(gaussians), targets[0].shape[2])
     for _ in track(range(1 + _CORRECTIONS), "Distilling features"):
         change = torch.zeros_like(features)
         for photo, target, mask in zip(photos, targets, masks, strict=True):
             view = patch_view(gaussians, photo.camera, target)
-            drawn = shared_cuda.rasterise(parameters_of(gaussians), view, features=features).image
-            change += _lift(gaussians, photo.camera, mask * (target - per_patch(drawn)))
+            drawn = shared_cuda.rasterise(parameters_of(gaussians), view, features=features)
+            change += lift_patches(gaussians, photo.camera, mask * (target - patch_image(drawn)))
         features += change / (weights + 1e-6)
     return features
 
@@ -127,10 +112,15 @@ def patch_view(gaussians: Gaussians[Tensor], camera: Camera, grid: Float[Tensor,
     return clear_view(gaussians, camera.resized(FINER * grid.shape[1], FINER * grid.shape[0]), coarse=True)
 
 
+def patch_image(drawn: shared_cuda.Rendering) -> Float[Tensor, "rows columns c"]:
+    """A coarse view thins surfaces, by how far away they are. That is undone, while what is empty stays zero."""
+    return per_patch(drawn.image) / per_patch(drawn.alpha[..., None]).clamp(min=_THIN)
+
+
 def per_patch(drawn: Float[Tensor, "h w c"]) -> Float[Tensor, "rows columns c"]:
     return F.avg_pool2d(drawn.permute(2, 0, 1), FINER).permute(1, 2, 0)
 
 
-def _lift(gaussians: Gaussians[Tensor], camera: Camera, grid: Float[Tensor, "rows columns c"]) -> Tensor:
+def lift_patches(gaussians: Gaussians[Tensor], camera: Camera, grid: Float[Tensor, "rows columns c"]) -> Tensor:
     values = grid.repeat_interleave(FINER, dim=0).repeat_interleave(FINER, dim=1)
     return shared_cuda.lift(parameters_of(gaussians), patch_view(gaussians, camera, grid), values)

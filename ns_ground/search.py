@@ -14,15 +14,16 @@ from ns_ground.polish import COARSE, FINE, polish
 from ns_ground.reference import Reference
 from ns_ground.sample import Sample
 from ns_ground.solvers import same_place
-from ns_ground.starts import find_starts
+from ns_ground.starts import find_starts, starts_near
 from ns_ground.verdict import Evidence, examine, judge
 from ns_splat.scene.similarity import Similarity
 
-GIVEN = "given"
+GIVEN, NEAR_GIVEN = "given", "near the given"
 _KEPT, _FINALISTS = 6, 3
 _HEAT = 0.25  # The share of the rounds after which only finalists go on.
+_HOPELESS = 0.5  # A finalist gains at least this share of what the best gains over rendering nothing.
 _SHARP = 0.75  # The share of the rounds after which nothing is blurred.
-_BLUR, _GIVEN_BLUR = 1.5, 4.0  # patches, in the first round
+_BLUR, _GIVEN_BLUR = 1.0, 3.0  # patches, in the first round
 
 
 @dataclass
@@ -37,7 +38,9 @@ class Search:
 
     @staticmethod
     def begin(reference: Reference, sample: Sample, options: Options, given: Similarity | None = None) -> Search:
-        starts = find_starts(reference, sample, options) | ({} if given is None else {GIVEN: [given]})
+        starts = find_starts(reference, sample, options)
+        if given is not None:
+            starts |= {GIVEN: [given], NEAR_GIVEN: starts_near(reference, sample, given, options.seed)}
         proposed = [
             [Hypothesis(kind, at, at, error=trimmed_mean(feature_errors(reference, sample, at))) for at in places]
             for kind, places in starts.items()
@@ -47,11 +50,19 @@ class Search:
         search._keep(_KEPT)
         return search
 
+    @property
+    def given(self) -> Similarity | None:
+        return next((each.start for each in self.favourites if each.origin == GIVEN), None)
+
     def advance(self, time: float) -> None:
         """One round of every hypothesis. `time` runs from 0 to 1."""
         for index, each in enumerate(self.hypotheses):
             blur = (_GIVEN_BLUR if each.origin == GIVEN else _BLUR) * max(0.0, 1 - time / _SHARP)
             self.hypotheses[index] = descend(self.reference, self.sample, each, blur, self.options)
+        if time >= _HEAT and self.hypotheses:
+            gain = 1 - min(each.error for each in self.hypotheses)
+            bar = 1 - min(gain, _HOPELESS * gain) + 1e-9
+            self.hypotheses = [each for each in self.hypotheses if each.error <= bar or each.origin == GIVEN]
         self._keep(_KEPT if time < _HEAT else _FINALISTS)
 
     def finish(self) -> tuple[Evidence | None, str | None]:
@@ -59,10 +70,9 @@ class Search:
         reference, sample = self.reference, self.sample
         places = [
             examine(reference, sample, each, polish(reference, sample, each.world_from_source, COARSE))
-            for each in self._distinct(self.hypotheses + self.favourites)
+            for each in self.hypotheses + self.favourites
         ]
-        given = next((each.start for each in self.favourites if each.origin == GIVEN), None)
-        best, reason = judge(places, sample, given)
+        best, reason = judge(places, sample, self.given)
         if best is not None and reason is None:
             best = examine(reference, sample, best.hypothesis, polish(reference, sample, best.world_from_source, FINE))
         return best, reason
@@ -77,8 +87,7 @@ class Search:
 
     def _keep(self, count: int) -> None:
         ranked = sorted(self.hypotheses, key=lambda each: each.error)
-        kept = self._distinct(ranked)[:count]
-        self.hypotheses = kept + [each for each in ranked if each.origin == GIVEN and each not in kept]
+        self.hypotheses = [each for at, each in enumerate(self._distinct(ranked)) if at < count or each.origin == GIVEN]
 
     def _distinct(self, ranked: list[Hypothesis]) -> list[Hypothesis]:
         kept: list[Hypothesis] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ns_ground import matching, solvers
+from ns_ground.descent import rendered_view
 from ns_ground.lightglue import LightGlue
 from ns_ground.options import Options
 from ns_ground.reference import Reference
@@ -10,13 +11,20 @@ from ns_ground.sample import Sample
 from ns_ground.sightings import Sightings
 from ns_splat.scene.similarity import Similarity
 
-_PROPOSED = 8
+_PROPOSED, _NEARBY = 8, 3
 
 
 def find_starts(reference: Reference, sample: Sample, options: Options) -> dict[str, list[Similarity]]:
     """By the kind of search, each list best first. SIFT is exact where it works; DINOv2 bridges any change of look."""
     kinds = {"auto": ["gdls", "patches"], "none": []}.get(options.search, [options.search])
     return {kind: _search(kind, reference, sample, options)[:_PROPOSED] for kind in kinds}
+
+
+def starts_near(reference: Reference, sample: Sample, rough: Similarity, seed: int) -> list[Similarity]:
+    """From matches with the features that a rough place shows. Descent alone can settle on the next window."""
+    views = [rendered_view(reference, sample, index, rough) for index in range(len(sample.photos))]
+    groups = [matching.lifted(sample, index, view, matching.by_patches) for index, view in enumerate(views)]
+    return solvers.generalised(sample.cameras, groups, seed)[:_NEARBY]
 
 
 def _search(kind: str, reference: Reference, sample: Sample, options: Options) -> list[Similarity]:

@@ -46,7 +46,8 @@ def read_tracks(capture: Capture) -> Tracks:
     for image in map(model.image, model.reg_image_ids()):
         if shot := shots.get(names.get(_key(image.name, image.cam_from_world().translation), "").replace("\\", "/")):
             seen = [each for each in image.points2D if each.point3D_id in rows]
-            scale = [shot.lens.width / image.camera.width, shot.lens.height / image.camera.height]
+            listed = model.camera(image.camera_id)
+            scale = [shot.lens.width / listed.width, shot.lens.height / listed.height]
             pixels = np.reshape([each.xy for each in seen], (-1, 2)) * scale
             observations[shot.name] = pixels, [rows[each.point3D_id] for each in seen]
     positions, colours = zip(*((point.xyz, point.color) for point in points.values()), strict=True)

@@ -15,9 +15,10 @@ from ns_ground.inputs import Inputs, read_inputs
 from ns_ground.lightglue import LightGlue
 from ns_ground.options import ROUNDS
 from ns_ground.photos import MAX_PIXELS
-from ns_ground.reference import Reference, chosen_views, distil
+from ns_ground.reference import Reference, distil
 from ns_ground.reporting import tell
 from ns_ground.schedule import Schedule
+from ns_ground.views import chosen_views
 from ns_splat.errors import InputError
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.splats import write_splat

@@ -81,6 +81,8 @@ def judge(places: Sequence[Evidence], sample: Sample, given: Similarity | None) 
         pair = rivals[0].world_from_source, best.world_from_source
         apart = f"{distance_between(*pair, sample.eyes):.3g} units and {degrees_between(*pair):.0f} degrees apart"
         return best, f"it fits two places of the reference alike, {apart}; choose one with --start"
+    alike = (p for p in tied if same_place(p.world_from_source, best.world_from_source, sample.eyes, length))
+    best = max(alike, key=lambda place: len(place.corners))
     if _deviation(best) > _LOOSEST:
         return best, "the photos that show the reference were taken too close together to tell its scale"
     return best, None

@@ -1,0 +1,66 @@
+"""Which pictures of the reference its features are distilled from, and collections are looked for in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ns_ground.drawing import draw
+from ns_ground.photos import MAX_PIXELS, tops
+from ns_ground.reference import lift_patches
+from ns_splat.files.captures import Shot, load_photos
+from ns_splat.progress import track
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import bulk, sample
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import as_bytes
+from ns_splat.scene.survey import cover, survey
+from ns_splat.scene.viewing import spread
+
+_TRIED_PHOTOS = 400
+_COVERED = 0.6  # If the photos show less of the splat than this, rendered views are added.
+_SIDE, _FOCAL = 448, 210.0
+
+
+def view_count(device: torch.device) -> int:
+    return 40 if device.type == "cpu" else 200
+
+
+def rendered_views(gaussians: Gaussians[Tensor]) -> list[Photo]:
+    """Stand-ins for the photos of a bare splat."""
+    cameras = survey(gaussians, view_count(gaussians.means.device))
+    cameras += _from_inside(gaussians, cameras)
+    return [Photo(f"{at:03d}", camera, as_bytes(draw(gaussians, camera)[0])) for at, camera in enumerate(cameras)]
+
+
+def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Photo]:
+    """The photos that show the splat best between them."""
+    shots, shown, seen = spread(shots, _TRIED_PHOTOS), [], torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
+    for shot in track(shots, "Choosing the reference's photos"):
+        weights = lift_patches(gaussians, shot.camera, gaussians.means.new_ones(32, 32, 1))[:, 0]
+        rows = weights.nonzero()[:, 0]
+        shown.append((rows.int(), (weights[rows] * 100).clamp(max=1).half()))
+        seen[rows] = True
+    chosen = sorted(cover(shown, len(gaussians), view_count(seen.device)))
+    photos = load_photos([shots[index] for index in chosen], MAX_PIXELS)
+    opacities = gaussians.logit_opacities.sigmoid()
+    return photos if opacities[seen].sum() > _COVERED * opacities.sum() else photos + rendered_views(gaussians)
+
+
+def _from_inside(gaussians: Gaussians[Tensor], surveyed: list[Camera]) -> list[Camera]:
+    """A look around from the middle of what is hollow. From outside, where a survey may stay, a room is mirrored."""
+    means = gaussians.means.numpy(force=True) + gaussians.origin
+    centre, radius = bulk(means)
+    if not surveyed or np.mean([np.linalg.norm(camera.centre - centre) < radius for camera in surveyed]) > 0.5:
+        return []
+    # A room is lower than it is long or wide. The six faces of a cube show all of it, even if that guess is wrong.
+    offsets = sample(means) - centre
+    up, *level = np.linalg.eigh(np.cov(offsets[np.linalg.norm(offsets, axis=1) <= radius].T))[1].T
+    up = up if sum(tops(camera)[0] @ up for camera in surveyed) >= 0 else -up
+    faces = [(side * to, top) for to, top in ((level[0], up), (level[1], up), (up, level[0])) for side in (1, -1)]
+    cameras = [Camera.looking_at(centre, centre + radius * to, top, _FOCAL, _SIDE, _SIDE) for to, top in faces]
+    return [camera for camera in cameras if np.mean(draw(gaussians, camera)[1] > 0.25 * radius) > 0.5]

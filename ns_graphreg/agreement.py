@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ns_graphreg.overlap import SAME_DEPTH, Overlap
+from ns_graphreg.overlap import SAME_DEPTH, Overlap, Twin
 from ns_splat.scene.extent import sample
-from ns_splat.scene.similarity import Similarity
 
 _ALIKE = 0.6  # local correlation
 _CLIPPED = 0.97
@@ -18,10 +18,11 @@ _CLIPPED = 0.97
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
-    support: float
-    """The share of the compared pictures that shows the same detail at the same depth."""
-    share: float
-    """Of the pixels where both have detail at the same depth, those where it is the same detail."""
+    extent: float
+    """The share of the compared pictures where both have detail at the same depth."""
+    likeness: float
+    """The median, over those pixels, of the two pictures' local correlation. A wrong place can make some things
+    coincide, such as equal chairs, but it rarely makes most of them."""
     conflict: float
     """As an Overlap's."""
     gain: NDArray[np.float64]
@@ -30,14 +31,14 @@ class Agreement:
     """A few that both have seen, in the moving part's frame."""
 
 
-def agreement(overlap: Overlap, fixed_from_moving: Similarity, factor: int = 4) -> Agreement:
-    support, detailed, brightness = 0.0, 0.0, np.full((2, 3), 1e-6)
-    for twin in overlap.twins(fixed_from_moving, factor):
+def agreement(overlap: Overlap, twins: Iterable[Twin]) -> Agreement:
+    extent, correlations, brightness = 0.0, [torch.zeros(1)], np.full((2, 3), 1e-6)
+    for twin in twins:
         compared = twin.both & (twin.gap.abs() < SAME_DEPTH) & (twin.details[1].amin(dim=0) > 1)
-        same = compared & (twin.correlation > _ALIKE)
-        support, detailed = support + float(same.float().mean()), detailed + float(compared.float().mean())
-        colours = torch.stack([twin.own.rgb[same], twin.other.rgb[same]])
+        extent += float(compared.float().mean()) / len(overlap.views)
+        correlations.append(twin.correlation[compared].cpu())
+        colours = torch.stack([twin.own.rgb, twin.other.rgb])[:, compared & (twin.correlation > _ALIKE)]
         sums = colours[:, colours.amax(dim=(0, 2)) < _CLIPPED].sum(dim=1).numpy(force=True)
         brightness += sums if twin.of_fixed else sums[::-1]
-    share, gain = support / max(detailed, 1e-9), brightness[0] / brightness[1]
-    return Agreement(support / max(1, len(overlap.views)), share, overlap.conflict, gain, sample(overlap.points, 100))
+    likeness, gain = max(0.0, float(torch.cat(correlations).median())), brightness[0] / brightness[1]
+    return Agreement(extent, likeness, overlap.conflict, gain, sample(overlap.points, 100))

@@ -17,7 +17,7 @@ from ns_splat.scene.rendering import depths_under, lift
 from ns_splat.scene.viewing import spread
 
 _VIEWS, _PIXELS = 48, 20_000
-_CLEAR = 0.8  # of the depth
+_CLEAR, _BLUR = 0.8, 0.03  # of the depth
 
 
 @torch.no_grad()
@@ -39,8 +39,8 @@ def carved(placed: Sequence[Placed]) -> list[Gaussians[Tensor]]:
                 depths, behind = depths_under(part.gaussians, sight.camera, sight.depth * sight.solid)
                 in_front = depths < _CLEAR * behind
                 if not placed[other].photos:
-                    # A chosen view may look through what its part merely lacks. Only a blur is then taken for a floater.
-                    in_front &= part.gaussians.log_scales.amax(dim=1).exp() > 0.03 * depths
+                    # A chosen view may look through what its part merely lacks, so only a blur counts as a floater.
+                    in_front &= part.gaussians.log_scales.amax(dim=1).exp() > _BLUR * depths
                 area = camera.fx * camera.fy / (sight.camera.fx * sight.camera.fy)
                 harm += in_front * lift(part.gaussians, sight.camera, area * sight.solid[..., None].float())[:, 0]
         kept.append(part.gaussians[harm <= 1 + shown_weights(part.gaussians, views[index])])

@@ -20,12 +20,11 @@ from ns_graphreg.nodes import Nodes
 from ns_splat.align.solving import umeyama
 from ns_splat.scene.similarity import Similarity
 
-MAX_RATIO = 100.0
-"""Not of the units, which may be any, but of the sizes of what the two splats show."""
+_MAX_RATIO = 100.0  # from the commonest one. The units may be any.
 _TRIMS = 0.02  # The tolerance of a ratio's logarithm, beyond the nodes' slack.
 _BIN = 0.03
 _SIZES, _COSINES = 0.6, 0.45  # The tolerances of a node's log size, and of an angle's cosine.
-_SEEDS = 48
+_SEEDS = 8  # for each hypothesis that is wanted
 _VERTICES = 48  # of one search. This is what bounds its time, which is exponential at worst.
 _FEWEST = 4
 
@@ -46,9 +45,9 @@ def hypotheses(matches: Matches, count: int, rigid: bool, trims: bool = True, cl
     scales, votes = _agreed_scales(ratios, alike & (tolerances < 0.3), rigid)
     found: list[Hypothesis] = []
     explained = np.zeros(len(matches), bool)
-    for _ in range(_SEEDS):
+    for _ in range(_SEEDS * count):
         seed = int(votes.argmax())
-        if votes[seed] < _FEWEST - 2:
+        if votes[seed] < _FEWEST - 2 or len(found) >= 2 * count:
             break
         rows = (alike[seed] & ((ratios[seed] - scales[seed]).abs() < tolerances[seed] + _BIN)).nonzero()[:, 0]
         rows, votes[seed] = torch.cat([rows, rows.new_tensor([seed])]), -1
@@ -82,33 +81,28 @@ def maximum_clique(adjacency: NDArray[np.bool_]) -> NDArray[np.intp]:
 
 def _measurements(matches: Matches) -> tuple[Tensor, Tensor, Tensor]:
     """For each two matches: the log ratio of their lengths, its tolerance, and whether all else about them agrees."""
-    (first, first_cosines, first_unit), (second, second_cosines, second_unit) = map(
-        _spans, (matches.fixed, matches.moving)
-    )
-    units = math.log(first_unit / second_unit)
-    slack = [
-        torch.from_numpy(side.slack / unit).float()
-        for side, unit in ((matches.fixed, first_unit), (matches.moving, second_unit))
-    ]
-    tolerances = torch.maximum(*(torch.hypot(s, s[:, None]) / d for s, d in zip(slack, (first, second), strict=True)))
-    ratios = (first / second).log_().add_(units)
-    alike = (
-        ratios - torch.from_numpy(np.log(matches.fixed.sizes / matches.moving.sizes)).float()[:, None]
-    ).abs_() < _SIZES
+    first, first_slack, first_cosines, first_unit = _spans(matches.fixed)
+    second, second_slack, second_cosines, second_unit = _spans(matches.moving)
+    ratios = (first / second).log_().add_(math.log(first_unit / second_unit))
+    tolerances = torch.maximum(first_slack, second_slack)
+    sizes = torch.from_numpy(np.log(matches.fixed.sizes / matches.moving.sizes)).float()
+    alike = (ratios - sizes[:, None]).abs_() < _SIZES
     for one, other in zip(first_cosines, second_cosines, strict=True):
         alike &= one.sub_(other).abs_() < _COSINES
     # A node cannot be in two places, and two that nearly coincide say nothing.
     return ratios, tolerances + _TRIMS, alike & alike.T & (tolerances < 1)
 
 
-def _spans(nodes: Nodes) -> tuple[Tensor, list[Tensor], float]:
-    """Lengths between the nodes, the cosines of each node's directions with them, and the unit of the lengths."""
+def _spans(nodes: Nodes) -> tuple[Tensor, Tensor, list[Tensor], float]:
+    """Lengths between the nodes, their relative slack, their cosines with each node's directions, and their unit."""
     offsets = nodes.positions - np.median(nodes.positions, axis=0)
     unit = float(np.median(nodes.sizes))
     points = torch.from_numpy(offsets / unit).float()
     lengths = torch.cdist(points, points).clamp_min_(1e-6)
     along = [direction @ points.T for direction in torch.from_numpy(nodes.directions).float().unbind(dim=1)]
-    return lengths, [heights.sub_(heights.diagonal().clone()[:, None]).div_(lengths) for heights in along], unit
+    cosines = [heights.sub_(heights.diagonal().clone()[:, None]).div_(lengths) for heights in along]
+    squares = torch.from_numpy(nodes.slack / unit).float().square()
+    return lengths, (squares + squares[:, None]).sqrt_().div_(lengths), cosines, unit
 
 
 def _agreed_scales(ratios: Tensor, voters: Tensor, rigid: bool) -> tuple[Tensor, Tensor]:
@@ -116,7 +110,7 @@ def _agreed_scales(ratios: Tensor, voters: Tensor, rigid: bool) -> tuple[Tensor,
     if rigid:
         return torch.zeros(len(ratios)), (voters & (ratios.abs() < 1.5 * _BIN)).sum(dim=1).float()
     rows, columns = voters.nonzero().T
-    half = round(math.log(MAX_RATIO) / _BIN)
+    half = round(math.log(_MAX_RATIO) / _BIN)
     middle = ratios[rows, columns].median() if len(rows) else 0
     bins = ((ratios[rows, columns] - middle) / _BIN).round().long().clamp(-half, half) + half
     counts = torch.bincount(rows * (2 * half + 1) + bins, minlength=len(ratios) * (2 * half + 1)).view(len(ratios), -1)

@@ -61,7 +61,7 @@ def _pair(fixed: int, moving: int, layout: Layout, placed: dict[int, Placed]) ->
     entry: dict[str, Any] = {"inputs": [fixed + 1, moving + 1], "used": (fixed, moving) in layout.used}
     if found.agreement is None:
         return entry | {"reason": found.reason}
-    entry |= {"same_detail": found.agreement.share, "conflict": found.agreement.conflict}
+    entry |= {"likeness": found.agreement.likeness, "conflict": found.agreement.conflict}
     if entry["used"]:
         shared = layout.poses[moving].apply(found.agreement.points)
         camera = max(placed[fixed].cameras, key=lambda camera: camera.sees(shared).sum())

@@ -47,5 +47,5 @@ def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks:
         objects = Nodes(**found)
     if with_landmarks:
         landmarks = Nodes(**cached("landmarks-3", inputs, lambda: vars(find_landmarks(part.sights))))
-        shapes = Nodes(**cached("shapes-1", inputs, lambda: vars(find_shapes(part.small_sights))))
+        shapes = Nodes(**cached("shapes-2", inputs, lambda: vars(find_shapes(part.small_sights))))
     return SceneGraph(objects, landmarks, shapes)

@@ -8,7 +8,7 @@ from functools import partial
 from torch import Tensor
 
 from ns_graphreg.carving import carved, cut
-from ns_graphreg.options import Options
+from ns_graphreg.options import DEFAULTS, Options
 from ns_graphreg.union import Placed, union
 from ns_graphreg.voxels import thinned
 from ns_splat.scene.camera import Camera
@@ -37,10 +37,10 @@ def default_budget(counts: Sequence[int]) -> int:
     return max(sum(counts) // 2, max(counts) - (sum(counts) - max(counts)) // 2, MIN_GAUSSIANS)
 
 
-def first_gaussians(placed: Sequence[Placed], options: Options = Options()) -> Gaussians[Tensor]:
+def first_gaussians(placed: Sequence[Placed], options: Options = DEFAULTS) -> Gaussians[Tensor]:
     return union(cut(placed) if options.fusion == "cut" else carved(placed))
 
 
-def stage(cameras: Sequence[Camera], options: Options = Options()) -> Stage:
+def stage(cameras: Sequence[Camera], options: Options = DEFAULTS) -> Stage:
     """Thins those to the budget, and fits them to the views of `supervision`."""
     return Stage("merge", RECIPE, prepare=partial(thinned, cameras=cameras, voxels=options.fusion == "voxels"))

@@ -23,3 +23,6 @@ class Options:
     fusion: Literal["voxels", "prune", "cut"] = "voxels"
     """How the union meets the budget: voxel merging and pruning; pruning alone; or each Gaussian kept only where its
     own splat's centre is the nearest, and then pruning."""
+
+
+DEFAULTS = Options()

@@ -44,7 +44,7 @@ class Twin:
 
     @cached_property
     def details(self) -> tuple[Float[Tensor, "2 3 h w"], Float[Tensor, "2 h w"]]:
-        """Each picture less its local mean and over its local contrast, which no exposure changes; and that contrast."""
+        """Each picture less its local mean, over its local contrast, which cancels exposure; and that contrast."""
         both = self.both.float()
         cover = local_mean(both[None]).clamp_min(1e-3)
         pictures = torch.stack([self.own.rgb, self.other.rgb]).permute(0, 3, 1, 2)
@@ -94,10 +94,7 @@ class Overlap:
             same, through = (np.abs(gaps) < SAME_DEPTH).sum(axis=0), (gaps > 2 * SAME_DEPTH).sum(axis=0)
             shared = same > 0
             agreeing, conflicting = agreeing + shared.sum(), conflicting + ((through > 0) & ~shared).sum()
-            ranked = np.argsort(-shared.sum(axis=1), kind="stable")[: 2 * count]
-            ranked = ranked[shared[ranked].any(axis=1)]
-            # Every other one, as the very best tend to be near copies of each other.
-            views += [(own is fixed, int(index)) for index in ranked[:: 1 + (len(ranked) > count)]]
+            views += [(own is fixed, index) for index in _far_apart(surface, shared, count)]
             points.append(other_from_own.apply(surface[shared]) if own is fixed else surface[shared])
         return Overlap(fixed, moving, views, np.vstack(points), float(conflicting / max(1, agreeing + conflicting)))
 
@@ -116,3 +113,16 @@ def _unobstructed(gaussians: Gaussians[Tensor], camera: Camera, depth: Float[Ten
     """Without those well in front of `depth`. Away from its own cameras, a splat has floaters and backs of walls."""
     depths, behind = depths_under(gaussians, camera, depth)
     return replace(gaussians, logit_opacities=gaussians.logit_opacities.masked_fill(depths < _CLEAR * behind, -20))
+
+
+def _far_apart(surface: Float[np.ndarray, "views n 3"], shared: Bool[np.ndarray, "views n"], count: int) -> list[int]:
+    """Views that show much of what is shared, and different parts of it: one corner alone would tilt the rest."""
+    amounts = shared.sum(axis=1)
+    centres = np.where(shared[..., None], surface, 0).sum(axis=1) / amounts.clip(min=1)[:, None]
+    worth, chosen = amounts.astype(float), list[int]()
+    nearest = np.full(len(amounts), np.inf)
+    while len(chosen) < count and worth.max(initial=0) > 0:
+        chosen.append(int(worth.argmax()))
+        nearest = np.minimum(nearest, np.linalg.norm(centres - centres[chosen[-1]], axis=1))
+        worth = amounts * np.sqrt(nearest)
+    return chosen

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -13,22 +12,24 @@ from ns_graphreg.cliques import Hypothesis, hypotheses
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.icp import icp
 from ns_graphreg.matching import Matches, match_keypoints, match_objects
-from ns_graphreg.options import Options
+from ns_graphreg.options import DEFAULTS, Options
 from ns_graphreg.overlap import Overlap
 from ns_graphreg.parts import Part
 from ns_graphreg.refine import refined
+from ns_graphreg.shapes import by_resemblance
 from ns_splat.align.solving import degrees_between, distance_between
 from ns_splat.scene.similarity import Similarity
 
-# Views of each part, and the shrink factor of each step. Fewer candidates get to each round.
-_GLANCE, _LOOK, _POLISH = (2, (8, 8, 8)), (6, (8, 8, 4, 4, 4)), (10, (4, 2, 2, 2, 1, 1))
-_FINALISTS = 3
-_SAME = 0.03  # Two similarities that move points less far apart than this share of the size are one answer.
+# Views of each part, and the shrink factors of the pictures. Fewer candidates get to each round.
+_GLANCE, _LOOK, _POLISH = (2, (8,)), (6, (8, 4)), (8, (4, 2, 1))
+_STEPS, _ROUNDS, _FINALISTS = 4, 5, 4
+_BLURRED = 0.7  # Finer pictures that keep less than this of the likeness show more noise or warp than detail.
+_SAME, _AT_REST = 0.03, 0.005  # How far apart two similarities put the points, as a share of the size.
 _NEAR_START = (35.0, 0.35)  # degrees, and a share of the size
-_LEAST_SUPPORT, _LEAST_SHARE, _MOST_CONFLICT = 0.015, 0.24, 0.45
-_DECISIVE = 0.5  # With this share, no further hypotheses are sought.
-_RIVAL = 0.75  # of the best one's share
-_AS_GOOD = 0.97  # Splats stay where they are if that has this much of the support of the best place.
+_LEAST_EXTENT, _LEAST_LIKENESS, _MOST_CONFLICT = 0.03, 0.3, 0.45
+_DECISIVE = 0.55  # With this likeness, no further hypotheses are sought.
+_PROMISING, _RIVAL = 0.5, 0.8  # of the likeness to beat
+_AS_GOOD = 0.97  # Splats stay where they are if that has this much of the likeness of the best place.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +51,12 @@ class _Candidate:
 
     @property
     def merit(self) -> float:
-        return self.agreement.share * math.sqrt(self.agreement.support)
+        return self.agreement.likeness * self.agreement.extent**0.25
 
     @property
     def credible(self) -> bool:
         found = self.agreement
-        return found.support >= _LEAST_SUPPORT and found.share >= _LEAST_SHARE and found.conflict <= _MOST_CONFLICT
+        return found.extent >= _LEAST_EXTENT and found.likeness >= _LEAST_LIKENESS and found.conflict <= _MOST_CONFLICT
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,36 +65,29 @@ class Pair:
     moving: Part
     graphs: tuple[SceneGraph, SceneGraph]
     rigid: bool = False
-    options: Options = Options()
+    options: Options = DEFAULTS
 
     def register(self, start: Similarity | None = None) -> Registration:
         """With a `start`, only answers near it count."""
-        unmoved = self._tried(Similarity(), None, _LOOK[0], ())
-        glanced = [unmoved] if self._near(Similarity(), start) else []
+        glanced = [self._tried(Similarity(), None, *_GLANCE)] if self._near(Similarity(), start) else []
         if start is not None:
             reach = _NEAR_START[1] * start.scale * self.moving.size
             closer = start
             for share in (1 / 4, 1 / 8, 1 / 16, 1 / 32):
                 closer = icp(self.fixed, self.moving, closer, share * reach, self.rigid)
-            glanced += [self._tried(guess, None, _LOOK[0], (16,) * 4 + _GLANCE[1]) for guess in (start, closer)]
+            glanced += [self._tried(guess, None, _LOOK[0], (16, 16, 8)) for guess in (start, closer)]
         finalists: list[_Candidate] = []
         for proposed in self._proposals():
             guesses = (self._after_icp(one) for one in proposed if self._near(one.fixed_from_moving, start))
             glanced += [self._tried(one.fixed_from_moving, one.inliers, *_GLANCE) for one in guesses]
-            leading = self._distinct(glanced)[:_FINALISTS]
-            leading = [one for one in leading if one.merit > leading[0].merit / 5]
-            looked = [self._tried(one.fixed_from_moving, one.matches, *_LOOK) for one in leading]
-            finalists, glanced = self._distinct([*finalists, *looked]), []
-            if finalists and finalists[0].agreement.share >= _DECISIVE:
+            for one in self._distinct(glanced)[:_FINALISTS]:
+                bar = max([_LEAST_LIKENESS, *(other.agreement.likeness for other in finalists)])
+                if one.agreement.likeness > _PROMISING * bar and (settled := self._settled(one, finalists)):
+                    finalists = self._distinct([*finalists, settled])
+            glanced = []
+            if finalists and finalists[0].agreement.likeness >= _DECISIVE:
                 break
-        polished: list[_Candidate] = []
-        for one in finalists:
-            promising = one.agreement.share >= _RIVAL * max(_LEAST_SHARE, finalists[0].agreement.share * _RIVAL)
-            if promising and not any(self._same(one, other) for other in polished):
-                polished.append(self._tried(one.fixed_from_moving, one.matches, *_POLISH))
-        return self._verdict(
-            [one for one in self._distinct(polished) if self._near(one.fixed_from_moving, start)], start
-        )
+        return self._verdict([one for one in finalists if self._near(one.fixed_from_moving, start)], start)
 
     def _proposals(self) -> Iterator[list[Hypothesis]]:
         """Those that usually do, and then those for when they have not."""
@@ -104,7 +98,8 @@ class Pair:
 
         objects = match_objects(fixed, moving, options.hops)
         yield found(objects + match_keypoints(fixed.landmarks, moving.landmarks, device), 5) + found(objects, 3)
-        yield found(match_keypoints(fixed.shapes, moving.shapes, device), 12)
+        many = found(match_keypoints(fixed.shapes, moving.shapes, device), 60)
+        yield by_resemblance(fixed.shapes, moving.shapes, many)[:6]
 
     def _after_icp(self, hypothesis: Hypothesis) -> Hypothesis:
         found, reach = hypothesis.fixed_from_moving, float(np.median(hypothesis.inliers.fixed.slack))
@@ -113,35 +108,51 @@ class Pair:
         return replace(hypothesis, fixed_from_moving=found)
 
     def _tried(self, guess: Similarity, matches: Matches | None, views: int, factors: tuple[int, ...]) -> _Candidate:
+        """Refined from coarse to fine, and judged at the size where it looks best."""
         overlap = Overlap.at(self.fixed, self.moving, guess, views)
-        found = refined(overlap, guess, factors if self.options.refine else (), self.rigid)
-        judged = agreement(overlap, found, max(4, min(factors, default=4)))
-        return _Candidate(found, matches, judged)
+        judged = [agreement(overlap, overlap.twins(guess, 8))] if max(factors) < 8 else []
+        for factor in factors:
+            finer, twins = refined(overlap, guess, factor, _STEPS if self.options.refine else 0, self.rigid)
+            judged.append(agreement(overlap, twins))
+            if judged[-1].likeness < _BLURRED * max(one.likeness for one in judged):
+                break
+            guess = finer
+        return _Candidate(guess, matches, max(judged, key=lambda one: one.likeness))
+
+    def _settled(self, candidate: _Candidate, known: list[_Candidate]) -> _Candidate | None:
+        """Refined until it rests. None if it does not, as on a plain sphere, or if it runs into a known one."""
+        for _ in range(_ROUNDS):
+            if any(self._same(candidate, other) and other.credible for other in known):
+                break
+            before, candidate = candidate, self._tried(candidate.fixed_from_moving, candidate.matches, *_LOOK)
+            if candidate.agreement.likeness < _RIVAL * _LEAST_LIKENESS:
+                break
+            if self._apart(before.fixed_from_moving, candidate.fixed_from_moving) < _AT_REST:
+                return candidate
+        return None
 
     def _verdict(self, ranked: list[_Candidate], start: Similarity | None) -> Registration:
+        near = "" if start is None else " near the given start"
+        refusal = Registration(None, reason=f"no place was found{near} where they show the same surfaces")
         credible = [one for one in ranked if one.credible]
-        if not credible:
-            near = "" if start is None else " near the given start"
-            return Registration(None, reason=f"no place was found{near} where they show the same surfaces")
-        for one in credible:
-            if self._stays(one):
-                return Registration(Similarity(), one.agreement, one.matches)
-        best = credible[0]
-        rivals = [one for one in credible if one.agreement.share > _RIVAL * best.agreement.share]
-        if start is not None:
-            best = min(rivals, key=lambda one: distance_between(one.fixed_from_moving, start, self.moving.probes))
-        elif len(rivals) > 1:
-            turn = degrees_between(best.fixed_from_moving, rivals[1].fixed_from_moving)
-            shift = self._apart(best.fixed_from_moving, rivals[1].fixed_from_moving)
-            reason = f"they fit in several ways, two of them {turn:.0f} degrees and {shift:.0%} of its size apart"
-            return Registration(None, reason=reason, ambiguous=True)
-        return Registration(best.fixed_from_moving, best.agreement, best.matches)
+        rivals = [one for one in credible if one.agreement.likeness > _RIVAL * credible[0].agreement.likeness]
+        if not rivals:
+            return refusal
+        best = min(rivals, key=lambda one: self._apart(start or Similarity(), one.fixed_from_moving))
+        unmoved = self._apart(best.fixed_from_moving, Similarity()) < _SAME
+        if len(rivals) > 1 and start is None and not unmoved:
+            one, other = (rival.fixed_from_moving for rival in rivals[:2])
+            apart = f"{degrees_between(one, other):.0f} degrees and {self._apart(one, other):.0%} of its size apart"
+            return Registration(None, reason=f"they fit in several ways, two of them {apart}", ambiguous=True)
+        best = self._tried(best.fixed_from_moving, best.matches, *_POLISH)
+        if not best.credible:
+            return refusal
+        stays = unmoved and self._as_good_unmoved(best.fixed_from_moving)
+        return Registration(Similarity() if stays else best.fixed_from_moving, best.agreement, best.matches)
 
-    def _stays(self, found: _Candidate) -> bool:
-        if self._apart(found.fixed_from_moving, Similarity()) > _SAME:
-            return False
+    def _as_good_unmoved(self, found: Similarity) -> bool:
         overlap = Overlap.at(self.fixed, self.moving, Similarity(), _LOOK[0])
-        unmoved, moved = (agreement(overlap, place, 2).support for place in (Similarity(), found.fixed_from_moving))
+        unmoved, moved = (agreement(overlap, overlap.twins(place, 2)).likeness for place in (Similarity(), found))
         return unmoved >= _AS_GOOD * moved
 
     def _distinct(self, candidates: Iterable[_Candidate]) -> list[_Candidate]:

@@ -123,9 +123,7 @@ class Panel(ViewerControl):
             with replacing(path) as temporary:
                 content = before | {"point_pairs": before.get("point_pairs", {}) | {str(number): pairs}}
                 temporary.write_text(json.dumps(content, indent=1))
-            self._status.content = (
-                f"{len(source)} pairs are in `start.json`, in this run's folder. Pass it as `--start`."
-            )
+            self._status.content = f"{len(source)} pairs are in this run's `start.json`. Pass it as `--start`."
 
 
 def _tint(number: int) -> tuple[float, float, float]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,30 +14,35 @@ from ns_splat.scene.similarity import Similarity
 
 _PIXELS = 12_000  # of each view
 _COLOUR, _DEPTH = 0.5, 0.03  # The residuals, in local contrasts and in log depth, that count half.
-_BOLDEST = 0.3
+_BOLDEST, _MOST_BOOST = 0.3, 4.0
 _DAMPING = 1e-5
-_SETTLED = 0.03  # pixels
+_SETTLED = 0.1  # pixels
 
 
-def refined(overlap: Overlap, fixed_from_moving: Similarity, factors: Sequence[int], rigid: bool) -> Similarity:
-    """One step for each of `factors`, on pictures that many times smaller. A factor's steps end once they are tiny."""
-    if not overlap.views:
-        return fixed_from_moving
-    centre, radius = bulk(overlap.points)
-    free, settled = 6 if rigid else 7, 0
-    for factor in factors:
-        if factor == settled:
-            continue
-        pivot, length, system = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius, np.zeros((8, 8))
-        for twin in overlap.twins(fixed_from_moving, factor):
-            system += _normal_equations(twin, Similarity() if twin.of_fixed else fixed_from_moving, pivot, length)
+def refined(
+    overlap: Overlap, fixed_from_moving: Similarity, factor: int, steps: int, rigid: bool
+) -> tuple[Similarity, list[Twin]]:
+    """After up to `steps` steps on pictures that are `factor` times smaller; and the last such pictures."""
+    twins, free = list(overlap.twins(fixed_from_moving, factor)), 6 if rigid else 7
+    last, boost = np.zeros(7), 1.0
+    for remaining in reversed(range(steps if twins else 0)):
+        centre, radius = bulk(overlap.points)
+        pivot, length = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius
+        frames = (Similarity() if twin.of_fixed else fixed_from_moving for twin in twins)
+        system = np.sum([_normal_equations(*pair, pivot, length) for pair in zip(twins, frames, strict=True)], axis=0)
         curvature, step = system[:free, :free], np.zeros(7)
         if not np.trace(curvature) > 0:
             break
         step[:free] = -np.linalg.solve(curvature + _DAMPING * np.trace(curvature) * np.eye(free), system[:free, 7])
+        # Steps that keep their direction are too short.
+        onward = step @ last / (np.linalg.norm(step) * np.linalg.norm(last) + 1e-30)
+        last, boost = step, min(2 * boost, _MOST_BOOST) if onward > 0.7 else 1.0
+        step = boost * step
         fixed_from_moving = nudge(step / max(1, 5 * np.abs(step).max()), pivot, length) @ fixed_from_moving
-        settled = factor if np.abs(step).max() * twin.own.camera.fx < _SETTLED else 0
-    return fixed_from_moving
+        if not remaining or np.abs(step).max() * twins[0].own.camera.fx < _SETTLED:
+            break
+        twins = list(overlap.twins(fixed_from_moving, factor))
+    return fixed_from_moving, twins
 
 
 def _normal_equations(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ns_graphreg import pose_graph
 from ns_graphreg.graph import SceneGraph
-from ns_graphreg.options import Options
+from ns_graphreg.options import DEFAULTS, Options
 from ns_graphreg.pair import Pair, Registration
 from ns_graphreg.parts import Part
 from ns_splat.progress import track
@@ -45,7 +45,7 @@ def register(
     graphs: Sequence[SceneGraph],
     starts: Sequence[Similarity | None] | None = None,
     rigid: bool = False,
-    options: Options = Options(),
+    options: Options = DEFAULTS,
 ) -> Layout:
     """`starts` are rough `world_from_part`, where the world is the first part's frame unless that has one too."""
     given = [*(starts or [None] * len(parts))]
@@ -57,7 +57,7 @@ def register(
         pair = Pair(parts[fixed], parts[moving], (graphs[fixed], graphs[moving]), rigid, options)
         pairs[fixed, moving] = found = pair.register(start)
         if found.fixed_from_moving and (seen := found.agreement):
-            weight = seen.share * seen.support * (_GIVEN if start else 1)
+            weight = seen.likeness**2 * seen.extent * (_GIVEN if start else 1)
             edges.append(pose_graph.Edge(fixed, moving, found.fixed_from_moving, weight, seen.points))
     poses, kept = pose_graph.solve(edges, rigid)
 

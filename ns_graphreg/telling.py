@@ -61,14 +61,14 @@ def _inputs(inputs: list[dict[str, Any]]) -> Section:
 
 
 def _pairs(pairs: list[dict[str, Any]]) -> Section:
-    table, pictures = [["Pair", "Matched objects", "Matched keypoints", "Same detail", "Conflict"]], []
+    table, pictures = [["Pair", "Matched objects", "Matched keypoints", "Likeness", "Conflict"]], []
     for pair in pairs:
         first, second = pair["inputs"]
         if "reason" in pair:
             table.append([f"{first} and {second}: {pair['reason']}", "", "", "", ""])
             continue
         objects = pair.get("matched_objects", 0)
-        figures = str(objects), str(len(pair.get("matched", ())) - objects), f"{pair['same_detail']:.0%}"
+        figures = str(objects), str(len(pair.get("matched", ())) - objects), f"{pair['likeness']:.2f}"
         unused = "" if pair["used"] else ": not used, as it does not agree with the other pairs or reach input 1"
         table.append([f"{first} and {second}{unused}", *figures, f"{pair['conflict']:.0%}"])
         if "pictures" in pair:

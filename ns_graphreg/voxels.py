@@ -15,7 +15,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import axes, factored
 from shared_cuda import morton_order
 
-_SIDE = 1.0  # of a voxel, in deviations of its Gaussians
+_SIDE = 2.0  # of a voxel, in deviations of its Gaussians
 _COLOUR_STEP = 0.5  # of the constant harmonic
 
 
@@ -25,9 +25,7 @@ def thinned(gaussians: Gaussians[Tensor], count: int, cameras: Sequence[Camera],
     weights = shown_weights(gaussians, cameras) + 1e-6
     if voxels and count < len(gaussians):
         gaussians, weights = voxel_merged(gaussians, weights)
-    # Between the weight, which would keep only the large, and the weight per area, which would leave holes.
-    worth = weights.log() - 0.5 * gaussians.log_scales.topk(2, dim=1).values.sum(dim=1)
-    kept = worth.topk(min(count, len(gaussians))).indices
+    kept = weights.topk(min(count, len(gaussians))).indices
     return gaussians[kept[morton_order(gaussians.means[kept])]]
 
 

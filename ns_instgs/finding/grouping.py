@@ -39,7 +39,7 @@ class Grouping:
     def __init__(self, site: Site, candidates: list[Candidate]) -> None:
         self.site, self.free = site, np.ones(len(site.means), bool)
         shapes = {candidate: site.shape(candidate.rows) for candidate in candidates}
-        self.shapes = {candidate: shape for candidate, shape in shapes.items() if shape.extents[1] > 0}
+        self.shapes = {one: shape for one, shape in shapes.items() if shape.extents[1] > 0.01 * shape.radius}
         self.missed: set[tuple[Candidate, Candidate]] = set()
 
     def groups(self) -> list[Group]:
@@ -131,7 +131,8 @@ class Grouping:
 
         def promise(other: Candidate) -> float:
             mismatch = abs(np.log(self.shapes[other].radius / template.radius))
-            return other.embedding @ seed.embedding - 0.1 * min(mismatch, 1) + 0.01 * min(other.consensus, _TRUSTED)
+            alike = float(other.embedding @ seed.embedding)
+            return alike - 0.1 * min(mismatch, 1) + 0.01 * min(other.consensus, _TRUSTED)
 
         related = [one for one in self.shapes if one.label == seed.label and scales(template, self.shapes[one])]
         return sorted(related, key=promise, reverse=True)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ns_instgs.finding.comparing import Comparison, Likeness
-from ns_instgs.finding.registration import distinct, poses
+from ns_instgs.finding.registration import distinct, poses, symmetries
 from ns_instgs.finding.shapes import Rows, Shape
 from ns_instgs.finding.site import Site
 from ns_splat.scene.similarity import Similarity
 
-_SIGHTS, _RIVALS = 4, 8
+_SIGHTS, _RIVALS = 4, 6
 _COARSE, _FINE = 36, 72  # pixels
 _HOPEFUL, _ALIKE = 0.2, 0.35  # Correlations of edges: coarse, and in the end.
 _BETTER = 0.05  # The gain in that correlation which a change of size or of proportions must bring to be believed.
@@ -63,8 +63,10 @@ def confirmed(site: Site, template: Shape, target: Rows, guesses: list[Similarit
     if max(map(_merit, better)) < _HOPEFUL:
         return None
     # Only a small mark may tell the turns of a symmetric object apart.
-    rivals = [one for one in rough[2:_RIVALS] if _merit(one) > 0.5 * _merit(rough[0])]
-    better += [_Trial.after(4, coarse, one.pose, rigid) for one in rivals]
+    best = max(better, key=_merit)
+    turned = [_Trial.after(0, coarse, best.pose @ spin) for spin in symmetries(template)]
+    rivals = sorted(rough[2:] + turned, key=_merit, reverse=True)[:_RIVALS]
+    better += [_Trial.after(4, coarse, one.pose, rigid) for one in rivals if _merit(one) > 0.5 * _merit(rough[0])]
     best = max(better, key=_merit)
     fine = Comparison(gaussians, template, best.pose, sights, _FINE)
     finalists = distinct([one.pose for one in better if _merit(one) > 0.8 * _merit(best)], template)

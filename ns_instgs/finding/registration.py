@@ -44,15 +44,17 @@ def poses(template: Shape, target: Shape, scale: float, up: Vectors, scene: KDTr
     fits = ranked(guesses)
     if not fits:
         return []
-    turns = [turn for axis in template.axes.T for turn in _turns(axis, _TURNS)[1:]]
-    spins = [Similarity(turn, template.centre - turn @ template.centre) for turn in turns]
-    alike = [
-        spin for spin in spins if _share(template.tree, spin.apply(template.points[:64]), template.tolerance) > 0.6
-    ]
-    fits = sorted(fits + ranked([fits[0][1] @ spin for spin in alike]), key=lambda fit: -fit[0])
+    fits = sorted(fits + ranked([fits[0][1] @ spin for spin in symmetries(template)]), key=lambda fit: -fit[0])
     kept = distinct([pose for fit, pose in fits if fit > _RIVAL * fits[0][0]], template)
     # ICP turns a flat, noisy shape at random, and such copies often stand in a row.
     return [*kept[:_MOST], placed(np.eye(3))]
+
+
+def symmetries(template: Shape) -> list[Similarity]:
+    """The turns about its principal axes that leave the shape about as it is."""
+    turns = [turn for axis in template.axes.T for turn in _turns(axis, _TURNS)[1:]]
+    spins = [Similarity(turn, template.centre - turn @ template.centre) for turn in turns]
+    return [spin for spin in spins if _share(template.tree, spin.apply(template.points[:64]), template.tolerance) > 0.6]
 
 
 def in_scene(template: Shape, pose: Similarity, scene: KDTree) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -71,6 +71,7 @@ def _look(
         return [], None
     photos = [shrunk(photo) for photo in photos]
     sam, source = Sam(device, search.sam), [fingerprint(search.sam), device.type]
+    views: Iterator[masking.Masked]
     if files:
         views = (read_masks(photo, files[photo.name], lenses.get(photo.name), device) for photo in photos)
         source = [([fingerprint(str(path)) for path in files[photo.name]], lenses.get(photo.name)) for photo in photos]

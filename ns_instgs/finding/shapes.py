@@ -73,4 +73,4 @@ class Shape:
         cloud.estimate_normals(open3d.geometry.KDTreeSearchParamHybrid(0.35, 30))
         cloud.orient_normals_towards_camera_location(np.zeros(3))
         around = open3d.geometry.KDTreeSearchParamHybrid(0.7, 80)
-        return cloud, open3d.pipelines.registration.compute_fpfh_feature(cloud, around)
+        return cloud, open3d.pipelines.registration.compute_fpfh_feature(cloud, around)  # type: ignore[call-arg]

@@ -76,7 +76,8 @@ def _tracks(evidence: Evidence) -> Iterator[_Track]:
 
 def _distinct(evidence: Evidence, tracks: list[_Track]) -> Iterator[_Track]:
     """Without those that nearly repeat an earlier one, with which they would share a mask."""
-    weights, users = evidence.seen.sum(axis=0), defaultdict(list)
+    weights = evidence.seen.sum(axis=0)
+    users: dict[int, list[tuple[NDArray[np.int64], float]]] = defaultdict(list)
     for masks, consensus in tracks:
         own = weights * (evidence.gradient(masks) > 0)
         rows, total = np.flatnonzero(own), own.sum()

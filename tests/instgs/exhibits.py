@@ -49,7 +49,7 @@ def _surface(exhibit, random):
 
 
 def staged(exhibits, folder, unmasked=(), world_from_stage=None, turn=360):
-    """The Gaussians, the exhibit of each (-1 on the floor), and photos from `turn` degrees around. Masks go to `folder`."""
+    """Gaussians, the exhibit of each (-1: the floor), and photos from `turn` degrees around. Masks go to `folder`."""
     random = np.random.default_rng(0)
     floor = np.column_stack([np.mgrid[-2:2:0.07, -2:2:0.07].reshape(2, -1).T, np.zeros(58 * 58)])
     parts = [(floor, np.full_like(floor, 0.5), np.full(len(floor), 0.04))]

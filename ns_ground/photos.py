@@ -24,6 +24,7 @@ from ns_splat.vision.loading import fingerprint
 MAX_PIXELS = 500_000
 _PATCHES = 800
 _PATCH_PIXELS = 100  # A patch holds at least this many of a photo's pixels.
+_THUMBNAIL = 25_000  # pixels
 _QUARTER = Similarity(np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]))
 
 
@@ -47,10 +48,11 @@ def upright(photos: Sequence[Photo], up: NDArray[np.float64]) -> list[Photo]:
     return [turned(photo, int(np.argmax(tops(photo.camera) @ up))) for photo in photos]
 
 
-def shrunk(photo: Photo, pixels: int) -> Photo:
-    """To at most about that many. What is transparent becomes masked."""
+def resized(photo: Photo, pixels: int) -> Photo:
+    """To about that many, enlarging only a thumbnail. What is transparent becomes masked."""
     camera = photo.camera
-    factor = min(1.0, (pixels / (camera.width * camera.height)) ** 0.5)
+    own = camera.width * camera.height
+    factor = (min(pixels, max(own, _THUMBNAIL)) / own) ** 0.5
     size = max(1, round(camera.width * factor)), max(1, round(camera.height * factor))
     mask = usable(photo, size[1], size[0]).numpy() > 0.99
     return replace(photo, camera=camera.resized(*size), rgb=resample(photo.rgb, *size), alpha=None, mask=mask)
@@ -65,7 +67,7 @@ def usable(photo: Photo, rows: int, columns: int) -> Float[Tensor, "rows columns
 
 
 def patches_of(photo: Photo, dino: Dino, most: int = _PATCHES) -> Float[Tensor, "rows columns c"]:
-    count = min(most, max(1, photo.rgb[..., 0].size // _PATCH_PIXELS))
+    count = min(most, max(_THUMBNAIL, photo.rgb[..., 0].size) // _PATCH_PIXELS)
 
     def compute() -> dict[str, np.ndarray]:
         return {"patches": dino.patches(torch.tensor(photo.rgb) / 255, count).half().numpy(force=True)}

@@ -6,6 +6,7 @@ import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from ns_ground import grounding
@@ -19,6 +20,7 @@ from ns_ground.reference import Reference, distil
 from ns_ground.reporting import tell
 from ns_ground.schedule import Schedule
 from ns_ground.views import chosen_views
+from ns_splat.align.placement import Placement
 from ns_splat.errors import InputError
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.splats import write_splat
@@ -67,13 +69,19 @@ class GroundTrainer(SplatTrainer):
 
     def read_input(self) -> None:
         config = self.config
+        self.account.facts["transforms"] = [
+            Placement(path, None, np.empty((0, 3)), 1.0, "the run ended before it was placed").entry()
+            for path in config.collections
+        ]
         self.inputs, self._splat = read_inputs(config, self.dino)
         config.use_capture(self.inputs.capture)
         # What would fail after the reference's training fails before it.
         if config.search == "lightglue":
             _ = LightGlue(self.dino.device, config.match_model).model
         if self._splat is None:
-            _ = self.dino.model, [grounding.photos_of(each, self.dino.device) for each in self.inputs.collections]
+            _ = self.dino.model
+        for collection in self.inputs.collections:
+            grounding.photos_of(collection, self.dino.device)
 
     def step_count(self, stages: list[Stage]) -> int:
         return super().step_count(stages) - (self._placing_steps() if self.config.max_num_iterations else 0)

@@ -12,7 +12,7 @@ from ns_ground.descent import Hypothesis, feature_errors, trimmed_mean
 from ns_ground.polish import COARSE, find_corners
 from ns_ground.reference import Reference
 from ns_ground.sample import Sample
-from ns_ground.sightings import Sightings
+from ns_ground.sightings import Sightings, lengths
 from ns_ground.solvers import same_place
 from ns_splat.align.solving import Vectors, degrees_between, distance_between
 from ns_splat.scene.similarity import Similarity
@@ -23,7 +23,8 @@ _TOLERANCE = 1.5  # pixels
 _FEW_CORNERS = 25  # A photo's share is of at least this many: a few corners fit anywhere.
 _OUTNUMBERED = 0.75  # A place with less than this share of another's corners is no rival to it.
 _TIED = 0.03  # Feature errors that differ by less decide nothing.
-_LOOSEST = 0.03  # The largest deviation, in radians or as a share, that a pixel's error on each corner may leave.
+_CONVINCING = 0.35  # A photo with a smaller share may match by chance, or on the next window.
+_LOOSEST = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +84,8 @@ def judge(places: Sequence[Evidence], sample: Sample, given: Similarity | None) 
         return best, f"it fits two places of the reference alike, {apart}; choose one with --start"
     alike = (p for p in tied if same_place(p.world_from_source, best.world_from_source, sample.eyes, length))
     best = max(alike, key=lambda place: len(place.corners))
-    if _deviation(best) > _LOOSEST:
-        return best, "the photos that show the reference were taken too close together to tell its scale"
+    if _deviation(best, sample.eyes) > _LOOSEST:
+        return best, "its scale cannot be told: the photos that show the reference were all taken from about one spot"
     return best, None
 
 
@@ -92,7 +93,11 @@ def _gap(first: Similarity, second: Similarity, eyes: Vectors, length: float) ->
     return distance_between(first, second, eyes) / length + math.radians(degrees_between(first, second))
 
 
-def _deviation(place: Evidence) -> float:
-    placed = place.world_from_source
-    rows = place.corners.jacobian(placed, *place.corners.lever(placed)).reshape(-1, 7)
-    return 1 / math.sqrt(max(1e-30, np.linalg.eigvalsh(rows.T @ rows)[0]))
+def _deviation(place: Evidence, eyes: Vectors) -> float:
+    """What a pixel's error on each corner leaves open, in radians or as a share, out to the farthest camera."""
+    # One photo fits at any scale, and the chance matches of the others must not seem to fix it.
+    corners, placed = place.corners[place.shares[place.corners.photos] >= _CONVINCING], place.world_from_source
+    pivot, length = corners.lever(placed)
+    rows = corners.jacobian(placed, pivot, length).reshape(-1, 7)
+    leverage = max(1.0, lengths(placed.apply(eyes) - pivot).max() / length)
+    return leverage / math.sqrt(max(1e-30, np.linalg.eigvalsh(rows.T @ rows)[0]))

@@ -1,0 +1,166 @@
+import functools
+import json
+import os
+import re
+import signal
+from unittest import mock
+
+import numpy as np
+import pycolmap
+import pytest
+from PIL import Image
+
+from ns_ground import grounding
+from ns_splat.align.score import score_run
+from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.scene.similarity import Similarity
+from tests.ground.rooms import Room, any_frame, is_accurate, with_passer_by
+from tests.host.conftest import free_port, no_downloads, report, run, train  # noqa: F401
+from tests.host.test_viewer import HEIGHT, WIDTH, browser, serving  # noqa: F401
+from tests.test_docs import ROOT
+
+TRUTH = {"east [b] <i>": any_frame(1), "west": any_frame(2)}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def same_model(dino):
+    """Loaded once, and while it can be downloaded."""
+    with mock.patch("ns_ground.trainer.Dino", lambda *_: dino):
+        yield dino.model
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder, east = tmp_path_factory.mktemp("site"), Room().walk(20)
+    write_splat(Room().splat(), folder / "room.ply")
+    Room().write(folder / "east [b] <i>", [east[0], with_passer_by(east[1]), *east[2:]], TRUTH["east [b] <i>"])
+    Room().write(folder / "west", Room().walk(190), TRUTH["west"])
+    Room(7).write(folder / "elsewhere", Room(7).walk(20), any_frame(3))
+    matrices = {name: true.matrix.tolist() for name, true in TRUTH.items()}
+    (folder / "truth.json").write_text(json.dumps({"world_from_source": matrices}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def placed(site, tmp_path_factory):
+    flags = ["--reference", site / "room.ply", "--max-num-iterations", 3]
+    collections = [site / name for name in ("east [b] <i>", "elsewhere", "west")]
+    with mock.patch("ns_ground.views.view_count", lambda _: 2):
+        return train(tmp_path_factory.mktemp("ground"), "ground", *flags, "--collections", *collections, code=1)
+
+
+def test_two_collections_are_placed_in_a_bare_splat_and_a_third_is_refused(site, placed):
+    east, elsewhere, west = report(placed)["transforms"]
+    assert east["source"] == str(site / "east [b] <i>") and east["accepted"] and west["accepted"]
+    assert [photo["trimmed"] for photo in east["compared_photos"]] == [False, True, False, False]
+    assert not elsewhere["accepted"] and elsewhere["world_from_source"] is None and "do not show" in elsewhere["reason"]
+    assert is_accurate(Similarity.from_matrix(west["world_from_source"]), TRUTH["west"])
+    scores = score_run(placed, site / "truth.json")
+    assert (scores["outlying"], scores["refused"]) == (0, 1 / 3) and scores["inputs"][0]["rre"] < 1.5
+    assert np.array_equal(read_splat(placed / "splat.ply").means, Room().splat().means)
+    assert pycolmap.Reconstruction(placed / "joined/sparse/0").num_reg_images() == 8
+    page = (placed / "report.html").read_text()
+    assert "&lt;i&gt;" in page and "<i>" not in page and page.count('alt="overlay"') == 12
+
+
+def test_the_other_commands_take_the_run(placed, tmp_path):
+    config = ["--load-config", placed / "config.yml"]
+    assert run("ns-eval", *config, "--output-path", tmp_path / "eval.json") == 0
+    figures = json.loads((tmp_path / "eval.json").read_text())["results"]
+    assert 0 < figures["feature_error_after"] < 1 and 0 < figures["feature_error_before"] < 1 and figures["psnr"] > 10
+    assert (figures["collections"], figures["collections_placed"]) == (3, 2)
+    assert run("ns-render", "dataset", *config, "--output-path", tmp_path, "--rendered-output-names", "rgb") == 0
+    assert len(list((tmp_path / "test/rgb").rglob("*.jpg"))) == 8
+    trained = train(tmp_path, "splat", "--data", placed / "joined", "--max-num-iterations", 20, "--budget", 1500)
+    assert report(trained)["held_out_photos"] == ["east_[b]_<i>/0 é.png"]
+
+
+def test_the_largest_collection_is_trained_and_the_run_resumes(tmp_path):
+    largest = Room().write(tmp_path / "largest", Room().walk(35, 5, stride=0.4), frame := any_frame(5))
+    other = Room().write(tmp_path / "other", Room().walk(20), any_frame(6))
+    advance, flags = grounding.advance, ["--budget", 3000, "--max-num-iterations", 320, "--search", "gdls"]
+
+    def interrupted(outcomes, time):
+        advance(outcomes, time)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with mock.patch.object(grounding, "advance", interrupted):
+        first = train(tmp_path / "first", "ground", "--collections", other, largest, *flags, code=130)
+    second = train(tmp_path / "second", "ground", "--load-dir", first, "--max-num-iterations", 303)
+    moved, fixed = (Similarity.from_matrix(entry["world_from_source"]) for entry in report(second)["transforms"])
+    assert np.array_equal(fixed.matrix, np.eye(4)) and is_accurate(frame @ moved, any_frame(6))
+    assert report(second)["steps"] == 303 and report(second)["transforms"][0]["tied_to"] == ["largest"]
+
+
+def test_a_run_that_places_nothing_leaves_only_its_reports(site, placed, tmp_path):
+    (tmp_path / "start.json").write_text(
+        json.dumps({"point_pairs": {"1": dict.fromkeys(("source", "world"), np.eye(3).tolist())}})
+    )
+    flags = ["--start", tmp_path / "start.json", "--search", "none", "--max-num-iterations", 1]
+    with mock.patch("ns_ground.views.view_count", lambda _: 2):
+        folder = train(tmp_path, "ground", "--reference", placed, "--collections", site / "elsewhere", *flags, code=1)
+    (entry,) = report(folder)["transforms"]
+    assert not entry["accepted"] and entry["start"] == "given" and "elsewhere" in report(folder)["error"]
+    assert not (folder / "splat.ply").exists() and not (folder / "joined").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "--collections"),
+        (["--collections", "west", "--search=none"], "give --start"),
+        (["--collections", "west", "--reference", "room.ply", "--data", "west"], "give one of them"),
+        (["--collections", "west", "--reference", "room.ply", "--budget=500"], "a splat already"),
+        (["--collections", "west", "--start", "truth.json"], "is no input's"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(site, tmp_path, flags, cause):
+    flags = [flag if flag.startswith("--") else site / flag for flag in flags]
+    assert cause in report(train(tmp_path, "ground", *flags, code=1))["error"]
+
+
+def test_a_result_that_is_given_as_input_is_not_replaced(placed):
+    before = sorted((placed / "joined").rglob("*"))
+    train(placed.parents[2], "ground", "--collections", placed / "joined", code=1)
+    assert sorted((placed / "joined").rglob("*")) == before and "error" not in report(placed)
+
+
+def test_the_panel_shows_a_photo_over_the_render_and_the_features(browser, placed, tmp_path):  # noqa: F811
+    def wait_for(judge):
+        for _ in range(80):
+            page.screenshot(path=tmp_path / "page.png")
+            if judge(np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))[52:, :580] / 255):
+                return
+            page.wait_for_timeout(400)
+        pytest.fail(f"the page never showed it: {tmp_path / 'page.png'}")
+
+    def passer_by(picture):
+        return (np.abs(picture - np.array([200, 40, 160]) / 255).max(axis=2) < 0.08).mean()
+
+    def saturation(picture):
+        return np.ptp(picture, axis=2).mean()
+
+    port = free_port()
+    with (
+        serving("ns-viewer", "--load-config", placed / "config.yml", "--viewer.websocket-port", port),
+        browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page,
+    ):
+        page.goto(f"http://127.0.0.1:{port}")
+        wait_for(lambda picture: 0.1 < saturation(picture) < 0.25 and passer_by(picture) < 0.05)
+        page.get_by_label("Features in colour").click()
+        wait_for(lambda picture: saturation(picture) > 0.25)
+        page.get_by_label("Photo", exact=True).click()
+        page.get_by_role("option", name="east_[b]_<i>/1 é.png").click()
+        page.locator("input[value='0.5']:visible").last.fill("1")
+        wait_for(lambda picture: passer_by(picture) > 0.3)
+
+
+def test_the_manual_s_python_example_places_a_collection(site, tmp_path, monkeypatch):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ground.md").read_text(), re.DOTALL)
+    (tmp_path / "city.ply").symlink_to(site / "room.ply")
+    (tmp_path / "front").symlink_to(site / "west")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ns_ground.views.view_count", lambda _: 2)
+    monkeypatch.setattr("ns_ground.grounding.ground", functools.partial(grounding.ground, rounds=1))
+    exec(example, {})
+    assert pycolmap.Reconstruction(tmp_path / "out/joined/sparse/0").num_reg_images() == 4

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,9 +23,10 @@ from ns_splat.scene.similarity import Similarity
 
 _MAX_RATIO = 100.0  # from the commonest one. The units may be any.
 _TRIMS = 0.02  # The tolerance of a ratio's logarithm, beyond the nodes' slack.
-_BIN = 0.03
+_BIN, _CHANCE_BINS = 0.03, 21
 _SIZES, _COSINES = 0.6, 0.45  # The tolerances of a node's log size, and of an angle's cosine.
-_SEEDS = 8  # for each hypothesis that is wanted
+_SCREENED, _NEIGHBOURS = 500, 200
+_SEEDS = 6  # for each hypothesis that is wanted
 _VERTICES = 48  # of one search. This is what bounds its time, which is exponential at worst.
 _FEWEST = 4
 
@@ -43,24 +45,36 @@ def hypotheses(matches: Matches, count: int, rigid: bool, trims: bool = True, cl
         return _fitted(matches, np.arange(len(matches)), rigid)
     ratios, tolerances, alike = _measurements(matches)
     scales, votes = _agreed_scales(ratios, alike & (tolerances < 0.3), rigid)
+
+    def around(seed: int) -> tuple[Tensor, Tensor]:
+        """The matches that agree with the seed at its scale, and the compatibility graph among them."""
+        fits = alike[seed] & ((ratios[seed] - scales[seed]).abs() < tolerances[seed] + _BIN)
+        rows = fits.nonzero()[:_NEIGHBOURS, 0]
+        fits, found, allowed = (
+            matrix.index_select(0, rows).index_select(1, rows) for matrix in (alike, ratios, tolerances)
+        )
+        return rows, fits & ((found - scales[seed]).abs() < allowed + _BIN / 2)
+
+    # A match far from the others gets many votes by chance, but its voters do not agree with each other.
+    promise = np.full(len(matches), -1.0)
+    for seed in votes.topk(min(_SCREENED, len(matches))).indices.tolist():
+        links = around(seed)[1].float()
+        promise[seed] = float((links @ links * links).max()) if len(links) else -1
     found: list[Hypothesis] = []
     explained = np.zeros(len(matches), bool)
     for _ in range(_SEEDS * count):
-        seed = int(votes.argmax())
-        if votes[seed] < _FEWEST - 2 or len(found) >= 2 * count:
+        seed = int(promise.argmax())
+        if promise[seed] < _FEWEST - 3 or len(found) >= 2 * count:
             break
-        rows = (alike[seed] & ((ratios[seed] - scales[seed]).abs() < tolerances[seed] + _BIN)).nonzero()[:, 0]
-        rows, votes[seed] = torch.cat([rows, rows.new_tensor([seed])]), -1
-        grid = rows[:, None], rows
-        compatible = alike[grid] & ((ratios[grid] - scales[seed]).abs() < tolerances[grid] + _BIN / 2)
-        members = rows.numpy()[maximum_clique(compatible.numpy()) if clique else slice(None)]
-        votes[members] = -1
+        rows, compatible = around(seed)
+        members = np.append(rows.numpy()[maximum_clique(compatible.numpy()) if clique else slice(None)], seed)
+        promise[members] = -1
         for new in _fitted(matches, members, rigid):
             inliers = _inliers(matches, new.fixed_from_moving)
             if 2 * explained[inliers].sum() < inliers.sum():
                 found.append(new)
                 explained |= inliers
-            votes[inliers] = -1
+            promise[inliers] = -1
     return sorted(found, key=lambda hypothesis: -len(hypothesis.inliers))[:count]
 
 
@@ -106,7 +120,7 @@ def _spans(nodes: Nodes) -> tuple[Tensor, Tensor, list[Tensor], float]:
 
 
 def _agreed_scales(ratios: Tensor, voters: Tensor, rigid: bool) -> tuple[Tensor, Tensor]:
-    """For each match, the log ratio that most others have with it, and their number."""
+    """For each match, the log ratio that most others have with it, and how many more they are than by chance."""
     if rigid:
         return torch.zeros(len(ratios)), (voters & (ratios.abs() < 1.5 * _BIN)).sum(dim=1).float()
     rows, columns = voters.nonzero().T
@@ -114,8 +128,9 @@ def _agreed_scales(ratios: Tensor, voters: Tensor, rigid: bool) -> tuple[Tensor,
     middle = ratios[rows, columns].median() if len(rows) else 0
     bins = ((ratios[rows, columns] - middle) / _BIN).round().long().clamp(-half, half) + half
     counts = torch.bincount(rows * (2 * half + 1) + bins, minlength=len(ratios) * (2 * half + 1)).view(len(ratios), -1)
-    votes, best = (counts[:, :-2] + 1.01 * counts[:, 1:-1] + counts[:, 2:]).max(dim=1)
-    return middle + (best + 1 - half) * _BIN, votes
+    near, around = (F.avg_pool1d(counts.float(), width, 1, width // 2) for width in (3, _CHANCE_BINS))
+    votes, best = (3 * (near - around) + 0.01 * counts).max(dim=1)
+    return middle + (best - half) * _BIN, votes
 
 
 def _fitted(matches: Matches, members: NDArray[np.intp], rigid: bool) -> list[Hypothesis]:

@@ -98,7 +98,7 @@ class Pair:
 
         objects = match_objects(fixed, moving, options.hops)
         yield found(objects + match_keypoints(fixed.landmarks, moving.landmarks, device), 5) + found(objects, 3)
-        many = found(match_keypoints(fixed.shapes, moving.shapes, device), 60)
+        many = found(match_keypoints(fixed.shapes, moving.shapes, device), 40)
         yield by_resemblance(fixed.shapes, moving.shapes, many)[:6]
 
     def _after_icp(self, hypothesis: Hypothesis) -> Hypothesis:

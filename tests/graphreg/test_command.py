@@ -1,0 +1,118 @@
+"""`ns-train graphreg`, and the commands that open its runs."""
+
+import json
+
+import numpy as np
+import pytest
+
+from ns_splat import cli
+from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.scene.similarity import Similarity
+from tests.graphreg import yard
+from tests.host.conftest import report, run, train
+
+pytest.importorskip("nerfstudio")
+QUICK = ["--ablation.nodes", "keypoints"]
+FRAME = yard.frame(7)
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs") / "yard [b] <i>"
+    parts = {"west": yard.part(-3, 1.5, 0, photos=5), "east": yard.part(-1.5, 3, 1, FRAME, photos=5, gain=0.8)}
+    parts["elsewhere"] = yard.part(-2, 2, 2, yard.frame(8), photos=5, place=1)
+    truth = {"west": np.eye(4).tolist(), "east": FRAME.matrix.tolist()}
+    runs = {name: yard.write_run(folder / name, part) for name, part in parts.items()}
+    (folder / "truth.json").write_text(json.dumps({"world_from_source": truth}))
+    return runs | {"truth": folder / "truth.json"}
+
+
+@pytest.fixture(scope="module")
+def merged(tmp_path_factory, inputs):
+    """By the default path, with SAM and DINOv2."""
+    folder = tmp_path_factory.mktemp("merged")
+    return train(folder, "graphreg", "--splats", inputs["west"], inputs["east"], "--max-num-iterations", 200)
+
+
+def score(folder, truth, capsys):
+    capsys.readouterr()
+    cli.main(["score", str(folder), "--truth", str(truth), "--json"])
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_merge_is_aligned_and_half_the_size(merged, inputs, capsys):
+    facts, (row,) = report(merged), score(merged, inputs["truth"], capsys)["inputs"]
+    assert row["rre"] < 0.2 and row["rse"] < 0.003 and row["position"] < 0.003
+    assert [entry["source"] for entry in facts["transforms"]] == [str(inputs["west"]), str(inputs["east"])]
+    assert facts["gaussians"] == len(read_splat(merged / "splat.ply")) <= 0.51 * facts["input_gaussians"]
+    assert facts["pairs"][0]["matched_objects"] >= 3
+    assert facts["exposure_gains"][1] == pytest.approx([1.25] * 3, rel=0.03)
+    assert "<i>" not in (merged / "report.html").read_text()
+
+
+def test_ns_eval_compares_the_merge_with_its_sources(merged, tmp_path, monkeypatch):
+    monkeypatch.setattr("ns_splat.host.pipeline.load_lpips", lambda _: None)
+    assert run("ns-eval", "--load-config", merged / "config.yml", "--output-path", tmp_path / "out.json") == 0
+    found = json.loads((tmp_path / "out.json").read_text())["results"]
+    for number in (1, 2):
+        assert found[f"source_{number}_alone_psnr"] > 40
+        assert found[f"source_{number}_merged_psnr"] > found[f"source_{number}_union_psnr"]
+
+
+def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch):
+    monkeypatch.setattr("ns_graphreg.trainer.register", None)
+    facts = report(train(tmp_path, "graphreg", "--load-dir", merged, "--max-num-iterations", 210))
+    assert facts["steps"] == 210
+    assert facts["transforms"] == report(merged)["transforms"]
+
+
+def test_an_earlier_merge_takes_a_bare_file(merged, tmp_path):
+    frame = yard.frame(9)
+    write_splat(yard.splat(-1, 2, 5).transformed(frame.inverse()), tmp_path / "more.spz")
+    folder = train(tmp_path, "graphreg", "--splats", merged, tmp_path / "more.spz", *QUICK, "--max-num-iterations", 60)
+    found = Similarity.from_matrix(report(folder)["transforms"][1]["world_from_source"])
+    assert np.abs((found @ frame.inverse()).matrix - np.eye(4)).max() < 0.01
+    assert report(folder)["psnr_by_source"]["2"].keys() == {"merged", "union"}
+
+
+def test_what_does_not_fit_is_left_out_and_the_rest_is_written(inputs, tmp_path, capsys):
+    splats = [inputs[name] for name in ("west", "elsewhere", "east")]
+    folder = train(tmp_path, "graphreg", "--splats", *splats, "--align-only", *QUICK, code=1)
+    assert "elsewhere was left out" in capsys.readouterr().err
+    entries = report(folder)["transforms"]
+    assert [entry["accepted"] for entry in entries] == [True, False, True]
+    assert entries[1]["world_from_source"] is None and entries[1]["reason"]
+    assert sorted(path.name for path in (folder / "aligned").iterdir()) == ["1.ply", "3.ply"]
+    moved, whole = read_splat(folder / "aligned/3.ply"), read_splat(folder / "splat.ply")
+    original = yard.splat(-1.5, 3, 1, gain=0.8)
+    assert np.abs(moved.means - original.means).max() < 0.02
+    assert np.allclose(moved.sh, original.sh, atol=1e-5)
+    assert len(whole) == len(moved) + len(read_splat(inputs["west"] / "splat.ply"))
+
+
+def test_point_pairs_place_a_splat_without_any_graph(inputs, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("ns_graphreg.pair.hypotheses", lambda *_: [])
+    world = np.array([[-1, -1.5, 0], [1, -1, 0], [0, 1.5, 0], [1, 1, 0.5]])
+    clicked = FRAME.inverse().apply(world + np.random.default_rng(0).normal(size=(4, 3)) * 0.06)
+    (tmp_path / "start.json").write_text(
+        json.dumps({"point_pairs": {"east": {"source": clicked.tolist(), "world": world.tolist()}}})
+    )
+    flags = ["--splats", inputs["west"], inputs["east"], "--start", tmp_path / "start.json", "--align-only", *QUICK]
+    assert score(train(tmp_path, "graphreg", *flags), inputs["truth"], capsys)["accurate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--splats", "west"], "2 to 32 splats"),
+        (["--splats", "west", "absent.ply"], "absent.ply"),
+        (["--splats", "west", "east", "--budget", "many"], "--budget many"),
+        (["--splats", "west", "east", "--align-only", "--budget", "50%"], "trains nothing"),
+        (["--splats", "west", "elsewhere", "--start", "truth"], "'east' is no input"),
+        (["--splats", "west", "east", "--sam", "absent.pth"], "absent.pth: no such file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_both_reports(inputs, tmp_path, capsys, flags, message):
+    folder = train(tmp_path, "graphreg", *(inputs.get(flag, flag) for flag in flags), code=1)
+    assert message in capsys.readouterr().err
+    assert message in report(folder)["error"] and (folder / "report.html").exists()

@@ -1,0 +1,78 @@
+"""Whole registrations, through the Python interface."""
+
+import numpy as np
+import pytest
+
+from ns_graphreg.graph import SceneGraph, build_graph
+from ns_graphreg.nodes import Nodes
+from ns_graphreg.pair import Pair
+from ns_graphreg.parts import Part
+from ns_graphreg.register import register
+from ns_splat.align.score import errors
+from ns_splat.align.solving import nudge
+from ns_splat.files.runs import load_splat
+from ns_splat.scene.similarity import Similarity
+from tests.graphreg import yard
+
+
+def registered(*parts, **options):
+    return register(parts, [build_graph(part, None) for part in parts], **options)
+
+
+def check(found, true, part, degrees=0.2, share=0.003):
+    error = errors(found, true, part.probes, part.size)
+    assert error["rre"] < degrees and max(error["rse"], error["position"]) < share, error
+
+
+def test_a_chain_of_three_in_any_frames_and_exposures(device):
+    frames = [yard.frame(1, shift=4e6), yard.frame(2, 9.0), yard.frame(3, 0.1)]
+    spans = [(-3, -0.1, 1.0), (0.1, 3, 0.7), (-1.7, 1.7, 0.85)]
+    parts = [yard.part(*span[:2], seed, frames[seed], device=device, gain=span[2]) for seed, span in enumerate(spans)]
+    layout = registered(*parts)
+    assert sorted(layout.used) == [(0, 2), (1, 2)]
+    for index in (1, 2):
+        check(layout.poses[index], frames[0].inverse() @ frames[index], parts[index])
+        assert layout.gains[index] == pytest.approx([1 / spans[index][2]] * 3, rel=0.03)
+
+
+def test_shapes_alone_register(device):
+    true = yard.frame(4)
+    parts = yard.part(-3, 1.5, 0, device=device), yard.part(-1.5, 3, 1, true, device=device)
+    graphs = tuple(SceneGraph(Nodes.none(), Nodes.none(), build_graph(part, None).shapes) for part in parts)
+    check(Pair(*parts, graphs).register().fixed_from_moving, true, parts[1])
+
+
+def test_rigid_keeps_the_scale_and_aligned_splats_stay(device):
+    true = yard.frame(5, 1.0)
+    parts = (
+        yard.part(-3, 1, 0, device=device),
+        yard.part(-1, 3, 1, true, device=device),
+        yard.part(-2, 2, 2, device=device),
+    )
+    poses = registered(*parts, rigid=True).poses
+    check(poses[1], true, parts[1])
+    assert poses[1].scale == 1
+    assert np.array_equal(poses[2].matrix, np.eye(4))
+
+
+def test_another_place_is_refused_even_with_a_start(device):
+    parts = yard.part(-2, 2, 0, device=device), yard.part(-2, 2, 1, place=1, device=device)
+    layout = registered(*parts, starts=[None, Similarity()])
+    assert list(layout.poses) == [0]
+    assert "no place was found" in layout.reason(1)
+
+
+def test_a_symmetric_place_needs_a_start(device):
+    true = yard.frame(6)
+    parts = [yard.part(-2, 2, seed, frame, device=device, symmetric=True) for seed, frame in enumerate([None, true])]
+    assert "several ways, two of them 180 degrees" in registered(*parts).reason(1)
+    rough = nudge(np.full(7, 0.1), np.zeros(3), 2) @ true
+    check(registered(*parts, starts=[None, rough]).poses[1], true, parts[1])
+
+
+def test_two_splats_of_the_castle_from_another_trainer(data, device):
+    from ns_splat.align.given import read_transforms
+
+    truth = read_transforms(data / "castle/truth.json")
+    parts = [Part(load_splat(data / f"castle/part_{name}/opensplat.ply").gaussians.to(device)) for name in "ab"]
+    check(registered(*parts).poses[1], truth["part_a"].inverse() @ truth["part_b"], parts[1], 1.0, 0.01)

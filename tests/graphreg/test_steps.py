@@ -1,0 +1,133 @@
+"""The steps of registration and merging, each by itself."""
+
+import itertools
+from dataclasses import replace
+
+import networkx
+import numpy as np
+import pytest
+import torch
+
+from ns_graphreg import pose_graph
+from ns_graphreg.cliques import hypotheses, maximum_clique
+from ns_graphreg.graph import SceneGraph
+from ns_graphreg.matching import Matches, match_objects
+from ns_graphreg.merge import default_budget
+from ns_graphreg.nodes import Nodes
+from ns_graphreg.objects import generalised_iou
+from ns_graphreg.overlap import Overlap
+from ns_graphreg.refine import refined
+from ns_graphreg.union import exposed
+from ns_graphreg.voxels import voxel_merged
+from ns_splat.align.solving import distance_between, nudge
+from ns_splat.scene.rendering import render
+from ns_splat.scene.shapes import axes
+from ns_splat.scene.similarity import Similarity
+from tests.graphreg import yard
+
+
+def nodes(positions, scale=1.0, descriptors=None):
+    count = len(positions)
+    descriptors = np.zeros((count, 0), "f4") if descriptors is None else descriptors
+    return Nodes(positions, np.full(count, scale), np.full(count, 0.01 * scale), np.zeros((count, 2, 3)), descriptors)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_clique_is_as_large_as_networkx_finds(seed):
+    graph = networkx.gnp_random_graph(40, 0.3 + 0.12 * seed, seed)
+    found = maximum_clique(networkx.to_numpy_array(graph, dtype=bool))
+    assert all(graph.has_edge(*pair) for pair in itertools.combinations(found, 2))
+    assert len(found) == networkx.max_weight_clique(graph, None)[1]
+
+
+@pytest.mark.parametrize(("seed", "rigid"), [(0, False), (1, False), (2, False), (3, True)])
+def test_cliques_find_each_similarity_among_wrong_matches_but_no_mirror(seed, rigid):
+    random, first = np.random.default_rng(seed), yard.frame(seed, 1.0 if rigid else None)
+    second = yard.frame(seed + 9, first.scale)
+    moving = random.normal(size=(400, 3))
+    fixed = first.apply(random.normal(size=(400, 3)))
+    fixed[:20], fixed[20:34], fixed[34:60] = (
+        first.apply(moving[:20]),
+        second.apply(moving[20:34]),
+        first.apply(-moving[34:60]),
+    )
+    found = hypotheses(Matches(nodes(fixed, first.scale), nodes(moving)), 5, rigid)
+    for hypothesis, true in zip(found[:2], (first, second), strict=True):
+        assert distance_between(hypothesis.fixed_from_moving, true, moving) < 1e-2 * true.scale
+
+
+def test_a_histogram_tells_equal_objects_apart_by_their_neighbours():
+    positions = np.array([[x + dx, dy, 0.0] for x in range(0, 60, 10) for dx, dy in ((0, 0), (1, 0), (0, 1), (1, 1))])
+    looks = np.eye(24, dtype="f4")
+    looks[::4] = looks[0]  # Six equal chairs, each among three things of its own.
+    graph = SceneGraph(nodes(positions, descriptors=looks), Nodes.none(), Nodes.none())
+
+    def chairs_found(hops):
+        matches = match_objects(graph, graph, hops)[:24]
+        right = (matches.fixed.positions == matches.moving.positions).all(axis=1)
+        return right.sum() - 18
+
+    assert chairs_found(3) == 6 > chairs_found(0)
+
+
+def test_generalised_iou():
+    box = np.array([[0.0, 0, 0], [2, 1, 1]])
+    shifts = [generalised_iou(box, box + np.array([x, 0, 0])) for x in (0, 1, 2, 6)]
+    assert shifts == pytest.approx([1, 1 / 3, 0, -1 / 2])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rendering_refines_despite_another_exposure(seed, device):
+    true = yard.frame(seed)
+    fixed, moving = yard.part(-3, 1, 1, device=device), yard.part(-1, 3, 2, true, device=device, gain=0.6)
+    found = nudge(np.random.default_rng(seed).normal(size=7) * 0.015, np.zeros(3), 2) @ true
+    assert distance_between(found, true, moving.probes) > 0.04
+    for factor in (4, 2):
+        found = refined(Overlap.at(fixed, moving, found, 3), found, factor, 5, rigid=False)[0]
+    assert distance_between(found, true, moving.probes) < 0.008
+
+
+def test_the_pose_graph_drops_a_wrong_edge_even_if_it_is_the_strongest():
+    poses, points = [Similarity(), *map(yard.frame, range(4))], np.random.default_rng(0).normal(size=(30, 3))
+
+    def edge(fixed, moving, weight=1.0, error=0.0):
+        wrong = nudge(np.full(7, error), np.zeros(3), 1) @ poses[moving]
+        return pose_graph.Edge(
+            fixed, moving, poses[fixed].inverse() @ wrong, weight, poses[moving].inverse().apply(points)
+        )
+
+    edges = [edge(0, 1), edge(1, 2), edge(2, 3), edge(0, 2, error=0.003), edge(1, 3), edge(0, 3, 1.5, error=0.4)]
+    found, kept = pose_graph.solve(edges, rigid=False)
+    assert found.keys() == {0, 1, 2, 3}
+    assert edges[-1] not in kept and len(kept) == 5
+    assert max(edge.gap(found) for edge in kept) < 0.7 * edges[3].gap(dict(enumerate(poses)))
+
+
+def test_voxels_keep_the_first_two_moments_and_join_only_duplicates():
+    one = yard.splat(-1, 0, 0).to("cpu")
+    both = one[torch.arange(len(one)).repeat(2)]
+    both.means[len(one) :] += 1e-4
+    merged, weights = voxel_merged(both, torch.ones(len(both)))
+    assert 0.3 * len(one) < len(merged) < 1.05 * len(one)
+
+    def moments(gaussians, weights):
+        shapes, means = axes(gaussians), gaussians.means
+        return weights @ torch.cat([means, (shapes @ shapes.mT + means[:, :, None] * means[:, None]).flatten(1)], 1)
+
+    torch.testing.assert_close(moments(merged, weights), moments(both, torch.ones(len(both))), rtol=1e-3, atol=0.05)
+
+
+def test_exposure_scales_every_direction_of_view():
+    part = yard.part(-1, 1, 0, photos=2)
+    shiny = part.gaussians.with_sh_degree(2)
+    shiny = replace(shiny, sh=shiny.sh + 0.05 * torch.randn(shiny.sh.shape, generator=torch.Generator().manual_seed(0)))
+    gain, camera = np.array([0.5, 1.0, 1.3]), part.cameras[0]
+    torch.testing.assert_close(
+        render(exposed(shiny, gain), camera).image, render(shiny, camera).image * torch.tensor(gain).float()
+    )
+
+
+def test_the_default_budget_does_not_halve_a_large_splat_for_a_small_one():
+    assert default_budget([1000, 1000]) == 1000
+    assert default_budget([1000, 1000, 1000]) == 1500
+    assert default_budget([100_000, 1000]) > 99_000

@@ -1,0 +1,91 @@
+"""Given transforms, their solving, and the cache that the methods share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from ns_splat.align.given import read_starts
+from ns_splat.align.score import errors
+from ns_splat.align.solving import nudge, umeyama
+from ns_splat.errors import InputError
+from ns_splat.files import cache
+from ns_splat.scene.similarity import Similarity
+
+EYE = np.eye(4).tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_umeyama_recovers_a_similarity_far_from_the_origin(seed):
+    random = np.random.default_rng(seed)
+    true = Similarity(Rotation.random(random_state=seed).as_matrix(), 1e6 * random.normal(size=3), 10.0 ** (seed - 1))
+    points = random.normal(size=(3 + seed, 3))
+    assert np.allclose(umeyama(points, true.apply(points)).matrix, true.matrix, rtol=0, atol=1e-6)
+
+
+def test_errors_measure_what_was_changed():
+    true = Similarity(translation=np.array([0.0, 4, 0]), scale=2.0)
+    turned = nudge(np.array([0, 0, np.radians(3), 0, 0, 0, np.log(1.02)]), true.translation, 1) @ true
+    assert errors(turned, true, np.zeros((1, 3)), 1) == pytest.approx(
+        {"rre": 3, "rse": 0.02, "rte": 0, "ate": 0, "position": 0}
+    )
+    shifted = Similarity(translation=np.array([0.2, 0, 0])) @ true
+    assert errors(shifted, true, np.eye(3), 5) == pytest.approx(
+        {"rre": 0, "rse": 0, "rte": 0.05, "ate": 0.2, "position": 0.02}
+    )
+
+
+def starts(tmp_path, content, *inputs, encoding="utf-8"):
+    (tmp_path / "start.json").write_text(json.dumps(content, ensure_ascii=False), encoding)
+    return read_starts(tmp_path / "start.json", [[Path(path)] for path in inputs])
+
+
+@pytest.mark.parametrize(
+    "name", ["2", "café", "cafe\u0301", "café.compressed.ply", "b/café", "b\\café.compressed.ply", "b"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_input_is_named_by_its_position_or_part_of_its_path(tmp_path, name, encoding):
+    found = starts(
+        tmp_path, {"world_from_source": {name: EYE}}, "/x/2/a.ply", "/x/b/café.compressed.ply", encoding=encoding
+    )
+    assert [start is not None for start in found] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"world_from_source": {"x": EYE}}, "fits several inputs"),
+        ({"world_from_source": {"c": EYE}}, "is no input's"),
+        ({"world_from_source": {"a": np.diag([1, 1, -1, 1]).tolist()}}, "not a rotation"),
+        (
+            {"point_pairs": {"a": {"source": [[0, 0, 0], [1, 1, 1], [2, 2, 2]], "world": np.eye(3).tolist()}}},
+            "one line",
+        ),
+        ({"point_pairs": {"a": {"source": [[0, 0, 0]]}}}, "'world' is missing"),
+        ({"a": EYE}, "expected an object"),
+    ],
+)
+def test_a_start_that_cannot_be_used_says_why(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        starts(tmp_path, content, "/x/a.ply", "/x/b.ply")
+
+
+def test_the_cache_goes_by_content_survives_damage_and_stays_bounded(tmp_path, monkeypatch):
+    monkeypatch.setenv("NS_SPLAT_CACHE", str(tmp_path))
+    calls = []
+
+    def ask(pose):
+        return cache.cached("test", [pose, "setting"], lambda: calls.append(1) or {"matrix": pose.matrix})["matrix"]
+
+    assert [ask(Similarity(scale=scale))[0, 0] for scale in (1.0, 2.0, 1.0)] == [1, 2, 1]
+    assert len(calls) == 2
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:50])
+    assert ask(Similarity(scale=2.0))[0, 0] == 2
+    (tmp_path / "mine.npz").write_bytes(b"x" * 1000)
+    monkeypatch.setattr(cache, "MAX_BYTES", 500)
+    ask(Similarity(scale=3.0))
+    assert sum(path.stat().st_size for path in tmp_path.glob("test-*")) <= 500
+    assert (tmp_path / "mine.npz").exists()

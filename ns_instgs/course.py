@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Bool
 from torch import Tensor
 
 from ns_instgs.finding import Repeat
@@ -24,7 +25,7 @@ from ns_splat.training.course import Course, Stage
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Targets
-from shared_cuda import Comparison
+from shared_cuda import Comparison, nearest
 
 logger = logging.getLogger("ns_splat.instgs")
 
@@ -32,6 +33,7 @@ _DEFAULT = Tuning()
 FINE_TUNE = Stage("fine-tune", _DEFAULT.template, 0.5)
 RESIZE = Stage("resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), rim=False), 0.5, lambda gaussians, _: gaussians)
 """Brings a splat that was given to another budget."""
+_AROUND = 0.3  # in an object's radii
 _UNSETTLED = 1.5  # The decibels that an instance may still gain after its trial.
 
 
@@ -83,7 +85,8 @@ class InstancingCourse(Course):
         for repeat in repeats:
             shared.append(Shared.of(repeat, *merged(before, repeat, seen, seed), before.origin, self.tuning))
             plain[torch.cat(shared[-1].rows)] = False
-        self._fit = JointFit(before[plain], shared, self.targets, self.tuning)
+        around = torch.zeros_like(plain) if self.tuning.rendered else _around(before, shared)
+        self._fit = JointFit(before[plain & around], before[plain & ~around], shared, self.targets, self.tuning)
         self._fit.take_over(before)
 
     def advance(self) -> Comparison:
@@ -124,8 +127,10 @@ class InstancingCourse(Course):
         super().load_state_dict(state | {"fit": None})
         self.stage_input = unpacked(state["before"], self.stage_input.means.device)
         if state["fit"] is not None:
-            background = unpacked(state["fit"]["background"], self.stage_input.means.device)
-            self._fit = JointFit(background, [], self.targets, self.tuning)
+            around, fixed = (
+                unpacked(state["fit"][name], self.stage_input.means.device) for name in ("around", "fixed")
+            )
+            self._fit = JointFit(around, fixed, [], self.targets, self.tuning)
             self._fit.load_state_dict(state["fit"])
 
     def _begin_next_stage(self) -> None:
@@ -144,6 +149,15 @@ class InstancingCourse(Course):
 
     def _keep_within(self, fit: JointFit, verdict: Verdict, tolerance: float) -> None:
         fit.make_plain(self.stage_input, [[loss <= tolerance for loss in losses] for losses in verdict.instances])
+
+
+def _around(gaussians: Gaussians[Tensor], shared: Sequence[Shared]) -> Bool[Tensor, " n"]:
+    """The Gaussians close to a copy: what it left behind, and what it stands on."""
+    close = torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
+    for each in shared:
+        members, reach = gaussians.means[torch.cat(each.rows)], _AROUND * each.radius * each.poses[0, 0, :3].norm()
+        close |= nearest(members, gaussians.means, 1)[0][:, 0] < reach
+    return close
 
 
 def instanced(

@@ -22,7 +22,16 @@ from shared_cuda import Adam, Instances, Planes, Tally, bounding_radius
 
 _OFFSETS = {"position": POSITION, "colour": COLOUR, "opacity": OPACITY}
 _POSE = "pose"
+# A template of fewer Gaussians saves little by being lean, and must serve its nearest copy. So it may have this many
+# times the Gaussians of the largest.
+_SMALL, _AMPLE = 1200, 1.5
 _MAX_SIZE = 0.25  # A deviation, as a share of the object's radius.
+
+
+def planes_of(gaussians: Gaussians[Tensor]) -> tuple[Planes, Planes]:
+    """Their shapes and harmonics, as the rasteriser takes a template's."""
+    shapes = torch.cat([gaussians.means.T, gaussians.log_scales.T, gaussians.wxyz.T, gaussians.logit_opacities[None]])
+    return Planes(shapes), Planes(gaussians.sh.permute(1, 2, 0).contiguous())
 
 
 @dataclass(eq=False)
@@ -62,8 +71,8 @@ class Shared:
     def instances(self, tally: Tally | None = None) -> Instances:
         """For the rasteriser, whose gradients reach `tensors`."""
         own = {name: tensor.requires_grad_() for name, tensor in self.tensors.items()}
-        shapes = Planes(torch.cat([*(own[name].T for name in PARAMETERS[:3]), own["logit_opacities"][None]]))
-        offsets, harmonics = Planes(self._offsets()), Planes(own["sh"].permute(1, 2, 0).contiguous())
+        shapes, harmonics = planes_of(Gaussians(*(own[name] for name in PARAMETERS)))
+        offsets = Planes(self._offsets())
         return Instances(shapes, harmonics, offsets, self._refined_poses(), bounding_radius(shapes, offsets), tally)
 
     @torch.no_grad()
@@ -79,6 +88,11 @@ class Shared:
         self.tensors["log_scales"].clamp_(max=np.log(_MAX_SIZE * self.radius))
         for name in ("position", "opacity"):
             self.tensors[name] *= 1 - tuning.relaxation * rates["log_scales"] / tuning.template.scale_rate
+
+    def count_at(self, progress: float, tuning: Tuning) -> int:
+        """On the way from the copies' mean size to the template's final one."""
+        final = tuning.template_share * max(self.first_count, min(_AMPLE * max(map(len, self.rows)), _SMALL))
+        return max(1, round(self.first_count + progress * (final - self.first_count)))
 
     @torch.no_grad()
     def densify(self, count: int, turnover: float) -> None:

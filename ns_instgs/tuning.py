@@ -34,7 +34,7 @@ class Tuning:
     template: Recipe = _TEMPLATE
     """The templates' rates and densification, and the photos' size."""
     background: Recipe = _BACKGROUND
-    """Only its rates count: the background keeps its Gaussians."""
+    """The rates of the background around the instances."""
     template_share: float = 0.75
     """A template's final size, as a share of the mean size of its copies."""
     turnover: float = 0.04

@@ -51,7 +51,7 @@ def test_the_ducks_are_found_and_stored_once(instgs_run):
     centres = np.array([instance["centre"] for instance in template["instances"]])
     gaps = np.linalg.norm(centres[:, None] - [pose.translation for pose in toys.POSES[:4]], axis=2)
     assert len(centres) == 4 and gaps.min(axis=0).max() < 0.15
-    assert facts["bytes_before"] > 8 * facts["bytes_after"] == 8 * scene.templates[0].nbytes
+    assert facts["bytes_before"] > 4 * facts["bytes_after"] == 4 * scene.templates[0].nbytes
     scores = facts["scores"]["held_out"]
     assert scores["result"]["psnr"] > scores["input"]["psnr"] - 0.1
     assert facts["gaussians"] == len(scene) == len(read_splat(instgs_run / "instanced.glb"))

@@ -66,9 +66,13 @@ def test_poses_are_refined_and_a_misfit_stays_plain_far_from_the_origin():
     assert degrees_between(second @ first.inverse(), toys.POSES[1] @ toys.POSES[0].inverse()) < 2
     assert np.linalg.norm(second.translation - far.apply(toys.POSES[1].translation)) < 0.04
     assert scenes.psnr(outcome.scene.expanded(), held_out) > scenes.psnr(before, held_out) - 0.1
+    distant = before[
+        torch.from_numpy(np.abs(far.inverse().apply(before.means.numpy() + before.origin)[:, :2]).max(axis=1) > 1.5)
+    ]
+    assert len(distant) > 20 and np.isin(distant.sh, outcome.scene.background.sh).all()
     facts = figures.facts(before, outcome)
     assert facts["bytes_before"] / facts["bytes_after"] == pytest.approx(np.prod(list(facts["factors"].values())))
-    assert facts["bytes_before"] > 8 * facts["bytes_after"]
+    assert facts["bytes_before"] > 4 * facts["bytes_after"]
     assert all(map(torch.equal, before.parameters().values(), untouched.parameters().values()))
 
 

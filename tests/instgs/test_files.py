@@ -2,8 +2,10 @@
 
 import io
 import json
+import re
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,3 +106,17 @@ def test_gltf_shares_meshes_and_drops_the_offsets(tmp_path, suffix):
     assert [node["mesh"] for node in document["nodes"]] == [2, 0, 0, 0, 1, 1] and len(document["meshes"]) == 3
     alike = tuple(replace(each, offsets=each.offsets[[0] * len(each.placements)]) for each in scene.templates)
     assert_same(read_splat(path), InstancedScene(scene.background, alike).expanded(), [1e-5] * 6)
+
+
+def test_the_manuals_example_edits_a_scene(tmp_path, monkeypatch):
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/instgs.md").read_text(), re.DOTALL
+    )
+    monkeypatch.chdir(tmp_path)
+    write_splat(random_scene(), Path("scene.instgs"))
+    write_splat(random_splat(25), Path("other.ply"))
+    exec(example, {})
+    assert [(len(each), len(each.placements)) for each in read_scene(Path("edited.instgs")).templates] == [
+        (70, 3),
+        (25, 2),
+    ]

@@ -12,7 +12,7 @@ from tests.kernels.emulating import beside
 KERNELS = {
     "project_forward": (128, 20),
     "project_and_step": (128, 16),
-    "place_members": (128, 32),
+    "place_members": (128, 24),
     "sum_members": (128, 8),
     "count_tiles": (256, 32),
     "count_warps": (256, 32),

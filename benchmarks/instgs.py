@@ -1,0 +1,208 @@
+"""`ns-train instgs` beside `ns-train splat`: memory, quality, frame time, the ablation, and 1,000 instances."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from running import DATA, train
+from torch import Tensor
+
+from ns_instgs.course import FINE_TUNE, InstancingCourse
+from ns_instgs.finding import Copy, Repeat
+from ns_instgs.merging import seen_in
+from ns_instgs.tuning import Tuning
+from ns_splat.files.captures import load_photos, read_capture
+from ns_splat.files.runs import INSTANCED, load_scene, load_splat
+from ns_splat.files.splats import write_splat
+from ns_splat.scene.blocks import together
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import bulk
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene, Template
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import parameters_of, render, view_of
+from ns_splat.scene.similarity import Similarity
+from ns_splat.training.course import Course, Stage
+from ns_splat.training.defaults import allowance
+from ns_splat.training.scoring import decibels
+from ns_splat.training.targets import Targets
+from shared_cuda import rasterise
+
+CPU = torch.device("cpu")
+PARTS = ("sizes", "plain", "equal-memory", "ablation", "thousand")
+Scene = Gaussians[Tensor] | InstancedScene[Tensor]
+
+
+@dataclass
+class Case:
+    """A finished run, with its input, the repeats that it found, and its photos."""
+
+    folder: Path
+    report: dict[str, Any]
+    before: Gaussians[Tensor]
+    scene: InstancedScene[Tensor]
+    repeats: list[Repeat]
+    targets: Targets
+    held_out: list[Photo]
+
+    @staticmethod
+    def of(folder: Path, splat: Path) -> Case:
+        source = load_splat(splat)
+        training, held_out = (
+            load_photos(part, allowance(CPU).max_pixels) for part in read_capture(source.capture).split(8)
+        )
+        fit = torch.load(next(folder.glob("nerfstudio_models/*.ckpt")), CPU)["course"]["fit"]
+        world = Similarity(translation=source.gaussians.origin)
+        repeats = [
+            Repeat(
+                [
+                    Copy(rows, world @ Similarity.from_matrix(pose.numpy()))
+                    for rows, pose in zip(each["rows"], each["poses"], strict=True)
+                ],
+                "",
+            )
+            for each in (fit["shared"] if fit else [])
+        ]
+        scenes = source.gaussians.to(CPU), load_scene(folder).to(CPU)
+        return Case(folder, read_report(folder), *scenes, repeats, Targets(training, CPU, 0), held_out)
+
+    @property
+    def repeated(self) -> Tensor:
+        """Which of the input's Gaussians."""
+        mask = torch.zeros(len(self.before), dtype=torch.bool)
+        for copy in (copy for repeat in self.repeats for copy in repeat.copies):
+            mask[copy.rows] = True
+        return mask
+
+    def psnr(self, scene: Scene) -> str:
+        """On the held-out photos, and on their pixels where the input shows a repeated object."""
+        whole, objects, marks = [], [], self.repeated.float()[:, None]
+        for photo in self.held_out:
+            errors = (render(scene, photo.camera).image.clamp(0, 1) - torch.from_numpy(photo.rgb) / 255).square()
+            cover = rasterise(parameters_of(self.before), view_of(self.before, photo.camera), features=marks).image
+            whole.append(decibels(float(errors.mean())))
+            objects.append(errors[cover[..., 0] > 0.5])
+        return f"{np.mean(whole):.2f} dB, {decibels(float(torch.cat(objects).mean())):.2f} dB on the repeats"
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "report.json").read_text())
+
+
+def run(runs: Path, name: str, method: str, *flags: object) -> Path:
+    """A finished run is not made again."""
+    folder = runs / name / method / "run"
+    return folder if (folder / "splat.ply").exists() else train(runs, name, method, *flags)[0]
+
+
+def frame_times(scenes: list[Scene], cameras: list[Camera], turns: int = 5) -> list[float]:
+    """Milliseconds of processor time. The scenes take turns, and each view's best counts."""
+    times = np.zeros((turns, len(cameras), len(scenes)))
+    for turn, view, index in np.ndindex(times.shape):
+        started = time.process_time()
+        render(scenes[index], cameras[view])
+        times[turn, view, index] = time.process_time() - started
+    return (1e3 * times.min(axis=0).mean(axis=0)).round(1).tolist()
+
+
+def sizes(case: Case) -> None:
+    report = case.report
+    print(f"  input: {case.psnr(case.before)}\n  instanced: {case.psnr(case.scene)}")
+    for entry in report["templates"]:
+        ratio = entry["bytes_before"] / entry["bytes_after"]
+        print(f"  {len(entry['instances'])} instances of {entry['gaussians']:,} Gaussians: {ratio:.1f}x")
+    print(" ", {key: value for key, value in report.items() if "bytes" in key or key in ("factors", "copies_found")})
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {"plain.ply": case.before, "plain.spz": case.before, "repeats.spz": case.before[case.repeated]}
+        files |= {INSTANCED: case.scene, "repeats.instgs": replace(case.scene, background=case.before[:0])}
+        for name, splat in files.items():
+            write_splat(splat, Path(scratch, name))
+        print("  MB on disk:", {name: round(Path(scratch, name).stat().st_size / 1e6, 2) for name in files})
+    scenes = [case.before, case.scene, case.scene.background]
+    print("  ms a frame (input, instanced, background):", frame_times(scenes, [each.camera for each in case.held_out]))
+
+
+def equal_memory(case: Case) -> None:
+    """The repeats' most visible Gaussians, trained as a template is, and rounded as one is."""
+    repeats, background = case.before[case.repeated], case.before[~case.repeated]
+    rounded = Template.of(repeats, [Similarity()])
+    count = (
+        case.report["bytes_after"] * len(repeats) // (rounded.shapes.values.nbytes + rounded.harmonics.values.nbytes)
+    )
+    pruned = together(
+        background, repeats[seen_in(case.before, case.targets)[case.repeated].topk(count).indices.sort().values]
+    )
+    stage = Stage("recover", replace(Tuning().template, densify_until=0.0))
+    tuned = Course(pruned, case.targets, [stage], case.report["steps"], len(pruned)).run()
+    compact = Template.of(tuned[len(background) :], [Similarity()]).gaussians()
+    print(
+        f"  plain, with {count:,} Gaussians for the repeats: {case.psnr(together(tuned[: len(background)], compact))}"
+    )
+
+
+def ablation(case: Case, steps: int) -> None:
+    for name, used in {"none": (0, 0, 0), "colour": (0, 1, 0), "colour, opacity": (0, 1, 1), "all": (1, 1, 1)}.items():
+        tuning = Tuning(offsets=tuple(np.multiply(Tuning.offsets, used).tolist()), trial=np.inf)
+        course = InstancingCourse(case.before, case.targets, [FINE_TUNE], steps, len(case.before), tuning)
+        course.share(case.repeats)
+        course.run()
+        print(f"  offsets {name}: {case.psnr(course.scene)}", flush=True)
+
+
+def thousand(case: Case) -> None:
+    """The first template on a grid of 40 by 25 in the plane z = 0, from above and from within."""
+    template = case.scene.templates[0]
+    gap = 3 * bulk(template.gaussians().means)[1]
+    places = [Similarity(translation=gap * np.array([x - 19.5, y - 12, 0])) for x, y in np.ndindex(40, 25)]
+    grid = replace(template.with_instances(np.arange(1000) % len(template.placements)), placements=tuple(places))
+    scene = InstancedScene(case.scene.background[:0], (grid,))
+    whole = scene.expanded()
+    print(
+        f"  {len(whole):,} Gaussians: {scene.nbytes / 1e6:.1f} MB, expanded {InstancedScene(whole).nbytes / 1e6:.0f} MB"
+    )
+    for eye in ([0, -25, 45], [0, -3, 3]):
+        camera = Camera.looking_at(gap * np.array(eye), [0, 0, 0], [0, 0, 1], 1000.0, 1280, 720)
+        found = render(scene, camera)
+        in_view = f"{len(found.shown[0])} in view, {len(found.footprints) * 44 / 1e6:.0f} MB of footprints and colours"
+        print(f"  {in_view}; ms a frame (instanced, expanded): {frame_times([scene, whole], [camera], 3)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DATA)
+    parser.add_argument("--runs", type=Path, default=Path("outputs/benchmarks"), help="finished runs here are reused")
+    parser.add_argument("--scenes", nargs="+", default=["cars", "hall", "castle"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:2])
+    parser.add_argument("--ablation-steps", type=int, default=1000)
+    options = parser.parse_args()
+    for name in options.scenes:
+        data = ["--data", options.data / name / "whole"]
+        splat = run(options.runs, name, "splat", *data)
+        case = Case.of(run(options.runs, name, "instgs", "--splat", splat), splat)
+        print(f"{name}: {len(case.scene.templates)} templates after {case.report['steps']:,} steps", flush=True)
+        if not case.scene.templates:
+            continue
+        if "sizes" in options.parts:
+            sizes(case)
+        if "plain" in options.parts:
+            steps = read_report(splat)["steps"] + case.report["steps"]
+            longer = load_splat(run(options.runs, f"{name}-plain", "splat", *data, "--max-num-iterations", steps))
+            print(f"  plain, {steps:,} steps: {case.psnr(longer.gaussians.to(CPU))}")
+        if "equal-memory" in options.parts:
+            equal_memory(case)
+        if "ablation" in options.parts:
+            ablation(case, options.ablation_steps)
+        if "thousand" in options.parts:
+            thousand(case)
+
+
+if __name__ == "__main__":
+    main()

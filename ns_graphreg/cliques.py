@@ -70,7 +70,7 @@ def hypotheses(matches: Matches, count: int, rigid: bool, trims: bool = True, cl
         members = np.append(rows.numpy()[maximum_clique(compatible.numpy()) if clique else slice(None)], seed)
         promise[members] = -1
         for new in _fitted(matches, members, rigid):
-            inliers = _inliers(matches, new.fixed_from_moving)
+            inliers = agreeing(matches, new.fixed_from_moving)
             if 2 * explained[inliers].sum() < inliers.sum():
                 found.append(new)
                 explained |= inliers
@@ -139,13 +139,13 @@ def _fitted(matches: Matches, members: NDArray[np.intp], rigid: bool) -> list[Hy
         inliers = matches[members]
         for _ in range(3):
             found = umeyama(inliers.moving.positions, inliers.fixed.positions, rigid, inliers.fixed.slack**-2)
-            inliers = matches[_inliers(matches, found)]
+            inliers = matches[agreeing(matches, found)]
         if len(inliers) >= _FEWEST:
             return [Hypothesis(found, inliers)]
     return []
 
 
-def _inliers(matches: Matches, fixed_from_moving: Similarity) -> NDArray[np.bool_]:
+def agreeing(matches: Matches, fixed_from_moving: Similarity) -> NDArray[np.bool_]:
     fixed, moving, scale = matches.fixed, matches.moving, fixed_from_moving.scale
     gaps = np.linalg.norm(fixed_from_moving.apply(moving.positions) - fixed.positions, axis=1)
     turned = moving.directions @ fixed_from_moving.rotation.T

@@ -60,7 +60,7 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
         self.splats = tuple(path.expanduser().resolve() for path in self.splats)
         self.start = self.start and self.start.expanduser().resolve()
         self.use_capture(None)
-        self.experiment_name = self.experiment_name or "merged"
+        self.experiment_name: str | None = self.experiment_name or "merged"
         super().settle()
         if not resumed and not 2 <= len(self.splats) <= MAX_SPLATS:
             raise InputError(f"--splats takes 2 to {MAX_SPLATS} splats, not {len(self.splats)}")

@@ -59,7 +59,7 @@ def of(
 def _pair(fixed: int, moving: int, layout: Layout, placed: dict[int, Placed]) -> dict[str, Any]:
     found = layout.pairs[fixed, moving]
     entry: dict[str, Any] = {"inputs": [fixed + 1, moving + 1], "used": (fixed, moving) in layout.used}
-    if found.agreement is None:
+    if found.agreement is None or found.matches is None:
         return entry | {"reason": found.reason}
     entry |= {"likeness": found.agreement.likeness, "conflict": found.agreement.conflict}
     if entry["used"]:
@@ -67,9 +67,8 @@ def _pair(fixed: int, moving: int, layout: Layout, placed: dict[int, Placed]) ->
         camera = max(placed[fixed].cameras, key=lambda camera: camera.sees(shared).sum())
         images = [as_bytes(render(placed[index].gaussians, camera).image) for index in (fixed, moving)]
         entry["pictures"] = torch.from_numpy(np.stack(images))
-        if found.matches is not None:
-            entry["matched"] = torch.from_numpy(layout.poses[fixed].apply(found.matches.fixed.positions))
-            entry["matched_objects"] = int(found.matches.of_objects.sum())
+        entry["matched"] = torch.from_numpy(layout.poses[fixed].apply(found.matches.fixed.positions))
+        entry["matched_objects"] = int(found.matches.of_objects.sum())
     return entry
 
 

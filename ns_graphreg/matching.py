@@ -40,7 +40,7 @@ class Matches:
 
     @property
     def of_objects(self) -> NDArray[np.bool_]:
-        return ~self.fixed.directions.any(axis=(1, 2))
+        return np.abs(self.fixed.directions).sum(axis=(1, 2)) == 0
 
     @staticmethod
     def between(fixed: Nodes, moving: Nodes, pairs: NDArray[np.intp]) -> Matches:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ns_graphreg.agreement import Agreement, agreement
-from ns_graphreg.cliques import Hypothesis, hypotheses
+from ns_graphreg.cliques import Hypothesis, agreeing, hypotheses
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.icp import icp
 from ns_graphreg.matching import Matches, match_keypoints, match_objects
@@ -22,12 +23,14 @@ from ns_splat.scene.similarity import Similarity
 
 # Views of each part, and the shrink factors of the pictures. Fewer candidates get to each round.
 _GLANCE, _LOOK, _POLISH = (2, (8,)), (6, (8, 4)), (8, (4, 2, 1))
-_STEPS, _ROUNDS, _FINALISTS = 4, 5, 4
+_STEPS = {16: 4, 8: 4, 4: 3, 2: 2, 1: 1}
+_ROUNDS, _FINALISTS = 5, 4
 _BLURRED = 0.7  # Finer pictures that keep less than this of the likeness show more noise or warp than detail.
 _SAME, _AT_REST = 0.03, 0.005  # How far apart two similarities put the points, as a share of the size.
 _NEAR_START = (35.0, 0.35)  # degrees, and a share of the size
 _LEAST_EXTENT, _LEAST_LIKENESS, _MOST_CONFLICT = 0.03, 0.3, 0.45
 _DECISIVE = 0.55  # With this likeness, no further hypotheses are sought.
+_SHARP = 0.75  # With this, it is near enough for the polish.
 _PROMISING, _RIVAL = 0.5, 0.8  # of the likeness to beat
 _AS_GOOD = 0.97  # Splats stay where they are if that has this much of the likeness of the best place.
 
@@ -38,7 +41,7 @@ class Registration:
     """None if it was refused."""
     agreement: Agreement | None = None
     matches: Matches | None = None
-    """Those that it was found by."""
+    """Those of objects and keypoints that agree with it."""
     reason: str = ""
     ambiguous: bool = False
 
@@ -46,7 +49,6 @@ class Registration:
 @dataclass(frozen=True, eq=False)
 class _Candidate:
     fixed_from_moving: Similarity
-    matches: Matches | None
     agreement: Agreement
 
     @property
@@ -69,17 +71,17 @@ class Pair:
 
     def register(self, start: Similarity | None = None) -> Registration:
         """With a `start`, only answers near it count."""
-        glanced = [self._tried(Similarity(), None, *_GLANCE)] if self._near(Similarity(), start) else []
+        glanced = [self._tried(Similarity(), *_GLANCE)] if self._near(Similarity(), start) else []
         if start is not None:
             reach = _NEAR_START[1] * start.scale * self.moving.size
             closer = start
             for share in (1 / 4, 1 / 8, 1 / 16, 1 / 32):
                 closer = icp(self.fixed, self.moving, closer, share * reach, self.rigid)
-            glanced += [self._tried(guess, None, _LOOK[0], (16, 16, 8)) for guess in (start, closer)]
+            glanced += [self._tried(guess, _LOOK[0], (16, 16, 8)) for guess in (start, closer)]
         finalists: list[_Candidate] = []
         for proposed in self._proposals():
             guesses = (self._after_icp(one) for one in proposed if self._near(one.fixed_from_moving, start))
-            glanced += [self._tried(one.fixed_from_moving, one.inliers, *_GLANCE) for one in guesses]
+            glanced += [self._tried(guess, *_GLANCE) for guess in guesses]
             for one in self._distinct(glanced)[:_FINALISTS]:
                 bar = max([_LEAST_LIKENESS, *(other.agreement.likeness for other in finalists)])
                 if one.agreement.likeness > _PROMISING * bar and (settled := self._settled(one, finalists)):
@@ -89,6 +91,12 @@ class Pair:
                 break
         return self._verdict([one for one in finalists if self._near(one.fixed_from_moving, start)], start)
 
+    @cached_property
+    def _matches(self) -> Matches:
+        (fixed, moving), device = self.graphs, self.fixed.gaussians.means.device
+        objects = match_objects(fixed, moving, self.options.hops)
+        return objects + match_keypoints(fixed.landmarks, moving.landmarks, device)
+
     def _proposals(self) -> Iterator[list[Hypothesis]]:
         """Those that usually do, and then those for when they have not."""
         (fixed, moving), device, options = self.graphs, self.fixed.gaussians.means.device, self.options
@@ -96,38 +104,38 @@ class Pair:
         def found(matches: Matches, count: int) -> list[Hypothesis]:
             return hypotheses(matches, count, self.rigid, options.trims, options.clique)
 
-        objects = match_objects(fixed, moving, options.hops)
-        yield found(objects + match_keypoints(fixed.landmarks, moving.landmarks, device), 5) + found(objects, 3)
+        yield found(self._matches, 5) + found(self._matches[self._matches.of_objects], 3)
         many = found(match_keypoints(fixed.shapes, moving.shapes, device), 40)
         yield by_resemblance(fixed.shapes, moving.shapes, many)[:6]
 
-    def _after_icp(self, hypothesis: Hypothesis) -> Hypothesis:
+    def _after_icp(self, hypothesis: Hypothesis) -> Similarity:
         found, reach = hypothesis.fixed_from_moving, float(np.median(hypothesis.inliers.fixed.slack))
         for share in (2, 1):
             found = icp(self.fixed, self.moving, found, share * reach, self.rigid)
-        return replace(hypothesis, fixed_from_moving=found)
+        return found
 
-    def _tried(self, guess: Similarity, matches: Matches | None, views: int, factors: tuple[int, ...]) -> _Candidate:
+    def _tried(self, guess: Similarity, views: int, factors: tuple[int, ...]) -> _Candidate:
         """Refined from coarse to fine, and judged at the size where it looks best."""
         overlap = Overlap.at(self.fixed, self.moving, guess, views)
         judged = [agreement(overlap, overlap.twins(guess, 8))] if max(factors) < 8 else []
         for factor in factors:
-            finer, twins = refined(overlap, guess, factor, _STEPS if self.options.refine else 0, self.rigid)
+            finer, twins = refined(overlap, guess, factor, _STEPS[factor] if self.options.refine else 0, self.rigid)
             judged.append(agreement(overlap, twins))
             if judged[-1].likeness < _BLURRED * max(one.likeness for one in judged):
                 break
             guess = finer
-        return _Candidate(guess, matches, max(judged, key=lambda one: one.likeness))
+        return _Candidate(guess, max(judged, key=lambda one: one.likeness))
 
     def _settled(self, candidate: _Candidate, known: list[_Candidate]) -> _Candidate | None:
         """Refined until it rests. None if it does not, as on a plain sphere, or if it runs into a known one."""
         for _ in range(_ROUNDS):
             if any(self._same(candidate, other) and other.credible for other in known):
                 break
-            before, candidate = candidate, self._tried(candidate.fixed_from_moving, candidate.matches, *_LOOK)
+            before, candidate = candidate, self._tried(candidate.fixed_from_moving, *_LOOK)
             if candidate.agreement.likeness < _RIVAL * _LEAST_LIKENESS:
                 break
-            if self._apart(before.fixed_from_moving, candidate.fixed_from_moving) < _AT_REST:
+            moved = self._apart(before.fixed_from_moving, candidate.fixed_from_moving)
+            if moved < _AT_REST or candidate.agreement.likeness > _SHARP:
                 return candidate
         return None
 
@@ -144,11 +152,12 @@ class Pair:
             one, other = (rival.fixed_from_moving for rival in rivals[:2])
             apart = f"{degrees_between(one, other):.0f} degrees and {self._apart(one, other):.0%} of its size apart"
             return Registration(None, reason=f"they fit in several ways, two of them {apart}", ambiguous=True)
-        best = self._tried(best.fixed_from_moving, best.matches, *_POLISH)
+        best = self._tried(best.fixed_from_moving, *_POLISH)
         if not best.credible:
             return refusal
         stays = unmoved and self._as_good_unmoved(best.fixed_from_moving)
-        return Registration(Similarity() if stays else best.fixed_from_moving, best.agreement, best.matches)
+        found = Similarity() if stays else best.fixed_from_moving
+        return Registration(found, best.agreement, self._matches[agreeing(self._matches, found)])
 
     def _as_good_unmoved(self, found: Similarity) -> bool:
         overlap = Overlap.at(self.fixed, self.moving, Similarity(), _LOOK[0])

@@ -64,10 +64,12 @@ class Sight:
         return torch.where(self.solid, self.depth, torch.nan).numpy(force=True)
 
     def shrunk(self, factor: int) -> Sight:
-        camera = self.camera.resized(*(max(1, side // factor) for side in (self.camera.width, self.camera.height)))
+        factor = min(factor, self.camera.width, self.camera.height)
+        width, height = self.camera.width // factor, self.camera.height // factor
+        camera = replace(self.camera, width=width * factor, height=height * factor).resized(width, height)
         solid = self.solid[..., None].float()
         layers = torch.cat([self.rgb, self.depth[..., None] * solid, solid], dim=2).permute(2, 0, 1)
-        small = F.adaptive_avg_pool2d(layers, (camera.height, camera.width)).permute(1, 2, 0)
+        small = F.avg_pool2d(layers[None], factor)[0].permute(1, 2, 0)
         return Sight(camera, small[..., :3], small[..., 3] / small[..., 4].clamp_min(1e-6), small[..., 4] > 0.5)
 
 

@@ -12,7 +12,7 @@ from ns_splat.align.solving import nudge
 from ns_splat.scene.extent import bulk
 from ns_splat.scene.similarity import Similarity
 
-_PIXELS = 12_000  # of each view
+_PIXELS = 5000  # of each view
 _COLOUR, _DEPTH = 0.5, 0.03  # The residuals, in local contrasts and in log depth, that count half.
 _BOLDEST, _MOST_BOOST = 0.3, 4.0
 _DAMPING = 1e-5

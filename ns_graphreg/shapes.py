@@ -38,7 +38,7 @@ def find_shapes(sights: Sequence[Sight]) -> Nodes:
         centre, radius = bulk(points)
         cloud = geometry.PointCloud(utility.Vector3dVector((points - centre) / radius))
         cloud.normals, cloud.colors = utility.Vector3dVector(outwards), utility.Vector3dVector(colours)
-        cloud = cloud.select_by_index(np.flatnonzero(np.linalg.norm(points - centre, axis=1) < 2 * radius))
+        cloud = cloud.select_by_index(np.flatnonzero(np.linalg.norm(points - centre, axis=1) < 2 * radius).tolist())
         for voxel in _COARSEST * _LADDER ** np.arange(_RUNGS):
             thinned = cloud.voxel_down_sample(voxel)
             if len(thinned.points) > _MOST:
@@ -57,7 +57,7 @@ def _surface(sight: Sight) -> NDArray[np.float64]:
     depth = np.log(sight.depth.numpy(force=True).clip(min=1e-30))
     smooth = np.hypot(*np.gradient(depth)) * sight.camera.fx < 3 if min(depth.shape) > 1 else False
     kept = sight.solid.numpy(force=True) & smooth
-    points = sight.points(np.argwhere(kept)[:, ::-1] + 0.5)
+    points = sight.points(np.argwhere(kept)[:, ::-1].astype(float) + 0.5)
     outwards = sight.camera.centre - points
     return np.stack([points, outwards / np.linalg.norm(outwards, axis=1)[:, None], sight.rgb.numpy(force=True)[kept]])
 

@@ -52,7 +52,7 @@ class GraphRegTrainer(SplatTrainer):
         sources = [load_splat(path) for path in config.splats]
         self._check_folder(sources)
         aliases = [(path, source.capture) for path, source in zip(config.splats, sources, strict=True)]
-        starts = config.start and read_starts(config.start, aliases)
+        starts = read_starts(config.start, aliases) if config.start else None
         if config.budget:
             parse_budget(config.budget, sum(len(source.gaussians) for source in sources))
         parts = [self._part(path, source, device) for path, source in zip(config.splats, sources, strict=True)]

@@ -1,5 +1,7 @@
 """Whole registrations, through the Python interface."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -11,8 +13,10 @@ from ns_graphreg.register import register
 from ns_splat.align.score import errors
 from ns_splat.align.solving import nudge
 from ns_splat.files.runs import load_splat
+from ns_splat.files.splats import write_splat
 from ns_splat.scene.similarity import Similarity
 from tests.graphreg import yard
+from tests.test_docs import ROOT
 
 
 def registered(*parts, **options):
@@ -76,3 +80,13 @@ def test_two_splats_of_the_castle_from_another_trainer(data, device):
     truth = read_transforms(data / "castle/truth.json")
     parts = [Part(load_splat(data / f"castle/part_{name}/opensplat.ply").gaussians.to(device)) for name in "ab"]
     check(registered(*parts).poses[1], truth["part_a"].inverse() @ truth["part_b"], parts[1], 1.0, 0.01)
+
+
+def test_the_manuals_example(tmp_path, monkeypatch):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/graphreg.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    frame = yard.frame(10)
+    write_splat(yard.splat(-2, 1, 0), tmp_path / "a.ply")
+    write_splat(yard.splat(-1, 2, 1).transformed(frame.inverse()), tmp_path / "b.ply")
+    exec(example, names := {})
+    check(names["layout"].poses[1], frame, names["parts"][1])

@@ -51,6 +51,7 @@ class Case:
     reference: Reference
     collection: Collection
     truth: Similarity
+    rounds: int = ROUNDS
 
     @functools.cached_property
     def sample(self) -> Sample:
@@ -78,8 +79,8 @@ class Case:
     def descended(self, options: Options, start: Similarity) -> tuple[float, float]:
         """The error after the paper's optimisation alone, with no matching before or after it."""
         search = Search(self.reference, self.sample, options, [Hypothesis(GIVEN, start, start)], [])
-        for step in range(ROUNDS):
-            search.advance(step / ROUNDS)
+        for step in range(self.rounds):
+            search.advance(step / self.rounds)
         return self.error(search.hypotheses[0].world_from_source)
 
     def stages(self, options: Options, given: Similarity | None = None) -> list[tuple[float, float]]:
@@ -87,18 +88,27 @@ class Case:
         search = Search.begin(self.reference, self.sample, options, given)
         if not search.hypotheses:
             return [self.error(None)] * 3
-        for step in range(ROUNDS):
-            search.advance(step / ROUNDS)
+        for step in range(self.rounds):
+            search.advance(step / self.rounds)
         best, reason = search.finish()
         result = best.world_from_source if best and not reason else None
         return [self.error(at) for at in (search.favourites[0].start, search.hypotheses[0].world_from_source, result)]
 
 
-def main(runs: Path, parts: tuple[Part, ...] = get_args(Part), starts: int = 20, ablation_starts: int = 3) -> None:
-    """References are trained under `runs`, as SCENE-reference/splat/run, unless they are there already."""
+def main(
+    runs: Path,
+    parts: tuple[Part, ...] = get_args(Part),
+    starts: int = 20,
+    ablation_starts: int = 3,
+    rounds: int = ROUNDS,
+) -> None:
+    """References are trained under `runs`, as SCENE-reference/splat/run, unless they are there already.
+
+    `rounds` shortens all parts but `default` and `sacre_coeur`.
+    """
     references = {scene: _reference(runs, f"{scene}-reference", DATA / scene / "reference") for scene in SCENES}
     cases = {
-        name: Case(references[scene], collection, read_transforms(DATA / scene / "truth.json")[name])
+        name: Case(references[scene], collection, read_transforms(DATA / scene / "truth.json")[name], rounds)
         for scene, names in SCENES.items()
         for name, collection in zip(names, read_collections([DATA / scene / n for n in names], runs, DINO), strict=True)
     }
@@ -127,7 +137,7 @@ def main(runs: Path, parts: tuple[Part, ...] = get_args(Part), starts: int = 20,
         for name, case in cases.items():
             other = next(each for each in references.values() if each is not case.reference)
             for label, reference in (("the other scene", other), ("its own, without what it sees", _without(case))):
-                (outcome,) = grounding.ground(reference, [case.collection])
+                (outcome,) = grounding.ground(reference, [case.collection], rounds=rounds)
                 _row(name, label, outcome.reason is None, f"{outcome.evidence.share if outcome.evidence else 0:.0%}")
     if "sacre_coeur" in parts:
         _heading("Collection", "Result", "Feature error, start", "Result", "Corners in place", "CPU seconds")

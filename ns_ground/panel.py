@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import colorsys
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,22 +29,36 @@ _NONE = "none"
 _TRIMMED = (230, 30, 30)
 
 
-class Collections(ViewerControl):
-    """The viewer lists its elements under the name of the model's attribute."""
+class _Opening(ViewerControl):
+    def __init__(self, opened: Callable[[Viewer], None]) -> None:
+        super().__init__()
+        self._opened = opened
+
+    def _setup(self, viewer: Viewer) -> None:
+        super()._setup(viewer)
+        self._opened(viewer)
+
+
+class Collections(torch.nn.Module):
+    """The viewer looks for its elements in modules only, and lists them under the name of the model's attribute."""
 
     def __init__(self, frame: HostFrame) -> None:
         super().__init__()
         self._frame, self._findings = frame, dict[str, Any]()
         self._frustums: dict[str, Any] = {}
         self._photos: dict[str, dict[str, Any]] = {}
+        self._viewer: Any = None
+        self.opening = _Opening(self._open)
         hint = "Each collection has a colour. Trimmed photos are red."
         self.cameras = ViewerCheckbox("Cameras", True, cb_hook=lambda _: self._draw_cameras(), hint=hint)
         self.features = ViewerCheckbox("Features in colour", False, hint="The three strongest channels")
         self.photo = ViewerDropdown("Photo", _NONE, [_NONE], cb_hook=lambda _: self._look_through_photo())
         self.opacity = ViewerSlider("Photo's opacity", 0.5, 0.0, 1.0, 0.05)
 
-    def _setup(self, viewer: Viewer) -> None:
-        super()._setup(viewer)
+    def _open(self, viewer: Viewer) -> None:
+        self._viewer = viewer
+        # By then the scene's view has chosen the frustums' size.
+        viewer.viser_server.on_client_connect(lambda _: self._draw_cameras())
         self.show(viewer.pipeline.model.findings)
 
     def show(self, findings: dict[str, Any]) -> None:
@@ -56,7 +71,7 @@ class Collections(ViewerControl):
         }
         if self.photo.options != [_NONE, *self._photos]:
             self.photo.set_options([_NONE, *self._photos])
-        if hasattr(self, "viewer"):
+        if self._viewer is not None:
             self._draw_cameras()
 
     def tinted(self, gaussians: Gaussians[Tensor]) -> Gaussians[Tensor]:
@@ -81,12 +96,12 @@ class Collections(ViewerControl):
     def _draw_cameras(self) -> None:
         drawn, collections = {}, self._findings.get("collections", [])
         # Clear of the host's own frustums, and of the photo that is looked through.
-        size, shown = 1.1 * self.viewer.config.camera_frustum_scale, self.cameras.value and self.photo.value == _NONE
+        size, shown = 1.4 * self._viewer.config.camera_frustum_scale, self.cameras.value and self.photo.value == _NONE
         for number, collection in enumerate(collections if shown else []):
             colour = colorsys.hsv_to_rgb(0.15 + 0.65 * (0.618 * number + 0.6) % 0.65, 0.9, 1.0)
             for index, view in enumerate(collection["views"]):
                 camera, name = self._in_viewer(view), f"/collections/{number}/{index}"
-                drawn[name] = self.viser_server.scene.add_camera_frustum(
+                drawn[name] = self._viewer.viser_server.scene.add_camera_frustum(
                     name,
                     fov=_field_of_view(camera),
                     aspect=camera.width / camera.height,
@@ -102,11 +117,11 @@ class Collections(ViewerControl):
     def _look_through_photo(self) -> None:
         self._draw_cameras()
         view = self._photos.get(self.photo.value)
-        self.viewer.set_camera_visibility(view is None)
+        self._viewer.set_camera_visibility(view is None)
         if view is None:
             return
         camera = self._in_viewer(view)
-        for client in self.viser_server.get_clients().values():
+        for client in self._viewer.viser_server.get_clients().values():
             reach = np.linalg.norm(client.camera.look_at - client.camera.position)
             with client.atomic():
                 client.camera.position = camera.centre

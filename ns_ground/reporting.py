@@ -25,9 +25,7 @@ _EDGE = (0, 255, 120)
 
 def tell(account: Account, gaussians: Gaussians[Tensor], outcomes: Sequence[Outcome]) -> None:
     account.facts["transforms"] = entries = [_entry(gaussians, outcome) for outcome in outcomes]
-    table = [
-        ["Collection", "Photos", "Result", "Start", "Feature error before", "after", "Corners in place", "Tied to"]
-    ]
+    table = [["Collection", "Photos", "Result", "Start", "Error before", "Error after", "Corners", "Tied to"]]
     for outcome, entry in zip(outcomes, entries, strict=True):
         name, evidence, photos = outcome.collection.name, outcome.evidence, len(outcome.collection.capture.shots)
         figures = ["", "", "", ""]
@@ -45,8 +43,8 @@ def tell(account: Account, gaussians: Gaussians[Tensor], outcomes: Sequence[Outc
                 )
             )
     text = (
-        "A feature error of 1 is no better than rendering nothing. Corners are found in the render and sought in the "
-        "photo. In the overlays, the render's edges are drawn on the photo."
+        "A feature error of 1 is no better than rendering nothing. Corners is the share of the render's corners "
+        "that are where the best photos have them. In the overlays, the render's edges are drawn on the photo."
     )
     account.sections.append(Section("Collections", text, table))
     account.sections += [_section(gaussians, *pair) for pair in zip(outcomes, entries, strict=True) if pair[0].evidence]

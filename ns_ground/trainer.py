@@ -114,6 +114,11 @@ class GroundTrainer(SplatTrainer):
             training = self.course
         self.course = Schedule(training, stored["placing_steps"], stored["step"])
 
+    def train(self) -> None:
+        import pycolmap  # noqa: F401  Its import takes over SIGTERM, so it must come before the loop's handler.
+
+        super().train()
+
     def train_iteration(self, step: int) -> Any:
         schedule: Schedule = self.course
         if schedule.step < schedule.training_steps:

@@ -127,7 +127,7 @@ def test_a_result_that_is_given_as_input_is_not_replaced(placed):
 
 def test_the_panel_shows_a_photo_over_the_render_and_the_features(browser, placed, tmp_path):  # noqa: F811
     def wait_for(judge):
-        for _ in range(80):
+        for _ in range(60):
             page.screenshot(path=tmp_path / "page.png")
             if judge(np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))[52:, :580] / 255):
                 return
@@ -136,6 +136,10 @@ def test_the_panel_shows_a_photo_over_the_render_and_the_features(browser, place
 
     def passer_by(picture):
         return (np.abs(picture - np.array([200, 40, 160]) / 255).max(axis=2) < 0.08).mean()
+
+    def trimmed_camera(picture):
+        red, green, blue = picture[:, 80:].T  # The page's own axes are to the left.
+        return ((red > 0.6) & (np.maximum(green, blue) < 0.4 * red)).sum()
 
     def saturation(picture):
         return np.ptp(picture, axis=2).mean()
@@ -147,6 +151,15 @@ def test_the_panel_shows_a_photo_over_the_render_and_the_features(browser, place
     ):
         page.goto(f"http://127.0.0.1:{port}")
         wait_for(lambda picture: 0.1 < saturation(picture) < 0.25 and passer_by(picture) < 0.05)
+        page.get_by_label("Cameras", exact=True).click()
+        page.wait_for_timeout(1500)  # The first picture may be from before the opening pose.
+        page.mouse.move(300, 250)
+        for _ in range(2):
+            page.mouse.wheel(0, 300)
+            page.wait_for_timeout(200)
+        wait_for(lambda picture: trimmed_camera(picture) < 10)
+        page.get_by_label("Cameras", exact=True).click()
+        wait_for(lambda picture: trimmed_camera(picture) > 20)
         page.get_by_label("Features in colour").click()
         wait_for(lambda picture: saturation(picture) > 0.25)
         page.get_by_label("Photo", exact=True).click()

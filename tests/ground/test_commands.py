@@ -173,7 +173,7 @@ def test_the_manual_s_python_example_places_a_collection(site, tmp_path, monkeyp
     (tmp_path / "city.ply").symlink_to(site / "room.ply")
     (tmp_path / "front").symlink_to(site / "west")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ns_ground.views.view_count", lambda _: 2)
+    monkeypatch.setattr("ns_ground.views.rendered_views", lambda _: Room().views())
     monkeypatch.setattr("ns_ground.grounding.ground", functools.partial(grounding.ground, rounds=1))
     exec(example, {})
     assert pycolmap.Reconstruction(tmp_path / "out/joined/sparse/0").num_reg_images() == 4

@@ -73,12 +73,12 @@ def test_a_symmetric_room_needs_a_start(dino, collect):
     for turn in (0, np.pi):
         true = nudge(np.array([0, 0, turn, 0, 0, 0, 0]), np.zeros(3), 1) @ TRUE
         rough = nudge(np.full(7, 0.2), np.zeros(3), DISTANCE) @ true
-        assert is_accurate(ground(reference, [collection], [rough], rounds=2)[0].world_from_source, true)
+        assert is_accurate(ground(reference, [collection], [rough], Options("gdls"), 1)[0].world_from_source, true)
 
 
 def test_photos_from_one_spot_do_not_tell_the_scale(reference, collect):
     panorama, single = collect("a", Room().walk(20, 3, stride=0), TRUE), collect("b", Room().walk(20)[:1], TRUE)
-    outcomes = ground(reference, [panorama, single], rounds=2)
+    outcomes = ground(reference, [panorama, single], options=Options("gdls"), rounds=1)
     assert all(outcome.world_from_source is None and "scale" in outcome.reason for outcome in outcomes)
 
 

@@ -55,7 +55,7 @@ def added(
     scene: InstancedScene[Array], template: int, placements: Sequence[Similarity], like: int = 0
 ) -> InstancedScene[Array]:
     """With a further instance at each `world_from_template`. They have the offsets of the instance `like`."""
-    old = scene.templates[template]
+    old: Template = scene.templates[template]
     more = old.with_instances([*range(len(old.placements)), *[like] * len(placements)])
     return _with(scene, template, replace(more, placements=(*old.placements, *placements)))
 

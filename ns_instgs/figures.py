@@ -32,7 +32,8 @@ def facts(before: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
     """The method's keys of `report.json`."""
     scene, losses = outcome.scene, outcome.verdict.instances if outcome.verdict else []
     row_floats = SHAPE_PLANES + 3 * before.sh.shape[2]
-    templates, at_mean_size, at_own_size = [], 0.0, 0
+    templates: list[dict[str, Any]] = []
+    at_mean_size = at_own_size = 0.0
     for template, copies, lost in zip(scene.templates, outcome.replaced, losses, strict=True):
         instances = [
             {

@@ -66,12 +66,15 @@ class Shared:
 
     @property
     def gaussians(self) -> Gaussians[Tensor]:
-        return Gaussians(*(self.tensors[name].detach() for name in PARAMETERS))
+        """The template, in the very tensors that are trained."""
+        arrays: dict[str, Any] = {name: self.tensors[name] for name in PARAMETERS}
+        return Gaussians(**arrays)
 
     def instances(self, tally: Tally | None = None) -> Instances:
         """For the rasteriser, whose gradients reach `tensors`."""
-        own = {name: tensor.requires_grad_() for name, tensor in self.tensors.items()}
-        shapes, harmonics = planes_of(Gaussians(*(own[name] for name in PARAMETERS)))
+        for tensor in self.tensors.values():
+            tensor.requires_grad_()
+        shapes, harmonics = planes_of(self.gaussians)
         offsets = Planes(self._offsets())
         return Instances(shapes, harmonics, offsets, self._refined_poses(), bounding_radius(shapes, offsets), tally)
 
@@ -147,7 +150,7 @@ class Shared:
     @staticmethod
     def from_state(state: dict[str, Any], device: torch.device) -> Shared:
         moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["adam"]["moments"].items()}
-        moved = {
+        moved: dict[str, Any] = {
             "tensors": {name: tensor.to(device) for name, tensor in state["tensors"].items()},
             "rows": [rows.to(device) for rows in state["rows"]],
             "adam": Adam({}, betas=(0.9, 0.99), steps=state["adam"]["steps"], moments=moments),

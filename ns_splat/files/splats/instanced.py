@@ -79,7 +79,10 @@ def read_scene(path: Path) -> InstancedScene[np.ndarray]:
             raise InputError(f"its instances come to more than {MAX_GAUSSIANS:,} Gaussians")
         shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, 3, _coefficients(index["background"]))]
         named = zip(PARAMETERS, shapes, strict=True)
-        background = Gaussians(*(_array(archive, f"background/{name}", shape, np.float32) for name, shape in named))
+        arrays: dict[str, Any] = {
+            name: _array(archive, f"background/{name}", shape, np.float32) for name, shape in named
+        }
+        background = Gaussians(**arrays)
         origin = np.array(index["origin"], np.float64).reshape(3)
         if not np.isfinite(origin).all() or (count and not is_sound(background)):
             raise ValueError("its background has values that are not finite")

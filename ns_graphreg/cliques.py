@@ -138,11 +138,26 @@ def _fitted(matches: Matches, members: NDArray[np.intp], rigid: bool) -> list[Hy
     with suppress(ValueError):
         inliers = matches[members]
         for _ in range(3):
-            found = umeyama(inliers.moving.positions, inliers.fixed.positions, rigid, inliers.fixed.slack**-2)
+            found = _similarity(inliers.moving, inliers.fixed, rigid)
             inliers = matches[agreeing(matches, found)]
         if len(inliers) >= _FEWEST:
             return [Hypothesis(found, inliers)]
     return []
+
+
+def _similarity(moving: Nodes, fixed: Nodes, rigid: bool) -> Similarity:
+    """Umeyama's, but its scale shrinks with the noise in the matches, so that is the ratio of their spreads.
+
+    Raises ValueError if they do not determine it.
+    """
+    weights = fixed.slack**-2
+    turn = umeyama(moving.positions, fixed.positions, True, weights).rotation
+    scale = 1.0 if rigid else _spread(fixed.positions, weights) / _spread(moving.positions, weights)
+    return Similarity(turn, np.average(fixed.positions - scale * moving.positions @ turn.T, 0, weights), scale)
+
+
+def _spread(points: NDArray[np.float64], weights: NDArray[np.float64]) -> float:
+    return math.sqrt(np.average(np.square(points - np.average(points, 0, weights)).sum(axis=1), 0, weights))
 
 
 def agreeing(matches: Matches, fixed_from_moving: Similarity) -> NDArray[np.bool_]:

@@ -9,8 +9,8 @@ from ns_graphreg.parts import Part
 from ns_splat.scene.extent import sample
 from ns_splat.scene.similarity import Similarity
 
-_FIXED, _MOVING = 30_000, 2_000
-_ITERATIONS = 10
+_FIXED, _MOVING = 40_000, 4_000
+_ITERATIONS = 15
 _MAX_GROWTH = 1.25  # With a free scale, ICP can lower its error by shrinking a splat to a point.
 
 

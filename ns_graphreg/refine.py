@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -15,7 +17,7 @@ from ns_splat.scene.similarity import Similarity
 _PIXELS = 5000  # of each view
 _COLOUR, _DEPTH = 0.5, 0.03  # The residuals, in local contrasts and in log depth, that count half.
 _BOLDEST, _MOST_BOOST = 0.3, 4.0
-_DAMPING = 1e-5
+_DAMPING = 3e-4
 _SETTLED = 0.1  # pixels
 
 
@@ -24,25 +26,54 @@ def refined(
 ) -> tuple[Similarity, list[Twin]]:
     """After up to `steps` steps on pictures that are `factor` times smaller; and the last such pictures."""
     twins, free = list(overlap.twins(fixed_from_moving, factor)), 6 if rigid else 7
-    last, boost = np.zeros(7), 1.0
-    for remaining in reversed(range(steps if twins else 0)):
-        centre, radius = bulk(overlap.points)
+    if not twins:
+        return fixed_from_moving, twins
+    centre, radius = bulk(overlap.points)
+    last, boost, damping, system = np.zeros(7), 1.0, _DAMPING, None
+    for remaining in reversed(range(steps)):
         pivot, length = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius
-        frames = (Similarity() if twin.of_fixed else fixed_from_moving for twin in twins)
-        system = np.sum([_normal_equations(*pair, pivot, length) for pair in zip(twins, frames, strict=True)], axis=0)
+        if system is None:
+            system = _system(twins, fixed_from_moving, pivot, length)
         curvature, step = system[:free, :free], np.zeros(7)
         if not np.trace(curvature) > 0:
             break
-        step[:free] = -np.linalg.solve(curvature + _DAMPING * np.trace(curvature) * np.eye(free), system[:free, 7])
+        step[:free] = -np.linalg.solve(curvature + damping * np.trace(curvature) * np.eye(free), system[:free, 7])
         # Steps that keep their direction are too short.
         onward = step @ last / (np.linalg.norm(step) * np.linalg.norm(last) + 1e-30)
         last, boost = step, min(2 * boost, _MOST_BOOST) if onward > 0.7 else 1.0
         step = boost * step
-        fixed_from_moving = nudge(step / max(1, 5 * np.abs(step).max()), pivot, length) @ fixed_from_moving
-        if not remaining or np.abs(step).max() * twins[0].own.camera.fx < _SETTLED:
-            break
-        twins = list(overlap.twins(fixed_from_moving, factor))
+        moved = nudge(step / max(1, 5 * np.abs(step).max()), pivot, length) @ fixed_from_moving
+        if np.abs(step).max() * twins[0].own.camera.fx < (_SETTLED if remaining else 1):
+            return moved, twins
+        trial = list(overlap.twins(moved, factor))
+        if _gain(twins, trial) > 0:
+            fixed_from_moving, twins, system = moved, trial, None
+        else:
+            last, damping = np.zeros(7), 20 * damping
     return fixed_from_moving, twins
+
+
+def loosest(
+    overlap: Overlap, fixed_from_moving: Similarity, twins: list[Twin], rigid: bool
+) -> Callable[[float], Similarity]:
+    """The similarity, changed by a given amount in the way that the pictures show least."""
+    (centre, radius), free = bulk(overlap.points), 6 if rigid else 7
+    pivot, length, step = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius, np.zeros(7)
+    step[:free] = np.linalg.eigh(_system(twins, fixed_from_moving, pivot, length)[:free, :free])[1][:, 0]
+    return lambda amount: nudge(amount * step, pivot, length) @ fixed_from_moving
+
+
+def _system(
+    twins: list[Twin], fixed_from_moving: Similarity, pivot: NDArray[np.float64], length: float
+) -> NDArray[np.float64]:
+    frames = (Similarity() if twin.of_fixed else fixed_from_moving for twin in twins)
+    return np.sum([_normal_equations(*pair, pivot, length) for pair in zip(twins, frames, strict=True)], axis=0)
+
+
+def _gain(before: list[Twin], after: list[Twin]) -> float:
+    """In correlation, on the pixels that both trials cover: merely overlapping more is no gain."""
+    pairs = zip(before, after, strict=True)
+    return sum(float((new.correlation - old.correlation)[old.both & new.both].sum()) for old, new in pairs)
 
 
 def _normal_equations(
@@ -87,7 +118,8 @@ def _normal_equations(
 
 def _weights(twin: Twin, pixels: Tensor, residuals: Tensor, across: Tensor, down: Tensor) -> Tensor:
     weights = 1 / (1 + residuals.square())
-    weights[:3] *= twin.correlation.flatten()[pixels].clamp(min=0.1).square()
+    weights *= twin.correlation.flatten()[pixels].clamp(min=0.1).square()
+    weights[3] /= 1 + residuals[3].square()  # Where one splat lacks a surface, it shows the next one behind.
     # At an outline, rendered depth is a blend that means nothing.
     weights[3] /= 1 + (torch.hypot(across[3], down[3]) * _DEPTH / 2) ** 4
     return weights

@@ -6,7 +6,7 @@ FPFH has a fixed radius and the scale is unknown, so patches are taken at a ladd
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,9 @@ from ns_graphreg.nodes import Nodes
 from ns_graphreg.parts import Sight
 from ns_splat.scene.extent import bulk
 
-if TYPE_CHECKING:
-    from ns_graphreg.cliques import Hypothesis
-
-_COARSEST, _LADDER, _RUNGS = 1 / 6, 2**-0.5, 8  # voxels, in radii of the surface
+LADDER = 2**-0.5
+_COARSEST, _RUNGS = 1 / 6, 8  # voxels, in radii of the surface
 _MOST = 6000  # patches of one size
-_CHECKED = 2000
 _RADIUS = 5  # voxels
 _SHELLS = (1.5, 3.0, 5.0)
 _COLOUR, _CONTRAST = 0.6, 0.6  # The weights of a patch's log colour, and of its differences.
@@ -39,7 +36,7 @@ def find_shapes(sights: Sequence[Sight]) -> Nodes:
         cloud = geometry.PointCloud(utility.Vector3dVector((points - centre) / radius))
         cloud.normals, cloud.colors = utility.Vector3dVector(outwards), utility.Vector3dVector(colours)
         cloud = cloud.select_by_index(np.flatnonzero(np.linalg.norm(points - centre, axis=1) < 2 * radius).tolist())
-        for voxel in _COARSEST * _LADDER ** np.arange(_RUNGS):
+        for voxel in _COARSEST * LADDER ** np.arange(_RUNGS):
             thinned = cloud.voxel_down_sample(voxel)
             if len(thinned.points) > _MOST:
                 break
@@ -77,27 +74,3 @@ def _described(cloud: Any, voxel: float) -> tuple[NDArray[np.float64], NDArray[n
     hue = means[0] - 0.3 * means[0].mean(axis=1, keepdims=True)
     colour = [_COLOUR * hue, *(_CONTRAST * np.diff(means, axis=0)), 2 * _CONTRAST * variation]
     return np.array(cloud.normals), np.hstack([np.sqrt(shape.data.T / 600), *colour]).astype(np.float32)
-
-
-def by_resemblance(fixed: Nodes, moving: Nodes, proposed: Sequence[Hypothesis]) -> list[Hypothesis]:
-    """Those first that put like patches together throughout. Any two smooth patches give a clique of their own."""
-    if not proposed:
-        return []
-    rungs = np.unique(fixed.sizes)
-    trees = [KDTree(fixed.positions[fixed.sizes == size]) for size in rungs]
-    some = moving[:: 1 + len(moving) // _CHECKED]
-
-    def resemblance(hypothesis: Hypothesis) -> float:
-        pose, pairs = hypothesis.fixed_from_moving, []
-        for size, tree in zip(rungs, trees, strict=True):
-            asked = some[np.abs(np.log(some.sizes * pose.scale / size)) <= -np.log(_LADDER) / 2]
-            gaps, rows = tree.query(pose.apply(asked.positions), distance_upper_bound=1.5 * size)
-            near = np.isfinite(gaps)
-            pairs.append([fixed.descriptors[fixed.sizes == size][rows[near]], asked.descriptors[near]])
-        one, other = both = np.concatenate(pairs, axis=1)
-        if len(one) < 2:
-            return 0.0
-        both -= both.mean(axis=1, keepdims=True)
-        return float(2 * np.sum(one * other) / (np.square(both).sum() + 1e-12) * len(one) ** 0.25)
-
-    return sorted(proposed, key=lambda hypothesis: -resemblance(hypothesis))

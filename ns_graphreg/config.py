@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from nerfstudio.plugins.types import MethodSpecification
-from tyro.conf import FlagCreatePairsOff, Suppress
+from tyro.conf import Suppress
+from tyro.constructors import PrimitiveConstructorSpec
 
 from ns_graphreg.options import Options
 from ns_graphreg.pipeline import GraphRegPipelineConfig
@@ -16,6 +17,19 @@ from ns_splat.host.config import SplatTrainerConfig
 from ns_splat.vision.sam import SAM
 
 MAX_SPLATS = 32
+
+
+def _switched(words: list[str]) -> bool:
+    if words not in ([], ["True"], ["False"]):
+        raise ValueError("it takes no value, or True or False")
+    return words != ["False"]
+
+
+Switch = Annotated[
+    bool,
+    PrimitiveConstructorSpec("*", "[True|False]", _switched, lambda on: isinstance(on, bool), lambda on: [str(on)]),
+]
+"""A flag that may stand alone. The host's own booleans all want a value."""
 
 
 def _trainer(config: GraphRegTrainerConfig, **options: Any) -> Any:
@@ -36,9 +50,9 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
     """Two or more splat files, or folders of runs, which bring their photos. The result is in the first one's frame."""
     start: Path | None = None
     """A JSON file of rough transforms or point pairs, for splats that cannot be placed without."""
-    rigid: FlagCreatePairsOff[bool] = False
+    rigid: Switch = False
     """The splats have one scale."""
-    align_only: FlagCreatePairsOff[bool] = False
+    align_only: Switch = False
     """Write each splat, moved, and do not fuse them."""
     budget: str | None = None
     """How many Gaussians the result has: a count, or a share of the union. By default about 50%."""

@@ -184,7 +184,8 @@ class MethodTrainer(Trainer):
 
     def _after_train(self) -> None:
         self.training_state = "completed"
-        writer.write_out_storage()
+        if self.course.steps:  # The host's log divides by their number.
+            writer.write_out_storage()
         with self.train_lock:
             if self.course.step < self.course.steps:
                 self.save_checkpoint()

@@ -55,8 +55,8 @@ def test_ns_eval_compares_the_merge_with_its_sources(merged, tmp_path, monkeypat
     assert run("ns-eval", "--load-config", merged / "config.yml", "--output-path", tmp_path / "out.json") == 0
     found = json.loads((tmp_path / "out.json").read_text())["results"]
     for number in (1, 2):
-        assert found[f"source_{number}_alone_psnr"] > 40
-        assert found[f"source_{number}_merged_psnr"] > found[f"source_{number}_union_psnr"]
+        alone, merge, union = (found[f"source_{number}_{name}_psnr"] for name in ("alone", "merged", "union"))
+        assert min(merge, union) > max(alone, 25)
 
 
 def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch):

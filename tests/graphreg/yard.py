@@ -54,14 +54,15 @@ def frame(seed, scale=None, shift=3.0):
 
 
 def part(low, high, seed, world_from_part=None, photos=8, device="cpu", **options):
-    """With photos from around it, of which the first is held out."""
+    """With photos of the whole place from around it, of which the first is held out."""
     gaussians, middle = splat(low, high, seed, **options).to(device), np.array([(low + high) / 2, 0, 0])
+    whole = splat(-3, 3, seed, **options).to(device)
     part_from_world, shots = (world_from_part or Similarity()).inverse(), []
     for index, angle in enumerate(seed + np.linspace(0, 2 * np.pi, photos, endpoint=False)):
         eye = middle + np.array([2.4 * np.cos(angle), 2.4 * np.sin(angle), 3.2])
         camera = Camera.looking_at(eye, middle, [0, 0, 1], 260.0, 320, 240)
         shots.append(
-            Photo(f"{index}.png", camera.transformed(part_from_world), as_bytes(render(gaussians, camera).image))
+            Photo(f"{index}.png", camera.transformed(part_from_world), as_bytes(render(whole, camera).image))
         )
     return Part(gaussians.transformed(part_from_world), shots[1:], shots[:1])
 

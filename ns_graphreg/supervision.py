@@ -20,6 +20,7 @@ from shared_cuda import rasterise
 _HOLDOUT = 8
 _SHRINK = 4
 _FINER, _FAR_FINER = 0.4, 1.2  # differences of log size
+_MOSTLY = 0.4
 _MARGIN = 0.1  # of log depth
 
 
@@ -45,13 +46,15 @@ def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Phot
 def _rendered(name: str, own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[Tensor]]) -> Photo:
     small = camera.resized(camera.width // _SHRINK, camera.height // _SHRINK)
     alpha, log_size, log_depth = _grain(own, small)
-    outdone = torch.zeros_like(alpha, dtype=torch.bool)
+    outdone, filled = torch.zeros(2, *alpha.shape, dtype=torch.bool, device=alpha.device)
     for other_alpha, other_size, other_depth in (_grain(other, small) for other in others):
         finer, behind = log_size - other_size, other_depth - log_depth
-        outdone |= (other_alpha > 0.1) & (alpha < 0.9)  # It fills a hole.
+        filled |= (other_alpha > 0.1) & (alpha < 0.9)
         outdone |= (other_alpha > 0.5) & (behind < _MARGIN) & (finer > _FINER)  # It is sharper, or has more in front.
         outdone |= (other_alpha > 0.5) & (finer > _FAR_FINER)  # This part has only a blur there.
         outdone |= (other_alpha > 0.5) & (behind < -_MARGIN) & (finer > -_FINER)  # It has a thing that this part lacks.
+    # By region: pixel by pixel, the sizes of two equally good parts differ too.
+    outdone = filled | (F.avg_pool2d(outdone[None].float(), 11, 1, 5, count_include_pad=False)[0] > _MOSTLY)
     mask = ~F.interpolate(outdone[None, None].float(), (camera.height, camera.width))[0, 0].bool()
     found = render(own, camera)
     cover = as_bytes(found.alpha)

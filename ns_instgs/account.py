@@ -26,6 +26,8 @@ def add_to(account: Account, before: Gaussians[Tensor], outcome: Outcome, camera
     if not scene.templates:
         misfits = f"None of the {outcome.found} copies that were found fits a shared template well enough"
         line = f"{misfits if outcome.found else 'No repeated objects were found'}, so the splat is as it was."
+        if outcome.found:
+            line += " More steps, a larger --template-share or, if it had none, its photos (--data) may help."
         account.lines.append(line)
         account.sections.append(Section("Repeats", line))
         return

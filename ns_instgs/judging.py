@@ -27,7 +27,7 @@ from shared_cuda.blending import lift_footprints
 INSTANCE_TOLERANCE, SCENE_TOLERANCE = 2.0, 0.75
 _PHOTOS = 96
 _FLAWLESS = 40.0  # dB. An input that is better counts as this good.
-_FLAWLESS_RENDERS = 30.0  # The same against the input's own renders, where it has no error at all.
+_FLAWLESS_RENDERS = 35.0  # The same against the input's own renders, where it has no error at all.
 
 
 @dataclass(frozen=True)

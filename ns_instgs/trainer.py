@@ -13,17 +13,14 @@ from ns_instgs.course import FINE_TUNE, RESIZE, InstancingCourse
 from ns_instgs.tuning import Tuning
 from ns_instgs.views import own_renders
 from ns_splat.errors import InputError
-from ns_splat.files.captures import host_frames, write_capture
-from ns_splat.files.runs import INSTANCED, Source, load_splat
+from ns_splat.files.captures import write_capture
+from ns_splat.files.runs import INSTANCED
 from ns_splat.files.splats import is_instanced, write_shared_meshes, write_splat
 from ns_splat.host import results
 from ns_splat.host.console import say
-from ns_splat.host.trainer import SplatTrainer
+from ns_splat.host.improving import ImprovingTrainer
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.similarity import Similarity
-from ns_splat.training.budget import parse_budget
 from ns_splat.training.course import Stage
-from ns_splat.training.framing import find_frame
 from ns_splat.training.targets import Targets
 
 if TYPE_CHECKING:
@@ -36,10 +33,9 @@ _VIEWS = "views"
 _REFRESH = 25  # Steps between the roundings of the templates that the viewer shows.
 
 
-class InstgsTrainer(SplatTrainer):
+class InstgsTrainer(ImprovingTrainer):
     config: InstgsTrainerConfig
     course: InstancingCourse
-    _source: Source | None = None
     _rendered = False
 
     def read_input(self) -> None:
@@ -47,12 +43,7 @@ class InstgsTrainer(SplatTrainer):
         if config.splat is None:
             return
         self._check_writes()
-        source = self._source = load_splat(config.splat)
-        count = len(source.gaussians)
-        self.budget = count if config.budget is None else parse_budget(config.budget, count)
-        if config.data in (None, source.capture) and config.holdout is None:
-            config.holdout = source.holdout
-        config.use_capture(config.data or source.capture)
+        source = self.read_splat(config.splat)
         if config.data is None:
             logger.info("The splat brings no photos, so its own renders stand in for them. Name a capture with --data.")
             views = own_renders(source.gaussians.to(config.machine.device_type), config.machine.seed)
@@ -63,22 +54,9 @@ class InstgsTrainer(SplatTrainer):
             self._rendered = True
 
     def first_gaussians(self) -> Gaussians[Tensor]:
-        source, self._source = self._source, None
-        if source is None:
-            return super().first_gaussians()
-        data, gaussians = self.pipeline.datamanager, source.gaussians.to(self.device)
-        if self._rendered:
-            return gaussians
-        candidates = [Similarity(), *host_frames(data.capture)]
-        capture_from_splat = find_frame(gaussians, data.train_photos, candidates)
-        if capture_from_splat is None:
-            frames = "in the capture's frame or in one of nerfstudio's"
-            raise InputError(f"{self.config.splat}: it does not fit the photos of {self.config.data}, {frames}")
-        moved = capture_from_splat is not candidates[0]
-        if moved:
-            logger.info("The splat is in nerfstudio's normalised frame. The result is in the capture's own.")
-        self.pipeline.foreign_split = source.foreign_split or moved or source.holdout not in (None, self.config.holdout)
-        return gaussians.transformed(capture_from_splat) if moved else gaussians
+        if self._rendered and self._given:  # Its own renders need no check of its frame.
+            return self._given[1].gaussians.to(self.device)
+        return super().first_gaussians()
 
     def stages(self) -> list[Stage]:
         if self.config.splat is None:

@@ -9,14 +9,9 @@ from torch import Tensor
 
 from ns_reorg import plan
 from ns_splat.errors import InputError
-from ns_splat.files.captures import host_frames
-from ns_splat.files.runs import Source, load_splat
-from ns_splat.host.trainer import SplatTrainer
+from ns_splat.host.improving import ImprovingTrainer
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.similarity import Similarity
-from ns_splat.training.budget import parse_budget
 from ns_splat.training.course import Stage
-from ns_splat.training.framing import find_frame
 from shared_cuda import morton_order
 
 if TYPE_CHECKING:
@@ -27,44 +22,22 @@ logger = logging.getLogger("ns_splat.reorg")
 _NOTICEABLE = 0.5  # dB
 
 
-class ReorgTrainer(SplatTrainer):
+class ReorgTrainer(ImprovingTrainer):
     config: ReorgTrainerConfig
-    _source: Source | None = None
 
     def read_input(self) -> None:
         config = self.config
         if config.splat is None:
             return
-        self._source = load_splat(config.splat)
-        count = len(self._source.gaussians)
-        self.budget = count if config.budget is None else parse_budget(config.budget, count)
+        count = len(self.read_splat(config.splat).gaussians)
         if config.rounds == 0 and self.budget != count:
             raise InputError(f"--rounds 0 keeps the splat's {count:,} Gaussians, so it cannot meet another --budget")
-        own_capture = config.data in (None, self._source.capture)
-        if own_capture and config.holdout is None:
-            config.holdout = self._source.holdout
-        config.use_capture(config.data or self._source.capture)
         if config.data is None:
             raise InputError(f"{config.splat}: it brings no photos to fine-tune on; name its capture with --data")
 
     def first_gaussians(self) -> Gaussians[Tensor]:
-        source, self._source = self._source, None
-        if source is None:
-            return super().first_gaussians()
-        data, gaussians = self.pipeline.datamanager, source.gaussians.to(self.device)
-        candidates = [Similarity(), *host_frames(data.capture)]
-        capture_from_splat = find_frame(gaussians, data.train_photos, candidates)
-        if capture_from_splat is None:
-            raise InputError(
-                f"{self.config.splat}: it does not fit the photos of {self.config.data}, "
-                "in the capture's frame or in one of nerfstudio's"
-            )
-        if capture_from_splat is not candidates[0]:
-            logger.info("The splat is in nerfstudio's normalised frame. The result is in the capture's own.")
-            gaussians = gaussians.transformed(capture_from_splat)
-        other_split = source.holdout not in (None, self.config.holdout)
-        self.pipeline.foreign_split = source.foreign_split or other_split or capture_from_splat is not candidates[0]
-        return gaussians[morton_order(gaussians.means)]
+        gaussians = super().first_gaussians()
+        return gaussians if self.config.splat is None else gaussians[morton_order(gaussians.means)]
 
     def setup(self, test_mode: Any = "val") -> None:
         with self._reporting_refusals():

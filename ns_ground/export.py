@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,8 +16,9 @@ import numpy as np
 from ns_ground.collection import Collection, unique
 from ns_ground.sharing import shared_shots
 from ns_ground.tracks import Tracks, read_tracks
+from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
-from ns_splat.files.captures import Shot
+from ns_splat.files.captures import Capture, Shot
 from ns_splat.files.captures.lens import Lens, parameter_names
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
@@ -39,6 +40,7 @@ class _Part:
 
 def export(run: Path, placed: Sequence[tuple[Collection, Similarity]]) -> None:
     """Writes `joined`, with every photo once, and a model for each under `collections`. Replaces earlier ones."""
+    check_outside([run / JOINED, run / SEPARATE], (path for each, _ in placed for path in files_of(each.capture)))
     parts = [_Part(each, at, read_tracks(each.capture), _names(each.capture.shots)) for each, at in placed]
     for earlier, later in itertools.combinations(parts, 2):
         for shot, twin in shared_shots(later.collection.capture, earlier.collection.capture):
@@ -58,6 +60,19 @@ def export(run: Path, placed: Sequence[tuple[Collection, Similarity]]) -> None:
                     os.symlink(Path("..", "..", JOINED, kind, name), separate / name / kind, target_is_directory=True)
         for earlier_result in (run / JOINED, run / SEPARATE):
             shutil.rmtree(earlier_result, ignore_errors=True)
+
+
+def check_outside(replaced: Sequence[Path], inputs: Iterable[Path | None]) -> None:
+    """Refuses an input that lies in one of the folders, or that links into one."""
+    folders = [folder.resolve() for folder in replaced if folder.exists()]
+    for path in filter(None, inputs if folders else ()):
+        for folder in folders:
+            if path.is_relative_to(folder) or path.resolve().is_relative_to(folder):
+                raise InputError(f"{path}: this run would replace {folder}, and inputs are never written to")
+
+
+def files_of(capture: Capture) -> list[Path | None]:
+    return [capture.path, capture.points_file, *(path for shot in capture.shots for path in (shot.path, shot.mask))]
 
 
 def _names(shots: Sequence[Shot]) -> dict[Shot, str]:

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ns_ground.collection import Collection, read_collections
-from ns_ground.export import JOINED, SEPARATE
+from ns_ground.export import JOINED, SEPARATE, check_outside, files_of
 from ns_ground.views import rendered_views
 from ns_splat.align.given import read_starts, read_transforms
 from ns_splat.errors import InputError
@@ -76,6 +76,9 @@ def read_inputs(config: GroundTrainerConfig, dino: Dino) -> tuple[Inputs, Gaussi
         read_transforms(config.start)
 
     collections = read_collections(config.collections, run / RECONSTRUCTED, dino, config.machine.seed)
+    for read in filter(None, [capture, *(each.capture for each in collections)]):
+        check_outside([run / JOINED, run / SEPARATE], files_of(read))
+        config.check_writes([read.points_file])
     if source is None:
         capture = max((each.capture for each in collections), key=lambda each: len(each.shots))
         source = capture.path
@@ -102,10 +105,8 @@ def _check(config: GroundTrainerConfig) -> None:
     if config.search == "none" and config.start is None:
         raise InputError("--search none leaves nothing to start from; give --start")
     config.check_writes([config.reference])
-    for name in (JOINED, SEPARATE, VIEWS, RECONSTRUCTED):
-        for path in filter(None, (config.reference, config.data, *config.collections)):
-            if path.is_relative_to(config.get_base_dir() / name):
-                raise InputError(f"{path}: this run would replace it, and inputs are never written to")
+    replaced = [config.get_base_dir() / name for name in (JOINED, SEPARATE, VIEWS, RECONSTRUCTED)]
+    check_outside(replaced, [config.reference, config.data, *config.collections])
 
 
 def _is_capture(path: Path) -> bool:

@@ -107,3 +107,16 @@ def test_photos_that_do_not_overlap_are_refused_alone(tmp_path):
         )
     (collection,) = read_collections([tmp_path], tmp_path / "work", None)
     assert "reconstruct" in begin(None, collection, None, Options()).reason
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_folder_that_holds_an_input_s_photos_is_not_replaced(tmp_path, linked):
+    folder = tmp_path / "run/collections/front"
+    write_model(folder, 0)
+    photos = sorted((folder / "images").iterdir())
+    if linked:
+        shutil.copytree(folder / "sparse", tmp_path / "front/sparse")
+        (tmp_path / "front/images").symlink_to(folder / "images")
+    with pytest.raises(InputError, match="inputs are never written to"):
+        exported(tmp_path, tmp_path / "front" if linked else folder)
+    assert sorted((folder / "images").iterdir()) == photos and not (tmp_path / "run/joined").exists()

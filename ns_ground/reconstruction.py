@@ -34,6 +34,8 @@ def photos_in(folder: Path) -> tuple[Path, list[Path]]:
     root = next((folder / name for name in PHOTO_FOLDERS if (folder / name).is_dir()), folder)
     files = (path for path in root.rglob("*") if path.suffix.lower() in pictures.SUFFIXES and path.is_file())
     shown = (path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts))
+    runs = {page.parent for name in ("config.yml", "report.json") for page in root.glob(f"*/**/{name}")}
+    shown = (path for path in shown if runs.isdisjoint(path.parents))  # They hold renders, and copies of the photos.
     photos = sorted(itertools.islice(shown, MAX_PHOTOS + 1))
     if not photos:
         raise InputError(

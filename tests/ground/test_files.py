@@ -9,6 +9,7 @@ from ns_ground.collection import read_collections
 from ns_ground.export import export
 from ns_ground.grounding import begin
 from ns_ground.options import Options
+from ns_ground.reconstruction import photos_in
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
 from tests.ground.rooms import any_frame
@@ -120,3 +121,12 @@ def test_a_folder_that_holds_an_input_s_photos_is_not_replaced(tmp_path, linked)
     with pytest.raises(InputError, match="inputs are never written to"):
         exported(tmp_path, tmp_path / "front" if linked else folder)
     assert sorted((folder / "images").iterdir()) == photos and not (tmp_path / "run/joined").exists()
+
+
+def test_the_pictures_of_a_run_below_plain_photos_are_not_photos(tmp_path):
+    run = tmp_path / "outputs/e/ground/t"
+    for path in (tmp_path / "a.png", tmp_path / "day 2/b.png", run / "views/images/000.png"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 6)).save(path)
+    (run / "config.yml").touch()
+    assert photos_in(tmp_path)[1] == [tmp_path / "a.png", tmp_path / "day 2/b.png"]

@@ -74,6 +74,7 @@ class GroundTrainer(SplatTrainer):
             for path in config.collections
         ]
         self.inputs, self._splat = read_inputs(config, self.dino)
+        config.reference = config.reference or config.data  # For --load-config, as `data` becomes the joined model.
         config.use_capture(self.inputs.capture)
         # What would fail after the reference's training fails before it.
         if config.search == "lightglue":
@@ -128,6 +129,8 @@ class GroundTrainer(SplatTrainer):
             finally:
                 self.course = schedule
         else:
+            if 0 < schedule.training_steps == schedule.step:  # The search is slow, and can fail or be ended.
+                self.save_checkpoint()
             outcomes, time = self.outcomes, schedule.round()
             if time is not None:
                 grounding.advance(outcomes, time)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from ns_ground import grounding
 from ns_splat.align.score import score_run
+from ns_splat.errors import InputError
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import Room, any_frame, is_accurate, with_passer_by
@@ -90,6 +91,16 @@ def test_the_largest_collection_is_trained_and_the_run_resumes(tmp_path):
     moved, fixed = (Similarity.from_matrix(entry["world_from_source"]) for entry in report(second)["transforms"])
     assert np.array_equal(fixed.matrix, np.eye(4)) and is_accurate(frame @ moved, any_frame(6))
     assert report(second)["steps"] == 303 and report(second)["transforms"][0]["tied_to"] == ["largest"]
+
+
+def test_a_reference_from_data_outlives_a_failure_and_load_config(site, tmp_path):
+    flags = ["--data", site / "west", "--collections", site / "elsewhere", "--budget", 300, "--max-num-iterations", 4]
+    with mock.patch("ns_ground.trainer.chosen_views", side_effect=InputError("no views")):
+        first = train(tmp_path, "ground", *flags, code=1)
+        assert [path.name for path in (first / "nerfstudio_models").iterdir()] == ["step-000000001.ckpt"]
+        assert run("ns-train", "ground", "--load-config", first / "config.yml") == 1
+    (second,) = set(first.parent.iterdir()) - {first}
+    assert report(second)["capture"] == str(site / "west") and report(second)["error"] == "no views"
 
 
 def test_a_run_that_places_nothing_leaves_only_its_reports(site, placed, tmp_path):

@@ -57,9 +57,11 @@ class InstgsTrainerConfig(SplatTrainerConfig):
 
     def inherit(self, stored: dict[str, Any]) -> None:
         super().inherit(stored)
+        replaced = ("prompt", "masks") if self.prompt is not None or self.masks else ()  # Either replaces both.
         for name, value in stored["search"].items():
-            if self.get(name) == getattr(Search, name):
+            if name not in replaced and self.get(name) == getattr(Search, name):
                 setattr(self, name, Path(value) if name == "masks" and value else value)
+        self.prompt = self.prompt or None
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"search": vars(self.search()) | {"masks": self.masks and str(self.masks)}}

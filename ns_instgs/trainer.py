@@ -30,6 +30,7 @@ logger = logging.getLogger("ns_splat.instgs")
 
 SHARED_MESHES = "instanced.glb"
 _VIEWS = "views"
+_NOTHING = {"templates": [], "bytes_before": 0, "bytes_after": 0}  # For the report of a refusal.
 _REFRESH = 25  # Steps between the roundings of the templates that the viewer shows.
 
 
@@ -40,11 +41,14 @@ class InstgsTrainer(ImprovingTrainer):
 
     def read_input(self) -> None:
         config = self.config
+        self.account.facts |= _NOTHING
         if config.splat is None:
             return
         self._check_writes()
         source = self.read_splat(config.splat)
         if config.data is None:
+            if config.masks is not None:
+                raise InputError(f"{config.splat}: it brings no photos for --masks to lie on; name them with --data")
             logger.info("The splat brings no photos, so its own renders stand in for them. Name a capture with --data.")
             views = own_renders(source.gaussians.to(config.machine.device_type), config.machine.seed)
             if len(views) < 2:
@@ -64,11 +68,15 @@ class InstgsTrainer(ImprovingTrainer):
         return [FINE_TUNE] if self.config.budget is None else [RESIZE, FINE_TUNE]
 
     def begin(self) -> None:
+        from ns_instgs.finding.search import check_search
+
+        check_search(self.config.search(), [shot.name for shot in self.pipeline.datamanager.train_shots])
         super().begin()
         plain = self.course
         self.course = self._course(plain.gaussians, plain.targets, plain.steps)
 
     def resume(self, state: dict[str, Any]) -> None:
+        self.account.facts |= _NOTHING
         self._check_writes()
         self.budget, self._rendered = state["budget"], state["rendered"]
         self.course = self._course(self.pipeline.model.scene.background, self._targets(), 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -57,14 +58,21 @@ def find_repeats(
     ]
 
 
+def check_search(search: Search, names: Sequence[str]) -> dict[str, list[Path]]:
+    """Refuses what cannot be searched for in the photos of these names. Gives the files of `search.masks`."""
+    if search.masks is not None and search.prompt is not None:
+        raise InputError("--masks and --prompt both say what to look for; give one of them")
+    if search.prompt is not None:
+        phrases_of(search.prompt)
+    return {} if search.masks is None else mask_files(search.masks, names)
+
+
 def _look(
     gaussians: Gaussians[Tensor], photos: list[Photo], search: Search, lenses: Mapping[str, Lens]
 ) -> tuple[list[Photo], Evidence | None]:
     """The photos that are looked at, and what their masks say."""
-    if search.masks is not None and search.prompt is not None:
-        raise InputError("--masks and --prompt both say what to look for; give one of them")
     device = gaussians.means.device
-    files = {} if search.masks is None else mask_files(search.masks, [photo.name for photo in photos])
+    files = check_search(search, [photo.name for photo in photos])
     photos = [photo for photo in photos if not files or photo.name in files]
     photos = best_photos(gaussians, photos, _PHOTOS if device.type == "cpu" else _GPU_PHOTOS) if len(gaussians) else []
     if not photos:

@@ -181,6 +181,29 @@ def test_bad_flags_are_refused_before_any_training(given, tmp_path, flags, cause
     assert cause in report(train(tmp_path, "instgs", *given[2:], *flags, code=1))["error"]
 
 
+def test_a_search_that_cannot_work_is_refused_before_any_training(given, tmp_path):
+    masks = toys.write_masks(tmp_path)
+    cases = {
+        "give one of them": [*given[2:], "--masks", masks, "--prompt", "duck"],
+        "names nothing": [*given[2:], "--prompt", "."],
+        "no photos for --masks": [*given[:2], "--masks", masks],
+    }
+    for cause, flags in cases.items():
+        result = train(tmp_path / cause, "instgs", *flags, "--max-num-iterations", 3, code=1)
+        assert cause in report(result)["error"] and report(result)["templates"] == []
+        assert not (result / "nerfstudio_models").exists()
+
+
+def test_a_resumed_search_can_drop_its_prompt(given, tmp_path):
+    flags, masks = ["--budget", 300, "--max-num-iterations", 3, "--prompt", "duck"], toys.write_masks(tmp_path)
+    with mock.patch.object(finding, "find_repeats", side_effect=InputError("no model")) as find:
+        first = train(tmp_path / "first", "instgs", *given[2:], *flags, code=1)
+        for flags in ([], ["--masks", masks], ["--prompt", ""]):
+            train(tmp_path / "second", "instgs", "--load-dir", first, *flags, code=1)
+    asked = [(call.args[2].prompt, call.args[2].masks) for call in find.call_args_list[1:]]
+    assert asked == [("duck", None), (None, masks), (None, None)]
+
+
 def test_an_input_is_never_written_to(instgs_run, given):
     path = instgs_run / "scene.instgs"
     content = path.read_bytes()

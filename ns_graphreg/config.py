@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -32,6 +35,12 @@ Switch = Annotated[
 """A flag that may stand alone. The host's own booleans all want a value."""
 
 
+def unused_views(run: Path) -> Path:
+    """Where a run keeps its views. Those of an earlier run in the folder stay, as its result needs them."""
+    names = ("views" if number == 1 else f"views-{number}" for number in itertools.count(1))
+    return next(run / name for name in names if not (run / name).exists())
+
+
 def _trainer(config: GraphRegTrainerConfig, **options: Any) -> Any:
     """Every `ns-*` command imports this file, and only training needs the method itself."""
     from ns_graphreg.trainer import GraphRegTrainer
@@ -57,7 +66,7 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
     budget: str | None = None
     """How many Gaussians the result has: a count, or a share of the union. By default about 50%."""
     holdout: int | None = None
-    """For runs that do not say which of their photos they held out: every n-th. By default 8; 0 trains on all."""
+    """Only for splatfacto's runs: hold out every n-th photo. Ours keep their own split."""
     sam: str = SAM
     """SAM 2 or SAM: a name on the Hugging Face hub, a folder, or an original .pth checkpoint."""
     embedding: Literal["dino", "clip"] = "dino"
@@ -71,7 +80,7 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
 
     def settle(self) -> None:
         resumed = self.load_dir or self.load_checkpoint
-        self.splats = tuple(path.expanduser().resolve() for path in self.splats)
+        self.splats = tuple(Path(os.path.abspath(path.expanduser())) for path in self.splats)
         self.start = self.start and self.start.expanduser().resolve()
         self.use_capture(None)
         self.experiment_name: str | None = self.experiment_name or "merged"
@@ -87,6 +96,14 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
         if self.splats not in ((), splats) or self.start:
             raise InputError("a resumed run keeps its splats where they were placed; start a new run for other inputs")
         self.splats = splats
+        self.check_writes(splats)
+        # The views lie in the run, wherever that is now. A resumed run gets its own, so that the other can go.
+        resumed = (self.load_checkpoint.parent if self.load_checkpoint else self.load_dir).resolve()
+        name = Path(stored["data"]).name
+        views, own = (resumed if (resumed / name).is_dir() else resumed.parent) / name, self.get_base_dir() / name
+        if views != own:
+            shutil.copytree(views, own := unused_views(self.get_base_dir()))
+        self.use_capture(own)
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"splats": list(map(str, self.splats))}

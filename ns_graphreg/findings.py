@@ -44,9 +44,9 @@ def of(
             "links": np.argwhere(np.triu(graph.adjacency)).tolist(),
             "picture": torch.from_numpy(as_bytes(part.sights[0].rgb)),
         }
-        if index in placed:
+        if index in layout.gains:
             entry["gain"] = layout.gains[index].tolist()
-        else:
+        if index not in placed:
             shown = _into_view(part, parts[0])
             entry |= {
                 "splat": packed(part.gaussians.transformed(shown).with_sh_degree(0)),

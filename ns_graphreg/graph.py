@@ -43,7 +43,7 @@ def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks:
     if models is not None:
         sights = spread(part.sights, _SEGMENTED_VIEWS) if part.photos else part.sights[:_SEGMENTED_VIEWS]
         settings = [part.gaussians.means.device.type, *(fingerprint(model.name) for model in models)]
-        found = cached("objects-1", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
+        found = cached("objects-2", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
         objects = Nodes(**found)
     if with_landmarks:
         landmarks = Nodes(**cached("landmarks-3", inputs, lambda: vars(find_landmarks(part.sights))))

@@ -36,4 +36,4 @@ def icp(fixed: Part, moving: Part, fixed_from_moving: Similarity, reach: float, 
 
 
 def _centres(part: Part, count: int) -> NDArray[np.float64]:
-    return sample(part.known.numpy().means, count) + part.known.origin
+    return part.known.map(lambda rows: sample(rows, count)).numpy().means + part.known.origin

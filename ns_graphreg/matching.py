@@ -78,7 +78,7 @@ def _histograms(graph: SceneGraph, words: np.ndarray, hops: int) -> np.ndarray:
 
 def match_keypoints(fixed: Nodes, moving: Nodes, device: torch.device) -> Matches:
     """Nearest descriptors, the most distinctive first, and each pair of places once."""
-    if min(len(fixed), len(moving)) < _GROUPS:
+    if len(fixed) < _GROUPS * (_CHOICES + 1) or not len(moving):
         return Matches(Nodes.none(), Nodes.none())
     known, asked = (torch.from_numpy(nodes.descriptors).to(device) for nodes in (fixed, moving))
     halves = known.square().sum(dim=1) / 2

@@ -91,7 +91,7 @@ def generalised_iou(first: NDArray[np.float64], second: NDArray[np.float64]) -> 
 def _clusters_in(
     gaussians: Gaussians[Tensor], centres: NDArray[np.float64], sight: Sight, sam: Sam, embedder: Embedder
 ) -> list[_Cluster]:
-    masks = segments(sam, sight.rgb, _PROMPTS, _standing_out(sight))
+    masks = segments(sam, sight.rgb, _PROMPTS, _standing_out(sight), doubtful=True)
     # What the picture's edge cuts has another centre in every view.
     cut = masks[:, [0, -1]].any(dim=2).any(dim=1) | masks[:, :, [0, -1]].any(dim=2).any(dim=1)
     masks = masks[~cut & (masks & sight.solid).flatten(1).any(dim=1)]

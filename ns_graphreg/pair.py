@@ -76,6 +76,9 @@ class Pair:
 
     def register(self, start: Similarity | None = None) -> Registration:
         """With a `start`, only answers near it count."""
+        if start is not None and self.rigid:
+            middle = self.moving.probes.mean(axis=0)
+            start = Similarity(start.rotation, start.apply(middle) - start.rotation @ middle)
         glanced = [self._tried(Similarity(), *_GLANCE)] if self._near(Similarity(), start) else []
         if start is not None:
             reach = _NEAR_START[1] * start.scale * self.moving.size

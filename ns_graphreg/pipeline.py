@@ -41,7 +41,7 @@ class GraphRegPipeline(SplatPipeline):
         """On each input's held-out views: the merge, the union and, where those are photos, the input alone."""
         model, figures = self.model, {}
         for number, source in sources_in(model.before, model.findings):
-            photos = [photo for photo in self.datamanager.held_out_photos if photo.name.startswith(f"{number}/")]
+            photos = [photo for photo in self.datamanager.held_out_photos if photo.name.startswith(f"{number}-")]
             splats = {"merged": model.gaussians, "union": model.before}
             if model.findings["inputs"][number - 1]["photos"]:
                 splats["alone"] = source

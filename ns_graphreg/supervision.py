@@ -25,7 +25,7 @@ _MARGIN = 0.1  # of log depth
 
 
 def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
-    """Those to train on and those held out, each named `label/name`."""
+    """Those to train on and those held out, each named `label-name`."""
     training: list[Photo] = []
     held_out: list[Photo] = []
     for part, label in zip(placed, labels, strict=True):
@@ -38,7 +38,7 @@ def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Phot
             aside = views[_HOLDOUT - 1 :: _HOLDOUT]  # The first views show most, and are needed.
             splits = [view for view in views if view not in aside], aside
         for kept, photos in zip((training, held_out), splits, strict=True):
-            kept += [replace(photo, name=f"{label}/{photo.name}") for photo in photos]
+            kept += [replace(photo, name=f"{label}-{photo.name.replace('/', '-')}") for photo in photos]
     return training, held_out
 
 

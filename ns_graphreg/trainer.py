@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import shared_cuda
 from ns_graphreg import findings, merge, telling
+from ns_graphreg.config import GraphRegTrainerConfig, unused_views
 from ns_graphreg.graph import SceneGraph, build_graph
 from ns_graphreg.parts import Part
 from ns_graphreg.pipeline import GraphRegPipeline
@@ -26,15 +29,16 @@ from ns_splat.host.console import say
 from ns_splat.host.data import CaptureConfig
 from ns_splat.host.trainer import SplatTrainer
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.similarity import Similarity
 from ns_splat.training.budget import parse_budget
 from ns_splat.training.course import Stage
 from ns_splat.training.defaults import allowance
+from ns_splat.training.framing import find_frame
 from ns_splat.vision.clip import CLIP, Clip
 from ns_splat.vision.features import DINO, Dino
 from ns_splat.vision.sam import Sam
 
-if TYPE_CHECKING:
-    from ns_graphreg.config import GraphRegTrainerConfig
+logger = logging.getLogger("ns_splat.graphreg")
 
 _FEWEST = 32  # Gaussians in an input
 
@@ -50,7 +54,9 @@ class GraphRegTrainer(SplatTrainer):
         shared_cuda.choose_rasteriser(config.rasteriser)
         config.check_writes(config.splats)
         sources = [load_splat(path) for path in config.splats]
-        self._check_folder(sources)
+        for path in config.splats:
+            if path.resolve().is_relative_to(folder / "aligned"):
+                raise InputError(f"{path}: it is an input of this run, and inputs are never written to")
         aliases = [(path, source.capture) for path, source in zip(config.splats, sources, strict=True)]
         starts = read_starts(config.start, aliases) if config.start else None
         if config.budget:
@@ -63,30 +69,32 @@ class GraphRegTrainer(SplatTrainer):
         layout = register(parts, graphs, starts, config.rigid, config.ablation)
         self.journal.lap("register")
 
+        if config.align_only:
+            layout = replace(layout, gains={})
         placements = [
             Placement(path, layout.poses.get(index), part.probes, part.size, layout.reason(index), capture)
             for index, ((path, capture), part) in enumerate(zip(aliases, parts, strict=True))
         ]
-        gains = {} if config.align_only else layout.gains
-        placed = {index: Placed.of(parts[index], pose, gains.get(index)) for index, pose in layout.poses.items()}
+        placed = {index: Placed.of(parts[index], pose, layout.gains.get(index)) for index, pose in layout.poses.items()}
         self._findings = findings.of(placements, parts, graphs, layout, placed)
         self._foreign_split = any(sources[index].foreign_split for index in placed)
         self._placed = list(placed.values())
+        for stale in (folder / "aligned").glob("[0-9]*.ply"):
+            if stale.stem.isdecimal():
+                stale.unlink()
         if config.align_only:
+            if len({part.gaussians.antialiased for part in self._placed}) > 1:
+                logger.warning(
+                    "Only some inputs are antialiased. splat.ply has one mode; each of aligned/ has its own."
+                )
             (folder / "aligned").mkdir(parents=True, exist_ok=True)
             for index, part in placed.items():
                 write_splat(part.gaussians, folder / "aligned" / f"{index + 1}.ply")
-        write_capture(folder / "views", *views_of(self._placed, [str(index + 1) for index in placed]))
-        config.use_capture(folder / "views")
+        views = unused_views(folder)
+        write_capture(views, *views_of(self._placed, [str(index + 1) for index in placed]))
+        config.use_capture(views)
         config.holdout = CaptureConfig.holdout
         self.journal.lap("views")
-
-    def _check_folder(self, sources: list[Source]) -> None:
-        """A run's own files must not land on an input, or on the views of an earlier merge that is one."""
-        folder = self.config.get_base_dir()
-        for path in (*self.config.splats, *(source.capture for source in sources)):
-            if path and any(path.is_relative_to(folder / name) for name in ("views", "aligned")):
-                raise InputError(f"{path}: it is an input of this run, and inputs are never written to")
 
     def _part(self, path: Path, source: Source, device: torch.device) -> Part:
         config, gaussians = self.config, source.gaussians.to(device)
@@ -100,6 +108,9 @@ class GraphRegTrainer(SplatTrainer):
             part = Part(
                 gaussians, *(load_photos(shots, pixels) for shots in read_capture(source.capture).split(holdout))
             )
+            if find_frame(gaussians, part.photos, [Similarity()]) is None:
+                logger.warning(f"{path} no longer fits the photos of {source.capture}, so it is used without them.")
+                part = Part(gaussians)
         if not any(sight.solid.any() for sight in part.sights):
             raise InputError(f"{path}: it shows nothing solid from any view")
         return part

@@ -1,6 +1,7 @@
 """Given transforms, their solving, and the cache that the methods share."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from ns_splat.align.score import errors
 from ns_splat.align.solving import nudge, umeyama
 from ns_splat.errors import InputError
 from ns_splat.files import cache
+from ns_splat.files.captures import load_photos, read_capture, write_capture
 from ns_splat.scene.similarity import Similarity
+from tests import scenes
 
 EYE = np.eye(4).tolist()
 
@@ -89,3 +92,13 @@ def test_the_cache_goes_by_content_survives_damage_and_stays_bounded(tmp_path, m
     ask(Similarity(scale=3.0))
     assert sum(path.stat().st_size for path in tmp_path.glob("test-*")) <= 500
     assert (tmp_path / "mine.npz").exists()
+
+
+def test_written_captures_keep_clashing_names_apart_and_inside(tmp_path):
+    photos = scenes.generated()[0][:3]
+    renamed = [replace(p, name=name) for p, name in zip(photos, ["a/../../../x", "a/_/_/_/X.png", "/x"], strict=True)]
+    write_capture(tmp_path / "in" / "views", renamed[:2], renamed[2:])
+    train, held_out = (load_photos(shots, 10**6) for shots in read_capture(tmp_path / "in" / "views").split(8))
+    assert len(list((tmp_path / "in" / "views").rglob("*.png"))) == 3
+    assert sorted(p.rgb.tobytes() for p in train) == sorted(p.rgb.tobytes() for p in photos[:2])
+    assert np.array_equal(held_out[0].rgb, photos[2].rgb)

@@ -38,7 +38,7 @@ def cached(kind: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
     with suppress(OSError):  # A cache that cannot be written costs only time.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(path) as temporary:
-            np.savez(temporary, allow_pickle=False, **arrays)
+            np.savez(temporary, **arrays)  # type: ignore[arg-type]
         _trim(folder)
     return arrays
 

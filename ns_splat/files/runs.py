@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from ns_splat.scene.instanced import InstancedScene
 
 INSTANCED = "scene.instgs"
 """Beside the `splat.ply` of a run that has instances."""
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,12 @@ def _own_run(folder: Path) -> Source:
     report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
     capture = Path(str(report["capture"])) if report.get("capture") else None
     gaussians = read_splat(folder / "splat.ply")
-    capture = capture if capture and capture.exists() else None
+    if report.get("method") == "ground":  # Its capture is the collections, which the splat was not trained on.
+        capture = None
+    elif capture and capture.name.startswith("views") and (folder / capture.name).is_dir():
+        capture = (folder / capture.name).absolute()  # The run's own, which moves with it.
+    elif capture and not capture.exists():
+        logger.info("%s: its capture %s is gone", folder, capture)
+        capture = None
     holdout = report["holdout"] if isinstance(report.get("holdout"), int) else None
     return Source(gaussians, capture, bool(report.get("foreign_split")), holdout)

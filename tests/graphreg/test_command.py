@@ -1,11 +1,13 @@
 """`ns-train graphreg`, and the commands that open its runs."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 
 from ns_splat import cli
+from ns_splat.files.runs import load_splat
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.similarity import Similarity
 from tests.graphreg import yard
@@ -116,3 +118,22 @@ def test_bad_input_gets_one_line_and_both_reports(inputs, tmp_path, capsys, flag
     folder = train(tmp_path, "graphreg", *(inputs.get(flag, flag) for flag in flags), code=1)
     assert message in capsys.readouterr().err
     assert message in report(folder)["error"] and (folder / "report.html").exists()
+
+
+def test_a_moved_merge_keeps_its_photos_and_never_overwrites_an_input(merged, inputs, tmp_path):
+    moved = shutil.copytree(merged, tmp_path / "moved")
+    assert load_splat(moved).capture == moved / "views"
+    resumed = train(tmp_path / "a", "graphreg", "--load-dir", moved, "--max-num-iterations", 201)
+    assert report(resumed)["capture"] == str(resumed / "views")
+    before = (inputs["west"] / "splat.ply").read_bytes()
+    train(tmp_path / "b", "graphreg", "--load-dir", moved, "--output", inputs["west"] / "splat.ply", code=1)
+    assert (inputs["west"] / "splat.ply").read_bytes() == before
+
+
+def test_photos_that_no_longer_fit_are_not_used_and_a_tiny_splat_is_refused(inputs, tmp_path, monkeypatch):
+    monkeypatch.setattr("ns_graphreg.parts._CHOSEN_VIEWS", 4)
+    changed = shutil.copytree(inputs["west"], tmp_path / "changed")
+    write_splat(yard.splat(-3, 3, 0)[:100], changed / "splat.ply")
+    facts = report(train(tmp_path, "graphreg", "--splats", changed, inputs["east"], *QUICK, code=1))
+    assert any("no longer fits the photos" in notice for notice in facts["notices"])
+    assert [entry["accepted"] for entry in facts["transforms"]] == [True, False]

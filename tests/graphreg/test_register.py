@@ -57,6 +57,9 @@ def test_rigid_keeps_the_scale_and_aligned_splats_stay(device):
     check(poses[1], true, parts[1])
     assert poses[1].scale == 1
     assert np.array_equal(poses[2].matrix, np.eye(4))
+    empty = SceneGraph(Nodes.none(), Nodes.none(), Nodes.none())
+    found = Pair(*parts[:2], (empty, empty), rigid=True).register(Similarity(scale=1.015) @ true).fixed_from_moving
+    assert found.scale == 1
 
 
 def test_another_place_is_refused_even_with_a_start(device):

@@ -61,9 +61,7 @@ def part(low, high, seed, world_from_part=None, photos=8, device="cpu", **option
     for index, angle in enumerate(seed + np.linspace(0, 2 * np.pi, photos, endpoint=False)):
         eye = middle + np.array([2.4 * np.cos(angle), 2.4 * np.sin(angle), 3.2])
         camera = Camera.looking_at(eye, middle, [0, 0, 1], 260.0, 320, 240)
-        shots.append(
-            Photo(f"{index}.png", camera.transformed(part_from_world), as_bytes(render(whole, camera).image))
-        )
+        shots.append(Photo(f"{index}.png", camera.transformed(part_from_world), as_bytes(render(whole, camera).image)))
     return Part(gaussians.transformed(part_from_world), shots[1:], shots[:1])
 
 

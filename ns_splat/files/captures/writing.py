@@ -19,7 +19,16 @@ from ns_splat.scene.similarity import Similarity
 
 
 def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Photo] = ()) -> None:
-    """A `transforms.json` that states its own split, with lossless pictures. Names must differ, and get `.png`."""
+    """A `transforms.json` that states its own split, with lossless pictures. Names are made safe and distinct."""
+
+    names: dict[Photo, str] = {}
+    taken: set[str] = set()
+    for photo in (*training, *held_out):
+        stem = "/".join("_" if part in ("", ".", "..") else part for part in photo.name.removesuffix(".png").split("/"))
+        while stem.casefold() in taken:
+            stem += "_"
+        taken.add(stem.casefold())
+        names[photo] = f"{stem}.png"
 
     def save(name: str, pixels: np.ndarray) -> str:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -32,7 +41,7 @@ def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Ph
             straight = np.rint(255.0 * pixels / np.maximum(photo.alpha, 1)[..., None]).clip(max=255)
             pixels = np.dstack([straight.astype(np.uint8), photo.alpha])
         world_from_opengl = camera.camera_from_world.inverse() @ Similarity(OPENCV_FROM_OPENGL)
-        name = f"{photo.name.removesuffix('.png')}.png"
+        name = names[photo]
         return {
             "file_path": save(f"images/{name}", pixels),
             **({} if photo.mask is None else {"mask_path": save(f"masks/{name}", photo.mask)}),

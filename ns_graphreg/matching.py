@@ -15,9 +15,9 @@ from ns_graphreg.graph import SceneGraph
 from ns_graphreg.nodes import Nodes
 
 _CHOICES = 4  # per node
-_CONTEXT = 0.3  # The histogram's share of two objects' similarity.
+_CONTEXT = 0.15  # The histogram's share of two objects' similarity.
 _WORD_WIDTH = 0.1
-_MOST_LANDMARKS, _MOST_OBJECTS = 2000, 600
+_MOST_LANDMARKS, _MOST_OBJECTS = 2000, 1000
 _GROUPS = 16
 _BLOCK = 256
 
@@ -62,7 +62,7 @@ def match_objects(fixed: SceneGraph, moving: SceneGraph, hops: int) -> Matches:
         similarity = (1 - _CONTEXT) * similarity + _CONTEXT * context
     ranks = np.minimum(*((-similarity).argsort(axis).argsort(axis) for axis in (0, 1)))
     pairs = np.argwhere(ranks < _CHOICES)
-    best = np.argsort(-similarity[ranks < _CHOICES])[:_MOST_OBJECTS]
+    best = np.lexsort((-similarity[ranks < _CHOICES], ranks[ranks < _CHOICES]))[:_MOST_OBJECTS]
     return Matches.between(fixed.objects, moving.objects, pairs[best])
 
 

@@ -111,8 +111,9 @@ class Pair:
         def found(matches: Matches, count: int) -> list[Hypothesis]:
             return hypotheses(matches, count, self.rigid, options.trims, options.clique)
 
-        usual = found(self._matches, 5) + found(self._matches[self._matches.of_objects], 3)
-        yield [self._after_icp(one, (1.0,)) for one in usual]
+        objects = self._matches[self._matches.of_objects]
+        yield [self._after_icp(one, (1.0,)) for one in found(self._matches, 5) + found(objects, 2)]
+        yield [self._after_icp(one, (1.0,)) for one in found(objects, 12)[2:]]  # Equal chairs give many cliques.
         many = found(match_keypoints(fixed.shapes, moving.shapes, device), 30)
         yield [
             self._after_icp(one, (1.5, 0.7, 0.7, 0.3)) for one in by_resemblance(fixed.shapes, moving.shapes, many)[:5]

@@ -20,7 +20,8 @@ from ns_instgs.finding import Copy, Repeat
 from ns_instgs.merging import seen_in
 from ns_instgs.tuning import Tuning
 from ns_splat.files.captures import load_photos, read_capture
-from ns_splat.files.runs import INSTANCED, load_scene, load_splat
+from ns_splat.files.inputs import INSTANCED
+from ns_splat.files.runs import load_scene, load_splat
 from ns_splat.files.splats import write_splat
 from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera

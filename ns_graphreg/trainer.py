@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import shared_cuda
 from ns_graphreg import findings, merge, telling
 from ns_graphreg.config import GraphRegTrainerConfig, unused_views
 from ns_graphreg.graph import SceneGraph, build_graph
@@ -51,12 +50,11 @@ class GraphRegTrainer(SplatTrainer):
         """Registers the splats, and leaves the views to merge by as the run's capture."""
         config, folder = self.config, self.config.get_base_dir()
         device = torch.device(config.machine.device_type)
-        shared_cuda.choose_rasteriser(config.rasteriser)
         config.check_writes(config.splats)
         sources = [load_splat(path) for path in config.splats]
         for path in config.splats:
             if path.resolve().is_relative_to(folder / "aligned"):
-                raise InputError(f"{path}: it is an input of this run, and inputs are never written to")
+                raise InputError(f"{path}: it is an input of this run, and inputs are never overwritten")
         aliases = [(path, source.capture) for path, source in zip(config.splats, sources, strict=True)]
         starts = read_starts(config.start, aliases) if config.start else None
         if config.budget:

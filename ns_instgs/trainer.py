@@ -14,7 +14,7 @@ from ns_instgs.tuning import Tuning
 from ns_instgs.views import own_renders
 from ns_splat.errors import InputError
 from ns_splat.files.captures import write_capture
-from ns_splat.files.runs import INSTANCED
+from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.splats import is_instanced, write_shared_meshes, write_splat
 from ns_splat.host import results
 from ns_splat.host.console import say
@@ -140,4 +140,4 @@ class InstgsTrainer(ImprovingTrainer):
         splat = self.config.splat
         if splat is not None:
             beside = splat.parent if splat.name in (INSTANCED, SHARED_MESHES) else None
-            self.config.check_writes([splat, beside, splat / INSTANCED])
+            self.config.check_writes([splat, beside])

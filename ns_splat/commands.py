@@ -10,7 +10,8 @@ import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from ns_splat.errors import InputError
-from ns_splat.files.splats import SpzOptions, check_output, read_splat, write_splat
+from ns_splat.files.inputs import RUN_CONFIGS, check_not_read
+from ns_splat.files.splats import SpzOptions, check_output, is_instanced, read_splat, write_splat
 from ns_splat.scene import cleaning, extent, levelling
 from ns_splat.scene.blocks import joined, keep_in_place, transform_in_place
 from ns_splat.scene.gaussians import Gaussians
@@ -21,11 +22,10 @@ logger = logging.getLogger(__name__)
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 Switch = FlagCreatePairsOff[bool]
 _SPZ = SpzOptions()
-_RUN_CONFIGS = (".yml", ".yaml")
 
 
 def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
-    if not path.is_dir() and path.suffix.lower() not in _RUN_CONFIGS:
+    if not path.is_dir() and path.suffix.lower() not in RUN_CONFIGS:
         return read_splat(path, spz)
     from ns_splat.files.runs import load_splat
 
@@ -74,14 +74,13 @@ class _Rewrite:
     """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, or FOLDER/meta.json."""
     spz: SpzOptions = _SPZ
 
-    def _load(self, *more: Path) -> Gaussians[np.ndarray]:
-        """Checks the output first."""
+    def _check_output(self, *more: Path) -> None:
         check_output(self.output)
-        for path in (self.input, *more) if self.output.exists() else ():
-            stands_for_folder = path.name == "meta.json" or path.suffix.lower() in _RUN_CONFIGS
-            source = path.parent if stands_for_folder else path
-            if any(file.exists() and file.samefile(self.output) for file in (source, source / "splat.ply")):
-                raise InputError(f"{self.output}: it is an input, and inputs are never overwritten")
+        for path in (self.input, *more):
+            check_not_read(self.output, path)
+
+    def _load(self, *more: Path) -> Gaussians[np.ndarray]:
+        self._check_output(*more)
         splats = [load(path, self.spz) for path in (self.input, *more)]
         if len({splat.antialiased for splat in splats}) > 1:
             logger.warning(f"only some inputs are antialiased; the result has the mode of {self.input}")
@@ -102,6 +101,13 @@ class Convert(_Rewrite):
     """More splats in the same frame, to be written with it as one."""
 
     def run(self) -> None:
+        whole = self.input.is_dir() or is_instanced(self.input) or self.input.suffix.lower() in RUN_CONFIGS
+        if whole and is_instanced(self.output) and not self.add and self.sh_degree is None:
+            from ns_splat.files.runs import load_scene
+
+            self._check_output()
+            write_splat(load_scene(self.input), self.output)
+            return
         gaussians = self._load(*self.add)
         if self.sh_degree is not None:
             gaussians = gaussians.with_sh_degree(min(self.sh_degree, gaussians.sh_degree))

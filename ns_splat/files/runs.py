@@ -11,14 +11,12 @@ import numpy as np
 from ns_splat.errors import InputError
 from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
+from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS
 from ns_splat.files.run_config import RunConfig
 from ns_splat.files.splatfacto import read_splatfacto
 from ns_splat.files.splats import read_scene, read_splat
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
-
-INSTANCED = "scene.instgs"
-"""Beside the `splat.ply` of a run that has instances."""
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +62,7 @@ def load_scene(path: Path) -> InstancedScene[np.ndarray]:
 
 
 def _is_config(path: Path) -> bool:
-    return path.suffix.lower() in (".yml", ".yaml") and path.is_file()
+    return path.suffix.lower() in RUN_CONFIGS and path.is_file()
 
 
 def _own_run(folder: Path) -> Source:

@@ -20,11 +20,12 @@ from nerfstudio.plugins.types import MethodSpecification
 from tyro.conf import Suppress
 
 from ns_splat.errors import InputError
+from ns_splat.files.inputs import check_not_read
 from ns_splat.files.splats import check_output
 from ns_splat.host.console import fail
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.host.trainer import SplatTrainer
-from shared_cuda import Rasteriser
+from shared_cuda import Rasteriser, choose_rasteriser
 
 _LOOPBACK = "127.0.0.1"
 
@@ -113,6 +114,7 @@ class SplatTrainerConfig(TrainerConfig):
             self.timestamp = TrainerConfig.timestamp
             self.set_timestamp()
         self.pipeline.rasteriser = self.rasteriser
+        choose_rasteriser(self.rasteriser)
         data = self.data or self.pipeline.datamanager.data
         self.use_capture(data and data.expanduser().resolve())
         self.output = self.output and self.output.expanduser().absolute()
@@ -135,11 +137,8 @@ class SplatTrainerConfig(TrainerConfig):
     def check_writes(self, inputs: Iterable[Path | None], in_place: bool = False) -> None:
         """Refuses to replace one of these files, or the result in one of these runs, unless it goes on `in_place`."""
         results = [None if in_place else self.get_base_dir() / "splat.ply", self.output]
-        for source in filter(None, inputs):
-            folder = source.parent if source.name == "config.yml" else source
-            for read, written in itertools.product([source, folder / "splat.ply"], filter(None, results)):
-                if read.is_file() and written.is_file() and read.samefile(written):
-                    raise InputError(f"{written}: it is an input of this run, and inputs are never written to")
+        for written, source in itertools.product(filter(None, results), filter(None, inputs)):
+            check_not_read(written, source)
 
     def inherit(self, stored: dict[str, Any]) -> None:
         """Takes over the settings of the run that is resumed. A flag that contradicts one is refused."""

@@ -184,7 +184,7 @@ class MethodTrainer(Trainer):
 
     def _after_train(self) -> None:
         self.training_state = "completed"
-        if self.course.steps:  # The host's log divides by their number.
+        if self.course.step > self._start_step:  # The host's log fails without a step.
             writer.write_out_storage()
         with self.train_lock:
             if self.course.step < self.course.steps:

@@ -120,3 +120,14 @@ def test_the_manuals_example_edits_a_scene(tmp_path, monkeypatch):
         (70, 3),
         (25, 2),
     ]
+
+
+def test_convert_keeps_instances_and_never_replaces_a_runs_own(saved, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "report.json").write_text("{}")
+    cli.main(["convert", str(saved), str(tmp_path / "run" / "scene.instgs")])
+    assert (tmp_path / "run" / "scene.instgs").stat().st_size == saved.stat().st_size
+    cli.main(["convert", str(saved), str(tmp_path / "run" / "splat.ply")])
+    with pytest.raises(SystemExit):
+        cli.main(["clean", str(tmp_path / "run"), str(tmp_path / "run" / "scene.instgs")])
+    assert (tmp_path / "run" / "scene.instgs").stat().st_size == saved.stat().st_size

@@ -89,7 +89,7 @@ class CaptureDataManager(VanillaDataManager):
         assert self.config.data is not None
         return read_capture(self.config.data)
 
-    @property
+    @cached_property
     def train_shots(self) -> list[Shot]:
         return self._split[0]
 

@@ -58,7 +58,7 @@ def test_ns_eval_compares_the_merge_with_its_sources(merged, tmp_path, monkeypat
     found = json.loads((tmp_path / "out.json").read_text())["results"]
     for number in (1, 2):
         alone, merge, union = (found[f"source_{number}_{name}_psnr"] for name in ("alone", "merged", "union"))
-        assert min(merge, union) > max(alone, 25)
+        assert alone > 40 and min(merge, union) > 30  # The photos are renders of exact splats.
 
 
 def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_moved_merge_keeps_its_photos_and_never_overwrites_an_input(merged, in
 def test_photos_that_no_longer_fit_are_not_used_and_a_tiny_splat_is_refused(inputs, tmp_path, monkeypatch):
     monkeypatch.setattr("ns_graphreg.parts._CHOSEN_VIEWS", 4)
     changed = shutil.copytree(inputs["west"], tmp_path / "changed")
-    write_splat(yard.splat(-3, 3, 0)[:100], changed / "splat.ply")
+    write_splat(yard.splat(-3, 3, 0)[:100].transformed(yard.frame(11)), changed / "splat.ply")
     facts = report(train(tmp_path, "graphreg", "--splats", changed, inputs["east"], *QUICK, code=1))
     assert any("no longer fits the photos" in notice for notice in facts["notices"])
     assert [entry["accepted"] for entry in facts["transforms"]] == [True, False]

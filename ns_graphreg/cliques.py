@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ _SCREENED, _NEIGHBOURS = 500, 200
 _SEEDS = 6  # for each hypothesis that is wanted
 _VERTICES = 48  # of one search. This is what bounds its time, which is exponential at worst.
 _FEWEST = 4
+_DRIFT, _ROUGHLY = 0.035, 2.5  # a share of the size; a ratio of counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,19 @@ def hypotheses(matches: Matches, count: int, rigid: bool, trims: bool = True, cl
                 explained |= inliers
             promise[inliers] = -1
     return sorted(found, key=lambda hypothesis: -len(hypothesis.inliers))[:count]
+
+
+def consensus(matches: Matches, found: Similarity, size: float, rigid: bool) -> Similarity | None:
+    """The fit to all matches that roughly agree, if far more do than agree closely. That is the mark of drift."""
+    loose = Matches(replace(matches.fixed, slack=np.full(len(matches), _DRIFT * size)), matches.moving)
+    close = agreeing(matches, found).sum()
+    with suppress(ValueError):
+        for _ in range(6):
+            rough = loose[agreeing(loose, found)]
+            found = _similarity(rough.moving, rough.fixed, rigid)
+        if len(rough) > _ROUGHLY * max(close, 4 * _FEWEST):
+            return found
+    return None
 
 
 def maximum_clique(adjacency: NDArray[np.bool_]) -> NDArray[np.intp]:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ns_graphreg.agreement import Agreement, agreement
-from ns_graphreg.cliques import Hypothesis, agreeing, hypotheses
+from ns_graphreg.cliques import Hypothesis, agreeing, consensus, hypotheses
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.icp import icp
 from ns_graphreg.matching import Matches, match_keypoints, match_objects
@@ -32,8 +32,9 @@ _NEAR_START = (35.0, 0.35)  # degrees, and a share of the size
 _LEAST_EXTENT, _LEAST_LIKENESS = 0.03, 0.3
 _CONFLICT = (0.3, 0.6)  # Above the first, more likeness is needed. Above the second, none is enough.
 _DECISIVE = 0.55  # With this likeness, no further hypotheses are sought.
+_UNWARPED = 0.45  # Below this, rendering may have settled on one corner of a splat that drifts.
 _SHARP = 0.75  # With this, it is near enough for the polish.
-_SHAKE, _LOOSE = (4.0, 0.04), 0.85  # So many degrees or this share of the size must cost more of the likeness.
+_SHAKE, _LOOSE = (5.0, 0.05), 0.92  # So many degrees or this share of the size must cost more of the likeness.
 _PROMISING, _RIVAL = 0.5, 0.8  # of the likeness to beat
 _AS_GOOD = 0.97  # Splats stay where they are if that has this much of the likeness of the best place.
 
@@ -193,6 +194,12 @@ class Pair:
             return Registration(None, reason="what they share is too narrow or too plain to fix it", ambiguous=True)
         effort = _POLISH if best.agreement.likeness > _DECISIVE else _AVERAGE
         found = self._tried(best.fixed_from_moving, *effort).fixed_from_moving
+        if best.agreement.likeness < _UNWARPED and (
+            middle := consensus(self._matches, found, self.fixed.size, self.rigid)
+        ):
+            overlap = Overlap.at(self.fixed, self.moving, middle, _LOOK[0])
+            if agreement(overlap, overlap.twins(middle, 8)).likeness > _BLURRED * best.agreement.likeness:
+                found = middle
         found = Similarity() if unmoved and self._as_good_unmoved(found) else found
         return Registration(found, best.agreement, self._matches[agreeing(self._matches, found)])
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ns_graphreg import pose_graph
-from ns_graphreg.cliques import hypotheses, maximum_clique
+from ns_graphreg.cliques import consensus, hypotheses, maximum_clique
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.matching import Matches, match_objects
 from ns_graphreg.merge import default_budget
@@ -131,3 +131,12 @@ def test_the_default_budget_does_not_halve_a_large_splat_for_a_small_one():
     assert default_budget([1000, 1000]) == 1000
     assert default_budget([1000, 1000, 1000]) == 1500
     assert default_budget([100_000, 1000]) > 99_000
+
+
+def test_drift_gets_the_middle_of_all_matches_and_exact_matches_are_left_alone():
+    random = np.random.default_rng(0)
+    moving, corner = random.normal(size=(200, 3)), Similarity(translation=np.array([0.1, 0, 0]))
+    bent = moving + np.outer(0.1 * np.sign(np.prod(moving, axis=1)) * random.random(200), [1, 0, 0])
+    found = consensus(Matches(nodes(bent), nodes(moving)), corner, 5.0, rigid=False)
+    assert distance_between(found, Similarity(), moving) < 0.02
+    assert consensus(Matches(nodes(moving), nodes(moving)), Similarity(), 5.0, rigid=False) is None

@@ -198,10 +198,12 @@ def ablations(pairs: tuple[str, ...] = PAIRS[:4], inputs: Inputs = Inputs()) -> 
 
 def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = PAIRS, inputs: Inputs = Inputs()) -> None:
     """Bare PLYs, beside `splatreg align --transform sim3 --init robust`, by its own clock. Our graphs are ready."""
-    header("Pair", "Ours", "Seconds", "splatreg", "Seconds")
+    header("Pair", "Seconds a graph", "Our degrees", "Seconds", "splatreg's degrees", "Seconds")
     for case in pairs:
         parts, true = [Part(part.gaussians) for part in inputs.parts(case)], inputs.truths(case)[1]
+        started = time.perf_counter()
         graphs = tuple(build_graph(part, (Sam(CPU), Dino(CPU))) for part in parts)
+        building = (time.perf_counter() - started) / 2
         parts = [Part(part.gaussians) for part in parts]  # Nothing that they have rendered counts as ready.
         started = time.perf_counter()
         ours = Pair(*parts, graphs).register().fixed_from_moving
@@ -217,7 +219,7 @@ def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = PAIRS, inputs: Inp
         degrees = [
             f"{errors(pose, true, parts[1].probes, 1)['rre']:.2f}" if pose else "refused" for pose in (ours, theirs)
         ]
-        row(case, degrees[0], f"{seconds:.1f}", degrees[1], re.findall(r"time +: ([\d.]+)", said)[0])
+        row(case, f"{building:.0f}", degrees[0], f"{seconds:.1f}", degrees[1], re.findall(r"time +: ([\d.]+)", said)[0])
 
 
 def figures(error: dict[str, float]) -> list[str]:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ns_graphreg.parts import Part
-from ns_splat.scene.extent import sample
 from ns_splat.scene.similarity import Similarity
 
 _FIXED, _MOVING = 40_000, 4_000
@@ -36,4 +35,4 @@ def icp(fixed: Part, moving: Part, fixed_from_moving: Similarity, reach: float, 
 
 
 def _centres(part: Part, count: int) -> NDArray[np.float64]:
-    return part.known.map(lambda rows: sample(rows, count)).numpy().means + part.known.origin
+    return part.known.means[:: 1 + len(part.known) // count].numpy(force=True) + part.known.origin

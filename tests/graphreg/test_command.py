@@ -56,9 +56,9 @@ def test_ns_eval_compares_the_merge_with_its_sources(merged, tmp_path, monkeypat
     monkeypatch.setattr("ns_splat.host.pipeline.load_lpips", lambda _: None)
     assert run("ns-eval", "--load-config", merged / "config.yml", "--output-path", tmp_path / "out.json") == 0
     found = json.loads((tmp_path / "out.json").read_text())["results"]
-    for number in (1, 2):
-        alone, merge, union = (found[f"source_{number}_{name}_psnr"] for name in ("alone", "merged", "union"))
-        assert alone > 40 and min(merge, union) > 30  # The photos are renders of exact splats.
+    assert min(found[f"source_{number}_{name}_psnr"] for number in (1, 2) for name in ("merged", "union")) > 30
+    # The first held-out photo shows only its own part, which is exact. The second shows some of the other too.
+    assert found["source_1_alone_psnr"] > 40 and found["source_2_alone_psnr"] < 25
 
 
 def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch):

@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 
 from ns_instgs.finding import Repeat, Search, find_repeats
-from ns_instgs.views import own_renders
 from ns_splat.align.solving import degrees_between
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import load_splat
 from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.stand_ins import own_photos
 
 MARGIN = 0.02  # metres around an object's bounds. As much is left out at their foot, where the floor is.
 
@@ -76,7 +76,7 @@ def main() -> None:
         if source.capture is None:
             parser.error(f"{run} has no capture")
         gaussians, shots = source.gaussians.to("cpu"), read_capture(source.capture).split(source.holdout or 0)[0]
-        photos = own_renders(gaussians) if given.bare else load_photos(shots, given.pixels)
+        photos = own_photos(gaussians, "the splat")[0] if given.bare else load_photos(shots, given.pixels)
         started = time.process_time()
         repeats = find_repeats(gaussians, photos, Search())
         print(f"{source.capture}: {len(repeats)} repeats in {time.process_time() - started:.0f} s of CPU time")

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ns_graphreg.parts import Sight, shown_weights, within
+from ns_graphreg.parts import Sight
 from ns_graphreg.union import Placed
 from ns_splat.progress import track
 from ns_splat.scene.extent import bulk
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import depths_under, lift
+from ns_splat.scene.rendering import depths_under, lift, shown_weights
 from ns_splat.scene.viewing import spread
 
 _VIEWS, _PIXELS = 48, 20_000
@@ -28,7 +28,7 @@ def carved(placed: Sequence[Placed]) -> list[Gaussians[Tensor]]:
     """
     views = [spread(part.cameras, _VIEWS) for part in placed]
     sights = [
-        [Sight.of(part.gaussians, within(c, _PIXELS)) for c in cameras]
+        [Sight.of(part.gaussians, c.within(_PIXELS)) for c in cameras]
         for part, cameras in zip(placed, views, strict=True)
     ]
     kept = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +18,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bulk, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import lift, render
+from ns_splat.scene.rendering import render, shown_weights
 from ns_splat.scene.similarity import Similarity
 from ns_splat.scene.survey import survey
 from ns_splat.scene.viewing import spread
@@ -95,7 +94,7 @@ class Part:
     @cached_property
     def sights(self) -> list[Sight]:
         cameras = spread(self.cameras, SIGHTS) if self.photos else self.cameras[:SIGHTS]
-        return [Sight.of(self.gaussians, within(camera, _PIXELS)) for camera in cameras]
+        return [Sight.of(self.gaussians, camera.within(_PIXELS)) for camera in cameras]
 
     def sight(self, index: int, factor: int) -> Sight:
         """One of `sights`, that many times smaller along each side."""
@@ -164,18 +163,3 @@ class Part:
             "lenses": np.array([[camera.fx, camera.fy, camera.cx, camera.cy] for camera in cameras]),
             "sizes": np.array([[camera.width, camera.height] for camera in cameras]),
         }
-
-
-def shown_weights(gaussians: Gaussians[Tensor], cameras: Sequence[Camera]) -> Float[Tensor, " n"]:
-    """Each Gaussian's blend weight over all the views, in their pixels."""
-    weights = torch.zeros_like(gaussians.logit_opacities)
-    for camera in cameras:
-        small = within(camera, _PIXELS // 6)
-        areas = weights.new_full((small.height, small.width, 1), camera.fx * camera.fy / (small.fx * small.fy))
-        weights += lift(gaussians, small, areas)[:, 0]
-    return weights
-
-
-def within(camera: Camera, pixels: int) -> Camera:
-    factor = min(1.0, math.sqrt(pixels / (camera.width * camera.height)))
-    return camera.resized(max(1, round(camera.width * factor)), max(1, round(camera.height * factor)))

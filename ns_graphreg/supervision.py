@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_graphreg.union import Placed
-from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import as_bytes, parameters_of, render, view_of
+from ns_splat.scene.rendering import parameters_of, view_of
+from ns_splat.scene.stand_ins import rendered_photos, split
 from shared_cuda import rasterise
 
-_HOLDOUT = 8
 _SHRINK = 4
 _FINER, _FAR_FINER = 0.4, 1.2  # differences of log size
 _MOSTLY = 0.4
@@ -32,18 +33,16 @@ def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Phot
         splits = part.photos, part.held_out
         if not part.photos:
             others = [other.gaussians for other in placed if other is not part]
-            cameras = enumerate(track(part.cameras, "Rendering views"))
-            views = [_rendered(f"view-{index:03d}", part.gaussians, camera, others) for index, camera in cameras]
-            views = [view for view in views if not view.wholly_masked]
-            aside = views[_HOLDOUT - 1 :: _HOLDOUT]  # The first views show most, and are needed.
-            splits = [view for view in views if view not in aside], aside
+            views = rendered_photos(part.gaussians, part.cameras)
+            views = [replace(view, mask=_trusted(part.gaussians, view.camera, others)) for view in views]
+            splits = split([view for view in views if not view.wholly_masked])
         for kept, photos in zip((training, held_out), splits, strict=True):
             kept += [replace(photo, name=f"{label}-{photo.name.replace('/', '-')}") for photo in photos]
     return training, held_out
 
 
 @torch.no_grad()
-def _rendered(name: str, own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[Tensor]]) -> Photo:
+def _trusted(own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[Tensor]]) -> NDArray[np.bool_]:
     small = camera.resized(camera.width // _SHRINK, camera.height // _SHRINK)
     alpha, log_size, log_depth = _grain(own, small)
     outdone, filled = torch.zeros(2, *alpha.shape, dtype=torch.bool, device=alpha.device)
@@ -56,9 +55,7 @@ def _rendered(name: str, own: Gaussians[Tensor], camera: Camera, others: Sequenc
     # By region: pixel by pixel, the sizes of two equally good parts differ too.
     outdone = filled | (F.avg_pool2d(outdone[None].float(), 11, 1, 5, count_include_pad=False)[0] > _MOSTLY)
     mask = ~F.interpolate(outdone[None, None].float(), (camera.height, camera.width))[0, 0].bool()
-    found = render(own, camera)
-    cover = as_bytes(found.alpha)
-    return Photo(name, camera, as_bytes(found.image).clip(max=cover[..., None]), cover, mask.numpy(force=True))
+    return mask.numpy(force=True)
 
 
 def _grain(gaussians: Gaussians[Tensor], camera: Camera) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ns_graphreg.parts import shown_weights
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import shown_weights
 from ns_splat.scene.shapes import axes, factored
 from shared_cuda import morton_order
 

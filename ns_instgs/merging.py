@@ -14,12 +14,12 @@ from ns_instgs.finding import Repeat
 from ns_splat.scene.blocks import joined
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import COLOUR, OFFSET_PLANES, POSITION
-from ns_splat.scene.rendering import lift
+from ns_splat.scene.rendering import shown_weights
 from ns_splat.scene.viewing import spread
 from ns_splat.training.targets import Targets
 from shared_cuda import morton_order, nearest
 
-_PHOTOS, _SHRINK = 96, 2.0
+_PHOTOS = 96
 _NEIGHBOURS = 6
 _SMOOTHING = 24  # Neighbours that a shift is averaged over, so that it follows the shape and not the sampling.
 _NEAR = 2.0  # How far a copy's surface may lie from the template's, in distances between neighbours.
@@ -29,11 +29,7 @@ _RIDGE = 0.01
 
 def seen_in(gaussians: Gaussians[Tensor], targets: Targets) -> Float[Tensor, " n"]:
     """Each Gaussian's blend weight, summed over the photos."""
-    seen = torch.zeros_like(gaussians.logit_opacities)
-    for index in spread(range(len(targets.photos)), _PHOTOS):
-        camera = targets.get(index, _SHRINK).camera
-        seen += lift(gaussians, camera, seen.new_ones(camera.height, camera.width, 1))[:, 0]
-    return seen
+    return shown_weights(gaussians, spread(targets.photos, _PHOTOS))
 
 
 def merged(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +35,11 @@ class Camera:
         """The same view on another grid of pixels."""
         x, y = width / self.width, height / self.height
         return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
+
+    def within(self, pixels: int) -> Camera:
+        """The same view in about that many pixels, unless it has fewer."""
+        factor = min(1.0, math.sqrt(pixels / (self.width * self.height)))
+        return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
 
     def transformed(self, target_from_source: Similarity) -> Camera:
         """The camera that sees the transformed world as this one sees the original."""

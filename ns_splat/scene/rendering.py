@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -11,6 +14,7 @@ import shared_cuda
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
+from ns_splat.scene.photo import Photo
 
 
 def parameters_of(gaussians: Gaussians[Tensor]) -> shared_cuda.Parameters:
@@ -52,6 +56,24 @@ def as_bytes(image: Float[Tensor, "h w 3"]) -> np.ndarray:
 def lift(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
     """Each Gaussian's sum over the pixels of its blend weight times `values`."""
     return shared_cuda.lift(parameters_of(gaussians), view_of(gaussians, camera), values)
+
+
+def shown_weights(
+    gaussians: Gaussians[Tensor], views: Iterable[Camera | Photo], pixels: int = 40_000
+) -> Float[Tensor, " n"]:
+    """Each Gaussian's blend weight over all the views, in their own pixels, but for a photo's masked ones.
+
+    Each is drawn in at most `pixels`.
+    """
+    weights = torch.zeros_like(gaussians.logit_opacities)
+    for view in views:
+        camera, mask = (view.camera, view.mask) if isinstance(view, Photo) else (view, None)
+        small = camera.within(pixels)
+        areas = weights.new_full((small.height, small.width), camera.fx * camera.fy / (small.fx * small.fy))
+        if mask is not None:
+            areas *= 1 - F.adaptive_max_pool2d(torch.from_numpy(~mask)[None].to(weights), areas.shape)[0]
+        weights += lift(gaussians, small, areas[..., None])[:, 0]
+    return weights
 
 
 def depths_under(

@@ -8,15 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from nerfstudio.utils.rich_utils import CONSOLE
-from rich.text import Text
+from nerfstudio.utils import writer
 
+from ns_splat import progress
 from ns_splat.errors import InputError
 from shared_cuda import KernelError
 
 
 def say(line: str) -> None:
-    CONSOLE.print(Text(line), soft_wrap=True)
+    print(line, flush=True)
+    # The host redraws its table of steps over the lines above the cursor. It must begin a new one below this line.
+    for table in writer.EVENT_WRITERS:
+        if isinstance(table, writer.LocalWriter) and table.has_printed:
+            del table.past_mssgs[2 : len(table.past_mssgs) - table.banner_len]
+            table.has_printed = False
 
 
 def fail(message: str) -> NoReturn:
@@ -30,23 +35,28 @@ class _Notices(logging.Handler):
         self.kept = kept
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.kept:
+        message = record.getMessage()
+        if record.name == progress.logger.name:
+            say(message)
+        elif message not in self.kept:
             self.kept.append(message)
             say(message)
 
 
 @contextmanager
 def noting(kept: list[str]) -> Iterator[None]:
-    """Prints the `ns_splat` logger's notices, once each, and adds them to `kept`."""
+    """Prints the `ns_splat` logger's notices, once each, and adds them to `kept`. Prints progress too."""
     logger, handler = logging.getLogger("ns_splat"), _Notices(kept)
-    level = logger.level
+    levels = logger.level, progress.logger.level
     logger.setLevel(logging.INFO)
+    progress.logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(levels[0])
+        progress.logger.setLevel(levels[1])
 
 
 @contextmanager

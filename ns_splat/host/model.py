@@ -18,6 +18,7 @@ from ns_splat.host.console import fail, refusing
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.viewer import SceneView
 from ns_splat.scene import harmonics
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.rendering import render
@@ -40,6 +41,10 @@ class SplatModelConfig(ModelConfig):
     prompt: Suppress[str | None] = None
 
 
+def cropped(gaussians: Gaussians[Tensor], box: OrientedBox | None) -> Gaussians[Tensor]:
+    return gaussians if box is None else gaussians[box.within(gaussians.means).reshape(-1)]
+
+
 class SplatModel(SplatfactoModel):
     """It derives from splatfacto only because the viewer and the exporter test for that class."""
 
@@ -59,18 +64,21 @@ class SplatModel(SplatfactoModel):
         """What a picture shows. A method's panel may tint or swap the Gaussians."""
         return self.gaussians
 
-    @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         if int(camera.camera_type) != CameraType.PERSPECTIVE.value and not hasattr(self.scene_view, "viewer"):
             fail(f"splats are rendered through perspective cameras, not {CameraType(int(camera.camera_type)).name}")
-        gaussians = self.drawn()
-        if obb_box is not None:
-            gaussians = gaussians.expanded() if isinstance(gaussians, InstancedScene) else gaussians
-            gaussians = gaussians[obb_box.within(gaussians.means).reshape(-1)]
+        return self.outputs_of(self.drawn(), self.frame.from_host(camera), obb_box)
+
+    @torch.no_grad()
+    def outputs_of(
+        self, gaussians: Gaussians[Tensor] | InstancedScene[Tensor], camera: Camera, box: OrientedBox | None
+    ) -> dict[str, Tensor]:
+        if box is not None:
+            gaussians = cropped(gaussians.expanded() if isinstance(gaussians, InstancedScene) else gaussians, box)
         override = renderers.BACKGROUND_COLOR_OVERRIDE
         background = (self.background_color if override is None else override).to(self.device, torch.float32)
         with refusing():
-            rendering = render(gaussians, self.frame.from_host(camera), background, with_depth=True)
+            rendering = render(gaussians, camera, background, with_depth=True)
         assert rendering.depth is not None
         depth = torch.where(rendering.alpha > 0, rendering.depth, rendering.depth.max()) * self.frame.scale
         return {

@@ -1,0 +1,39 @@
+"""The method's part of a run's reports and last lines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ns_reorg.blending_depth import blending_depth, heat, top_of
+from ns_splat.host.account import Account
+from ns_splat.host.report import Picture, Section
+from ns_splat.progress import track
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import as_bytes
+from ns_splat.scene.viewing import spread
+
+_VIEWS, _CELLS = 3, 40_000
+
+
+def tell(account: Account, before: Gaussians[Tensor], after: Gaussians[Tensor], cameras: Sequence[Camera]) -> None:
+    """Adds the blending depth of both splats in a few of the cameras."""
+    rows = []
+    for camera in track(spread(cameras, _VIEWS), "Counting blended Gaussians"):
+        stride = math.ceil(math.sqrt(camera.width * camera.height / _CELLS))
+        rows.append([blending_depth(splat, camera, stride).float() for splat in (before, after)])
+    old, new = (float(torch.stack([row[side].mean() for row in rows]).mean()) for side in (0, 1))
+    account.facts |= {"blending_depth_before": old, "blending_depth_after": new}
+    account.lines.append(f"A pixel blends {new:.0f} Gaussians, and {old:.0f} in the input.")
+    top = top_of(*(depths for row in rows for depths in row))
+    pictures = [
+        Picture(f"{name}, {depths.mean():.1f} on average", as_bytes(heat(depths / top)))
+        for row in rows[::2]
+        for name, depths in zip(("input", "result"), row, strict=True)
+    ]
+    text = f"How many Gaussians each pixel blends: black is none, and yellow {top} or more. Fewer render faster."
+    account.sections.append(Section("Blending depth", text, pictures=[pictures]))

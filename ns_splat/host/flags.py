@@ -1,0 +1,19 @@
+"""How a method presents its flags to `ns-train`."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from nerfstudio.plugins.types import MethodSpecification
+
+
+def specification(config: type[Any]) -> MethodSpecification:
+    """The entry point of a trainer's config class, whose docstring describes the method.
+
+    `--help` lists a dataclass's fields in order, which would put the host's twenty before the method's own.
+    """
+    fields = config.__dataclass_fields__
+    own_first = (name for base in config.__mro__ for name in inspect.get_annotations(base))
+    config.__dataclass_fields__ = {name: fields[name] for name in own_first if name in fields}
+    return MethodSpecification(config(), inspect.getdoc(config))

@@ -1,0 +1,63 @@
+"""What the methods' panels in the viewer share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from nerfstudio.viewer.viewer_elements import ViewerClick, ViewerControl
+
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.rendering import render
+from ns_splat.scene.similarity import Similarity
+
+if TYPE_CHECKING:
+    from nerfstudio.viewer.viewer import Viewer
+
+
+class MethodPanel(ViewerControl):
+    """A folder of controls above the host's. The viewer finds it on the model, and `ns-render` never opens it."""
+
+    title: str
+    opened = False
+
+    def build(self, gui: Any) -> None:
+        """Adds viser's controls."""
+        raise NotImplementedError
+
+    def _setup(self, viewer: Viewer) -> None:
+        from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
+
+        super()._setup(viewer)
+        self.model = viewer.pipeline.model
+        self.viser_from_world = Similarity(scale=VISER_NERFSTUDIO_SCALE_RATIO) @ self.model.frame.host_from_world
+        self.distance = VISER_NERFSTUDIO_SCALE_RATIO * self.model.frame.distance
+        """The viewing distance, in viser's frame."""
+        with self.viser_server.gui.add_folder(self.title, order=-1):
+            self.build(self.viser_server.gui)
+        self.opened = True
+
+    def redraw(self) -> None:
+        self.viewer._trigger_rerender()
+
+    def redrawing(self, control: Any, before: Callable[[], object] = lambda: None) -> Any:
+        """The control, whose changes now call `before` and give a new picture."""
+
+        @control.on_update
+        def _(_: object) -> None:
+            before()
+            self.redraw()
+
+        return control
+
+    def surface_at(self, click: ViewerClick) -> np.ndarray | None:
+        """The point of the world that was clicked, if anything solid is drawn there."""
+        frame, way = self.model.frame, np.array(click.direction)
+        eye, reach = frame.host_from_world.inverse().apply(click.origin), frame.distance / frame.scale
+        camera = Camera.looking_at(eye, eye + reach * way, np.eye(3)[np.abs(way).argmin()], 500.0, 1, 1)
+        with self.viewer.train_lock:
+            found = render(self.model.drawn(), camera, with_depth=True)
+        if found.depth is None or found.alpha < 0.5:
+            return None
+        return eye + float(found.depth) * camera.camera_from_world.rotation[2]

@@ -12,16 +12,22 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import axes
 from shared_cuda import morton_order
 
-_FADED = 0.005
+FADED = 0.005
 # Two halves this far out along the longest axis, in its deviations, and this much smaller, look like their parent.
 _OFFSET, _ALONG, _ACROSS, _OPACITY = 0.8, 0.6, 0.9, 0.6
+
+
+def living(gaussians: Gaussians[Tensor]) -> Bool[Tensor, " n"]:
+    """Those that have not faded, or all if all have."""
+    kept = gaussians.logit_opacities > math.log(FADED / (1 - FADED))
+    return kept if kept.any() else ~kept
 
 
 def densified(
     gaussians: Gaussians[Tensor], scores: Float[Tensor, " n"], unseen: Bool[Tensor, " n"], count: int
 ) -> tuple[Gaussians[Tensor], Int[Tensor, " m"], Bool[Tensor, " m"]]:
     """Up to `count` Gaussians in Morton order, the row that each came from, and which of them are halves."""
-    kept = (gaussians.logit_opacities > math.log(_FADED / (1 - _FADED))) & ~unseen
+    kept = living(gaussians) & ~unseen
     if not kept.any():
         kept = ~kept
     scores = scores * kept

@@ -13,7 +13,7 @@ from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.scene.viewing import viewing_distance
-from ns_splat.training import exposure
+from ns_splat.training import exposure, mcmc
 from ns_splat.training.densify import densified
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
@@ -60,6 +60,8 @@ class Fit:
         target = self.targets.get(index, recipe.shrink(start))
         background = self.targets.background_at(step, index)
         densifying = start < recipe.densify_until
+        if recipe.strategy == "mcmc":
+            mcmc.press(self.gaussians, self._adam, self._distance)
         rendering = rasterise(
             parameters_of(self.gaussians),
             view_of(self.gaussians, target.camera),
@@ -73,6 +75,8 @@ class Fit:
 
         with torch.no_grad():
             self.gaussians.log_scales.clamp_(max=self._limits)
+            if recipe.strategy == "mcmc":
+                mcmc.shake(self.gaussians, recipe.position_decay**start, self._distance, step)
             if start >= _EXPOSE_FROM:
                 exposure.follow(self._log_gains, index, rendering, target)
             if densifying:
@@ -139,7 +143,10 @@ class Fit:
         # Between the sum, which starves what few photos see, and the mean, which lavishes Gaussians on it.
         scores = pulls / views.clamp_min(1).sqrt()
         unseen = idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
-        gaussians, rows, halves = densified(self.gaussians, scores, unseen, count)
+        if self.recipe.strategy == "mcmc":
+            gaussians, rows, halves = mcmc.relocated(self.gaussians, count, self._adam.steps)
+        else:
+            gaussians, rows, halves = densified(self.gaussians, scores, unseen, count)
         self.gaussians = together(gaussians, added)
         rows, new = pad(rows, (0, len(added))), pad(halves, (0, len(added)), value=True)
         for name, (mean, square) in self._adam.moments.items():

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+Strategy = Literal["gradient", "mcmc"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Recipe:
     """Until each time, the photos are this many times smaller along each side."""
     bands_from: tuple[float, ...] = (0.3, 0.5, 0.7)
     """When each band of spherical harmonics is added, unless the Gaussians have it already."""
+    strategy: Strategy = "gradient"
     densify_from: float = 0.0
     densify_until: float = 0.6
     """Zero keeps the Gaussians that the stage starts with."""

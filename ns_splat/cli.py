@@ -16,6 +16,7 @@ def _commands() -> dict[str, Callable[..., Command]]:
     """Each is a dataclass whose fields are its arguments."""
     from ns_splat import commands
     from ns_splat.align.score import Score
+    from ns_splat.demo.command import Demo
 
     return {
         "info": commands.Info,
@@ -24,6 +25,7 @@ def _commands() -> dict[str, Callable[..., Command]]:
         "clean": commands.Clean,
         "view": commands.View,
         "score": Score,
+        "demo": Demo,
     }
 
 

@@ -1,4 +1,4 @@
-"""A small ray-traced capture. Nothing in it comes from our rasteriser."""
+"""A small capture from the demo's ray tracer, and what the other generated scenes share."""
 
 import functools
 import json
@@ -8,8 +8,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ns_splat.demo.tracing import Solid, Thing, photograph
+from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.photo import Photo, Points
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Points
 from ns_splat.training import scoring
 from ns_splat.training.course import Course, Stage
 from ns_splat.training.recipe import Recipe
@@ -20,40 +23,42 @@ WIDTH, HEIGHT = 72, 56
 BALLS = [((0.0, 0.0, 0.5), 0.5), ((0.9, 0.4, 0.3), 0.3), ((-0.6, 0.7, 0.25), 0.25)]
 
 
-def trace(camera, seed, floor=True):
-    """The surface point behind each pixel, its colour, and whether there is one."""
-    x, y = np.meshgrid(np.arange(camera.width) + 0.5, np.arange(camera.height) + 0.5)
-    rays = np.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)], axis=-1)
-    rays = rays @ camera.camera_from_world.rotation
-    rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
-    distance = -camera.centre[2] / rays[..., 2] if floor else np.full(x.shape, np.inf)
-    for centre, radius in BALLS:
-        along = rays @ (centre - camera.centre)
-        room = along**2 - np.sum((centre - camera.centre) ** 2) + radius**2
-        distance = np.where(room > 0, np.minimum(distance, along - np.sqrt(np.abs(room))), distance)
-    hit = np.isfinite(distance)
-    points = camera.centre + rays * np.where(hit, distance, 0)[..., None]
-    waves = np.random.default_rng(seed).normal(size=(3, 3, 3)) * 3
-    colours = 0.45 + 0.13 * np.sin(np.einsum("hwi,cji->hwcj", points, waves)).sum(axis=-1)
-    return points, colours * hit[..., None], hit
+def floor_of(paint):
+    return Thing([Solid("box", (0, 0, -1), (100, 100, 1), paint)])
+
+
+def captured(things, cameras, samples, pick):
+    """Photos, and the surface points behind the rays that `pick` chooses from each one's labels."""
+    photos, positions, colours = [], [], []
+    for index, camera in enumerate(cameras):
+        photo, sight = photograph(f"{index:02d}.png", things, camera, samples=samples)
+        picked = pick(sight.labels)
+        photos.append(photo)
+        positions.append(sight.points[picked])
+        colours.append((255 * sight.colours[picked]).astype("u1"))
+    return tuple(photos), Points(np.vstack(positions), np.vstack(colours))
 
 
 @functools.cache
 def generated(seed=0, count=17, floor=True):
     """Photos from around the scene, and points on its surfaces. Without the floor, the photos are transparent."""
-    random, photos, positions, colours = np.random.default_rng(seed), [], [], []
-    for index, angle in enumerate(np.linspace(0, 2 * np.pi, count, endpoint=False)):
-        eye = [2 * np.cos(angle), 2 * np.sin(angle), 2.4 + 0.3 * (index % 3)]
-        camera = Camera.looking_at(eye, [0, 0, 0.2], [0, 0, 1], 80.0, WIDTH, HEIGHT)
-        points, fine, hit = trace(camera.resized(3 * WIDTH, 3 * HEIGHT), seed, floor)
-        pixels = (255 * np.dstack([fine, hit]).reshape(HEIGHT, 3, WIDTH, 3, 4).mean(axis=(1, 3))).round().astype("u1")
-        photos.append(
-            Photo(f"{index:02d}.png", camera, pixels[..., :3].copy(), None if floor else pixels[..., 3].copy())
-        )
-        picked = random.choice(hit.sum(), 25)
-        positions.append(points[hit][picked])
-        colours.append((255 * fine[hit][picked]).astype("u1"))
-    return tuple(photos), Points(np.vstack(positions), np.vstack(colours))
+    random, waves = np.random.default_rng(seed), np.random.default_rng(seed).normal(size=(3, 3, 3)) * 3
+
+    def paint(points):
+        return 0.45 + 0.13 * np.sin(np.einsum("ni,cji->ncj", points, waves)).sum(axis=-1)
+
+    things = [Thing([Solid("ball", *ball, paint) for ball in BALLS])] + [floor_of(paint)] * floor
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    eyes = [[2 * np.cos(angle), 2 * np.sin(angle), 2.4 + 0.3 * (index % 3)] for index, angle in enumerate(angles)]
+    cameras = [Camera.looking_at(eye, [0, 0, 0.2], [0, 0, 1], 80.0, WIDTH, HEIGHT) for eye in eyes]
+    return captured(things, cameras, 3, lambda labels: random.choice(np.flatnonzero(labels), 25))
+
+
+def laid(means, scales, colours, logit_opacity=3.0):
+    """A splat that needs no training: Gaussians along the axes, in plain colours."""
+    ones, sh = np.ones(len(means)), ((colours - 0.5) / harmonics.DC)[..., None]
+    arrays = means, np.log(scales), ones[:, None] * [1, 0, 0, 0], logit_opacity * ones, sh
+    return Gaussians(*(array.astype(np.float32) for array in arrays))
 
 
 def moved(photos, points, target_from_source):

@@ -8,12 +8,11 @@ from scipy.spatial.transform import Rotation
 from ns_graphreg.parts import Part
 from ns_splat.files.captures import write_capture
 from ns_splat.files.splats import write_splat
-from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
+from tests import scenes
 
 SPACING = 0.05
 
@@ -41,9 +40,7 @@ def splat(low, high, seed, place=0, symmetric=False, gain=1.0):
         table = table[table[:, 0] > 0]
         table = np.vstack([table, table * [-1, -1, 1, 1, 1, 1, 1, 1, 1]])
     table = table[(table[:, 0] > low) & (table[:, 0] < high)].astype(np.float32)
-    sh = ((gain * table[:, 6:] - 0.5) / harmonics.DC)[..., None].astype(np.float32)
-    wxyz, opacities = np.tile(np.float32([1, 0, 0, 0]), (len(table), 1)), np.full(len(table), 3, np.float32)
-    return Gaussians(table[:, :3].copy(), np.log(table[:, 3:6]), wxyz, opacities, sh)
+    return scenes.laid(table[:, :3], table[:, 3:6], gain * table[:, 6:])
 
 
 def frame(seed, scale=None, shift=3.0):

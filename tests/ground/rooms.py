@@ -7,10 +7,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ns_splat.align.score import errors
-from ns_splat.scene import harmonics
+from ns_splat.demo.tracing import Solid, Thing, photograph
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.photo import Photo, Points
+from ns_splat.scene.photo import Points
 from ns_splat.scene.similarity import Similarity
 from tests import scenes
 
@@ -44,17 +43,20 @@ class Room:
         u, v = (((shares[rows, (axes + k) % 3] + 1) / 2 * TEXELS).astype(int).clip(0, TEXELS - 1) for k in (1, 2))
         return paper(self.seed)[2 * axes + (shares[rows, axes] > 0), u, v]
 
+    def walls(self, dusk=False):
+        return Solid(
+            "box", (0, 0, 0), HALF, lambda at: self.colours(at) ** 1.3 * [0.9, 0.7, 0.8] if dusk else self.colours(at)
+        )
+
     def hits(self, camera, pixels):
-        rays = camera.rays(pixels) @ camera.camera_from_world.rotation + 1e-12
-        return camera.centre + rays * ((np.sign(rays) * HALF - camera.centre) / rays).min(axis=1, keepdims=True)
+        rays = camera.rays(pixels) @ camera.camera_from_world.rotation
+        return camera.centre + rays * self.walls().distances(camera.centre, rays.T)[:, None]
 
     @functools.cache  # noqa: B019
     def photo(self, name, eye, degrees, dusk=False):
         ahead = [np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), -0.1]
         camera = Camera.looking_at(eye, np.add(eye, ahead), [0, 0, 1], 170.0, WIDTH, HEIGHT)
-        pixels = (np.mgrid[: 2 * HEIGHT, : 2 * WIDTH].reshape(2, -1)[::-1].T + 0.5) / 2
-        rgb = self.colours(self.hits(camera, pixels)).reshape(HEIGHT, 2, WIDTH, 2, 3).mean(axis=(1, 3))
-        return Photo(name, camera, (255 * (rgb**1.3 * [0.9, 0.7, 0.8] if dusk else rgb)).astype(np.uint8))
+        return photograph(name, [Thing([self.walls(dusk)])], camera)[0]
 
     def views(self):
         turns = range(0, 360, 45)
@@ -75,16 +77,14 @@ class Room:
         return Points(positions, (255 * self.colours(positions)).astype(np.uint8))
 
     def splat(self, gap=0.045):
-        means, log_scales = [], []
+        means, scales = [], []
         for axis in range(3):
             for side in (-1, 1):
                 ranges = [[side * h] if k == axis else np.arange(-h + gap / 2, h, gap) for k, h in enumerate(HALF)]
                 means.append(np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, 3))
-                log_scales.append(np.log(gap * np.where(np.arange(3) == axis, 0.05, 0.5)) + 0 * means[-1])
+                scales.append(gap * np.where(np.arange(3) == axis, 0.05, 0.5) + 0 * means[-1])
         means = np.vstack(means)
-        sh, ones = ((self.colours(means) - 0.5) / harmonics.DC)[..., None], np.ones(len(means))
-        arrays = means, np.vstack(log_scales), ones[:, None] * [1, 0, 0, 0], 0.5 * ones, sh
-        return Gaussians(*(array.astype(np.float32) for array in arrays))
+        return scenes.laid(means, np.vstack(scales), self.colours(means), 0.5)
 
     def write(self, folder, photos, world_from_source):
         return scenes.write_capture(folder, *scenes.moved(photos, self.points(photos), world_from_source.inverse()))

@@ -8,11 +8,11 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes, parameters_of, render, view_of
 from ns_splat.scene.similarity import Similarity
 from shared_cuda import rasterise
+from tests import scenes
 
 CHAIR = [((0, 0, 0), (0.2, 0.2, 0.06)), ((-0.16, 0, 0.2), (0.04, 0.2, 0.16)), ((0.1, 0.16, 0.12), (0.08, 0.04, 0.07))]
 BENCH = [(centre, (x, 1.3 * y, z)) for centre, (x, y, z) in CHAIR]
@@ -56,9 +56,7 @@ def staged(exhibits, folder, unmasked=(), world_from_stage=None, turn=360):
     parts += [_surface(exhibit, random) for exhibit in exhibits]
     points, colours, sizes = (np.concatenate(each).astype("f4") for each in zip(*parts, strict=True))
     owners = np.repeat(np.arange(-1, len(exhibits)), [len(part[0]) for part in parts])
-    upright, opaque = np.tile(np.float32([1, 0, 0, 0]), (len(points), 1)), np.full(len(points), 3, "f4")
-    scales, sh = np.log(sizes)[:, None].repeat(3, axis=1), (colours[..., None] - 0.5) / 0.2821
-    gaussians, photos = Gaussians(points, scales, upright, opaque, sh).to("cpu"), []
+    gaussians, photos = scenes.laid(points, sizes[:, None].repeat(3, axis=1), colours).to("cpu"), []
     shown = torch.eye(len(exhibits) + 1)[np.where(np.isin(owners, unmasked), 0, owners + 1)]
     for index, angle in enumerate(np.radians(np.linspace(0, turn, 8, endpoint=False))):
         camera = Camera.looking_at([2.4 * np.cos(angle), 2.4 * np.sin(angle), 2.4], [0, 0, 0], [0, 0, 1], 220, 224, 168)

@@ -8,8 +8,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from ns_instgs.finding import Copy, Repeat
+from ns_splat.demo.tracing import Solid, Thing, trace
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.photo import Photo, Points
 from ns_splat.scene.similarity import Similarity
 from tests import scenes
 
@@ -22,46 +22,34 @@ POSES = [Similarity(Rotation.from_euler("z", turn).as_matrix(), np.array([x, y, 
 PAINTS = np.array([[0.9, 0.2, 0.2], [0.2, 0.8, 0.3], [0.3, 0.3, 0.9], [0.9, 0.8, 0.2], [0.8, 0.3, 0.8]])
 
 
-def trace(camera):
-    """Each pixel's surface point, its colour, and its toy's number from 1, or 0 on the floor."""
-    pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1).reshape(-1, 2) + 0.5
-    rays = camera.rays(pixels) @ camera.camera_from_world.rotation
-    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-    distance, labels = -camera.centre[2] / rays[:, 2], np.zeros(len(rays), "u1")
-    for number, (shape, pose) in enumerate(zip(SHAPES, POSES, strict=True), 1):
-        for centre, radius in shape:
-            way = pose.apply(centre) - camera.centre
-            along = rays @ way
-            room = along**2 - way @ way + radius**2
-            hit = (room > 0) & (along - np.sqrt(np.abs(room)) < distance)
-            distance[hit], labels[hit] = (along - np.sqrt(np.abs(room)))[hit], number
-    points = camera.centre + rays * distance[:, None]
-    colours = 0.5 + 0.08 * np.sin(points @ [[2, 1, 3], [-1, 3, 2], [0, 0, 0]])
-    for number, (pose, paint) in enumerate(zip(POSES, PAINTS, strict=True), 1):
-        x, y, z = pose.inverse().apply(points[labels == number]).T
-        colours[labels == number] = paint * (0.7 + 0.15 * np.sin(22 * x) + 0.15 * np.sin(16 * y + 12 * z))[:, None]
-    return points, colours, labels
+def _toy(shape, pose, colour):
+    def paint(points):
+        x, y, z = points.T
+        return colour * (0.7 + 0.15 * np.sin(22 * x) + 0.15 * np.sin(16 * y + 12 * z))[:, None]
+
+    return Thing([Solid("ball", *ball, paint) for ball in shape], pose)
+
+
+TOYS = list(map(_toy, SHAPES, POSES, PAINTS))
+FLOOR = scenes.floor_of(lambda points: 0.5 + 0.08 * np.sin(points @ [[2, 1, 3], [-1, 3, 2], [0, 0, 0]]))
 
 
 @functools.cache
 def generated():
     """Photos from around the toys, and points on all surfaces."""
-    random, photos, positions, colours = np.random.default_rng(0), [], [], []
-    for index, angle in enumerate(np.linspace(0, 2 * np.pi, 25, endpoint=False)):
-        eye = [2.2 * np.cos(angle), 2.2 * np.sin(angle), 2.0 + 0.4 * (index % 3)]
-        camera = Camera.looking_at(eye, [0, 0, 0.1], [0, 0, 1], 135.0, WIDTH, HEIGHT)
-        points, fine, labels = trace(camera.resized(2 * WIDTH, 2 * HEIGHT))
-        rgb = (255 * fine.reshape(HEIGHT, 2, WIDTH, 2, 3).mean(axis=(1, 3))).round().astype("u1")
-        photos.append(Photo(f"{index:02d}.png", camera, rgb))
-        picked = np.concatenate([random.choice(len(labels), 15), random.choice(np.flatnonzero(labels), 35)])
-        positions.append(points[picked])
-        colours.append((255 * fine[picked]).astype("u1"))
-    return tuple(photos), Points(np.vstack(positions), np.vstack(colours))
+    random, angles = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 25, endpoint=False)
+    eyes = [[2.2 * np.cos(angle), 2.2 * np.sin(angle), 2.0 + 0.4 * (index % 3)] for index, angle in enumerate(angles)]
+    cameras = [Camera.looking_at(eye, [0, 0, 0.1], [0, 0, 1], 135.0, WIDTH, HEIGHT) for eye in eyes]
+
+    def pick(labels):
+        return np.concatenate([random.choice(len(labels), 15), random.choice(np.flatnonzero(labels > 1), 35)])
+
+    return scenes.captured([FLOOR, *TOYS], cameras, 2, pick)
 
 
 def write_masks(folder):
     for photo in generated()[0]:
-        Image.fromarray(trace(photo.camera)[2].reshape(HEIGHT, WIDTH)).save(folder / photo.name)
+        Image.fromarray(trace(TOYS, photo.camera).labels.reshape(HEIGHT, WIDTH)).save(folder / photo.name)
     return folder
 
 

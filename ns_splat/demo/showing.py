@@ -1,0 +1,35 @@
+"""The demo's table and its page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from rich import box
+from rich.table import Table
+
+from ns_splat.demo.gains import Gain
+from ns_splat.files.atomic import replacing
+from ns_splat.host.report import Picture
+from ns_splat.scene.photo import Photo
+
+
+def table_of(gains: Sequence[Gain]) -> Table:
+    table = Table("Method", "Measured", box=box.HORIZONTALS)
+    for heading in ("Before", "After"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for gain in gains:
+        for number, row in enumerate(gain.rows):
+            table.add_row("" if number else gain.stage.method, *row)
+        table.add_section()
+    return table
+
+
+def write_page(path: Path, seed: int, photos: Sequence[Photo], gains: Sequence[Gain]) -> None:
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    pictures = [Picture("A photo of the room", photo.rgb) for photo in photos]
+    with replacing(path) as temporary:
+        temporary.write_text(
+            pages.get_template("page.html.jinja").render(seed=seed, photos=pictures, gains=gains), "utf-8"
+        )

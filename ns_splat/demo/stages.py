@@ -1,0 +1,77 @@
+"""The demo's commands. Each builds on those before it, and runs in the demo's folder."""
+
+from __future__ import annotations
+
+import json
+import logging
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ns_splat.demo.inputs import DUSK, WALKS
+from ns_splat.errors import InputError
+from ns_splat.progress import working
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    method: str
+    flags: str
+    steps: int
+
+    @property
+    def run(self) -> str:
+        """Its folder."""
+        return f"runs/{self.name}/{self.method}/run"
+
+    @property
+    def command(self) -> str:
+        """But for the flags that name its folder."""
+        return f"ns-train {self.method} {self.flags} --max-num-iterations {self.steps}"
+
+    def report(self, folder: Path) -> dict[str, Any]:
+        return json.loads((folder / self.run / "report.json").read_bytes())
+
+    def finished_at(self, folder: Path) -> float:
+        """Minus infinity, unless the run left its whole result."""
+        path = folder / self.run / "report.json"
+        if not path.is_file() or any(map(self.report(folder).get, ("error", "failures"))):
+            return float("-inf")
+        return path.stat().st_mtime
+
+    def train(self, folder: Path) -> None:
+        """Runs the `ns-train` of this Python, whatever is on the PATH."""
+        place = ["--output-dir", "runs", "--experiment-name", self.name, "--timestamp", "run"]
+        words = [sys.executable, "-P", "-m", "nerfstudio.scripts.train", *shlex.split(self.command)[1:], *place]
+        log = folder / f"{self.name}.log"
+        with log.open("w") as output:
+            code = subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output).returncode
+        if code:
+            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise InputError(f"ns-train {self.method} failed, see {log}. Run the demo again to go on from here. {last}")
+
+
+FIRST, SECOND = (Stage(walk, "splat", f"--data {walk} --budget 30000", 1500) for walk in WALKS)
+MERGED = Stage("merged", "graphreg", f"--splats {FIRST.run} {SECOND.run} --budget 70%", 1000)
+REBUILT = Stage("rebuilt", "reorg", f"--splat {MERGED.run} --budget 70%", 2000)
+INSTANCED = Stage("instanced", "instgs", f"--splat {REBUILT.run}", 800)
+GROUNDED = Stage("grounded", "ground", f"--reference {REBUILT.run} --collections {' '.join(DUSK)}", 8)
+STAGES = (FIRST, SECOND, MERGED, REBUILT, INSTANCED, GROUNDED)
+
+
+def run_stages(stages: Sequence[Stage], folder: Path, since: float) -> None:
+    """Skips those that finished after `since` and after the stage before them."""
+    for number, stage in enumerate(stages, 1):
+        done = stage.finished_at(folder) >= since
+        logger.info(f"[{number}/{len(stages)}] {stage.command}{' (done earlier)' * done}")
+        if not done:
+            with working(f"ns-train {stage.method}"):
+                stage.train(folder)
+        since = stage.finished_at(folder)

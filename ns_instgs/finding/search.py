@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_instgs.finding import masking
@@ -17,7 +18,7 @@ from ns_instgs.finding.grouping import Group, Grouping
 from ns_instgs.finding.repeats import Copy, Repeat, Search
 from ns_instgs.finding.site import Site
 from ns_instgs.finding.tracking import candidates
-from ns_instgs.finding.views import best_photos, shrunk
+from ns_instgs.finding.views import shrunk
 from ns_splat.errors import InputError
 from ns_splat.files.cache import cached
 from ns_splat.files.captures.lens import Lens
@@ -25,10 +26,13 @@ from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.sketch import sketched
+from ns_splat.scene.survey import best_views
 from ns_splat.vision.features import Dino
 from ns_splat.vision.grounding import Detector, phrases_of
 from ns_splat.vision.loading import fingerprint
 from ns_splat.vision.sam import Sam
+from shared_cuda import nearest
 
 _PHOTOS, _GPU_PHOTOS = 32, 64
 
@@ -42,12 +46,16 @@ def find_repeats(
     `lenses`, by photo's name, undistort `search.masks` as the photos were. Without them, masks are taken as they are.
     """
     world_from_local = Similarity(translation=gaussians.origin)
-    gaussians = replace(gaussians, origin=np.zeros(3))
+    whole = replace(gaussians, origin=np.zeros(3))
+    gaussians = sketched(whole)
     photos = [replace(photo, camera=photo.camera.transformed(world_from_local.inverse())) for photo in photos]
     photos, evidence = _look(gaussians, photos, search, lenses or {})
     if evidence is None:
         return []
     groups = Grouping(Site(gaussians, photos, evidence), candidates(evidence)).groups()
+    if groups and gaussians is not whole:
+        stand_ins = nearest(gaussians.means, whole.means, 1)[1][:, 0].numpy(force=True)
+        groups = [_widened(group, stand_ins, len(gaussians)) for group in groups]
     groups.sort(key=lambda group: -sum(map(len, group.rows)))
     phrases = [] if search.prompt is None else phrases_of(search.prompt)
     return [
@@ -74,10 +82,12 @@ def _look(
     device = gaussians.means.device
     files = check_search(search, [photo.name for photo in photos])
     photos = [photo for photo in photos if not files or photo.name in files]
-    photos = best_photos(gaussians, photos, _PHOTOS if device.type == "cpu" else _GPU_PHOTOS) if len(gaussians) else []
+    if not len(gaussians) or not photos:
+        return [], None
+    chosen = best_views(gaussians, [photo.camera for photo in photos], _PHOTOS if device.type == "cpu" else _GPU_PHOTOS)
+    photos = [shrunk(photos[index]) for index in chosen]
     if not photos:
         return [], None
-    photos = [shrunk(photo) for photo in photos]
     sam, source = Sam(device, search.sam), [fingerprint(search.sam), device.type]
     views: Iterator[masking.Masked]
     if files:
@@ -95,6 +105,15 @@ def _look(
         lambda: gather(gaussians, track(views, "Finding objects", len(photos)), Dino(device, search.feature_model)),
     )
     return photos, Evidence.from_arrays(arrays, len(gaussians))
+
+
+def _widened(group: Group, stand_ins: NDArray[np.int64], count: int) -> Group:
+    """From `count` rows of a sketch to those of the splat, each of which has one of them as its stand-in."""
+    owners = np.full(count, -1)
+    for index, rows in enumerate(group.rows):
+        owners[rows] = index
+    members = np.flatnonzero(owners[stand_ins] >= 0)
+    return replace(group, rows=[members[owners[stand_ins[members]] == index] for index in range(len(group.rows))])
 
 
 def _copies(group: Group, world_from_local: Similarity, device: torch.device) -> list[Copy]:

@@ -29,14 +29,16 @@ def blocks(count: int, size: int = BLOCK_ROWS) -> list[slice]:
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, a few items ahead of the consumer. NumPy does not warn of infinities or NaN in `function`."""
     quiet = lambda item: np.errstate(all="ignore")(function)(item)  # noqa: E731
-    with ThreadPoolExecutor(_THREADS) as pool:
-        pending: deque[Future[Result]] = deque()
+    pool, pending = ThreadPoolExecutor(_THREADS), deque[Future[Result]]()
+    try:
         for item in items:
             pending.append(pool.submit(quiet, item))
             if len(pending) > 2 * _THREADS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def for_blocks(function: Callable[[slice], Result], count: int) -> list[Result]:

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.gaussians import Array, Gaussians
 
 
-def sample(array: np.ndarray, count: int = 20_000) -> np.ndarray:
+def sample(array: Array, count: int = 20_000) -> Array:
     """At most `count` rows, evenly spread."""
     return array[:: 1 + len(array) // count]
 

@@ -6,6 +6,7 @@ near the photos', and those from behind a wall or inside a floater resolve few. 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,24 +19,28 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 from ns_splat.scene.shapes import axes
+from ns_splat.scene.sketch import sketched
+from ns_splat.scene.viewing import spread
 from shared_cuda import nearest
 
-WIDTH, HEIGHT, _FOCAL = 512, 384, 440.0
-_PROBE = 4  # Trial views are this many times smaller.
+WIDTH, HEIGHT, FOCAL = 512, 384, 440.0
+_PROBE = 128 * 96  # The pixels that a view is tried in.
+_TRIED = 400  # of the cameras that are given
 _ROUNDS, _TRIALS, _PARENTS = 5, 72, 12
 _TARGETS, _NEIGHBOURS = 2000, 24
 _PIXELS = (2.0, 8.0)  # The range of a Gaussian's longest deviation in a first trial.
-_RESOLVED = 3.0  # The blend weight, in pixels, beyond which a view shows a Gaussian no better.
+# The share of a picture beyond which it shows a Gaussian no better.
+_RESOLVED, _PHOTO_RESOLVED = 3 / (WIDTH * HEIGHT), 2e-5
 _AGAIN = 0.5  # What a Gaussian is worth to each further view, relative to the one before.
 
 
 @torch.no_grad()
 def survey(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Camera]:
     """Up to `count` views that show the splat well, best first. They agree on an up, which may be upside down."""
-    random = np.random.default_rng(seed)
-    targets, normals, distances = _targets(gaussians, random)
+    gaussians, random = sketched(gaussians), np.random.default_rng(seed)
+    targets, normals, distances = surfaces(gaussians, random)
     # Without this, a Gaussian below a trial's pixel would be drawn a pixel wide.
-    probed, ones = replace(gaussians, antialiased=True), gaussians.means.new_ones(HEIGHT // _PROBE, WIDTH // _PROBE, 1)
+    probed = replace(gaussians, antialiased=True)
     trials: list[NDArray[np.float64]] = []  # eye and target
     shown: list[tuple[Tensor, Tensor]] = []
     best: list[int] = []
@@ -54,17 +59,30 @@ def survey(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Came
         for index in random.integers(len(targets), size=_TRIALS):
             explore = not best or random.random() < 0.2
             trials.append(fresh(index) if explore else varied(trials[random.choice(best)], index))
-            weights = lift(probed, _camera(trials[-1], up).resized(*ones.shape[1::-1]), ones)[:, 0]
-            worth = (weights * _PROBE**2 / _RESOLVED).clamp_(max=1)
-            rows = (worth > 0.1).nonzero()[:, 0]
-            shown.append((rows.int(), worth[rows].half()))
+            shown.append(_shown(probed, _camera(trials[-1], up), _RESOLVED))
         best = cover(shown, len(gaussians), count if turn == _ROUNDS - 1 else _PARENTS * (1 + turn // 2))
     chosen = [trials[index] for index in best]
     up = _up(normals, np.array([target - eye for eye, target in chosen]).reshape(-1, 3))
     return [_camera(trial, up) for trial in chosen]
 
 
-def _targets(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple[NDArray[np.float64], ...]:
+def best_views(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], count: int) -> list[int]:
+    """Up to `count` of the cameras that together show the most Gaussians, each several times. Best first."""
+    probed, tried = replace(gaussians, antialiased=True), spread(range(len(cameras)), _TRIED)
+    shown = [_shown(probed, cameras[index], _PHOTO_RESOLVED) for index in track(tried, "Choosing photos")]
+    return [tried[index] for index in cover(shown, len(gaussians), count)]
+
+
+def _shown(gaussians: Gaussians[Tensor], camera: Camera, resolved: float) -> tuple[Tensor, Tensor]:
+    """The rows that it shows, and how well, from 0 to 1. A Gaussian that fills the share `resolved` of it has 1."""
+    probe = camera.within(_PROBE)
+    shares = gaussians.means.new_full((probe.height, probe.width, 1), 1 / (probe.height * probe.width * resolved))
+    worth = lift(gaussians, probe, shares)[:, 0].clamp_(max=1)
+    rows = (worth > 0.1).nonzero()[:, 0]
+    return rows.int(), worth[rows].half()
+
+
+def surfaces(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple[NDArray[np.float64], ...]:
     """Places to look at, the surface's normal there, and the distance from which its Gaussians are a pixel wide."""
     opacities = gaussians.logit_opacities.sigmoid().double().numpy(force=True) + 1e-12
     drawn = random.choice(len(gaussians), 16 * _TARGETS, p=opacities / opacities.sum())
@@ -72,10 +90,10 @@ def _targets(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple
     places = some.means[:: 1 + len(some) // _TARGETS]
     around = nearest(some.means, places, min(_NEIGHBOURS, len(some)))[1]
     offsets, shapes = some.means[around] - some.means[around].mean(dim=1, keepdim=True), axes(some)
-    spread = offsets.mT @ offsets + (shapes @ shapes.mT)[around].sum(dim=1)
-    normals = np.linalg.eigh(spread.double().numpy(force=True))[1][:, :, 0]
+    scatter = offsets.mT @ offsets + (shapes @ shapes.mT)[around].sum(dim=1)
+    normals = np.linalg.eigh(scatter.double().numpy(force=True))[1][:, :, 0]
     sizes = some.log_scales.amax(dim=1)[around].median(dim=1).values.double().exp()
-    return places.double().numpy(force=True) + gaussians.origin, normals, _FOCAL * sizes.numpy(force=True)
+    return places.double().numpy(force=True) + gaussians.origin, normals, FOCAL * sizes.numpy(force=True)
 
 
 def cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int]:
@@ -93,14 +111,19 @@ def cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int
     return chosen
 
 
+def squareness(normals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For every fourth normal, the share of the surfaces that lie along it or square to it."""
+    cosines = np.abs(normals[::4] @ normals.T)
+    return (np.exp(-np.square(cosines / 0.15)) + np.exp((cosines**2 - 1) / 0.15**2)).mean(axis=1)
+
+
 def _up(normals: NDArray[np.float64], sights: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
     """The direction that most surfaces lie along or square to. Of several, the one that the views look across."""
-    cosines = np.abs(normals[::4] @ normals.T)
-    squareness = (np.exp(-np.square(cosines / 0.15)) + np.exp((cosines**2 - 1) / 0.15**2)).mean(axis=1)
+    merits = squareness(normals)
     if sights is not None and len(sights):
-        squareness *= 1 - np.square(normals[::4] @ (sights / np.linalg.norm(sights, axis=1)[:, None]).T).mean(axis=1)
-    return normals[::4][squareness.argmax()]
+        merits *= 1 - np.square(normals[::4] @ (sights / np.linalg.norm(sights, axis=1)[:, None]).T).mean(axis=1)
+    return normals[::4][merits.argmax()]
 
 
 def _camera(trial: NDArray[np.float64], up: NDArray[np.float64]) -> Camera:
-    return Camera.looking_at(trial[0], trial[1], up, _FOCAL, WIDTH, HEIGHT)
+    return Camera.looking_at(trial[0], trial[1], up, FOCAL, WIDTH, HEIGHT)

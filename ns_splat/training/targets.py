@@ -10,10 +10,12 @@ import torch
 from jaxtyping import Bool, Float, UInt8
 from torch import Tensor
 
+from ns_splat.files.captures.pictures import resample
+from ns_splat.files.spilling import RESIDENT_BYTES
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 
-_RESIDENT_BYTES = 2 << 30  # Larger collections stay in main memory, and go to a GPU one photo at a time.
+_GPU_BYTES = 2 << 30  # The photos beyond these go to a GPU one at a time.
 _SHORTEST_SIDE = 48  # Photos are not shrunk below this.
 
 
@@ -28,14 +30,12 @@ class Target:
 
     @staticmethod
     def of(photo: Photo, device: torch.device, shrink: float = 1.0) -> Target:
-        import cv2
-
         camera = photo.camera
         shrink = min(shrink, max(1.0, min(camera.width, camera.height) / _SHORTEST_SIDE))
         size = (round(camera.width / shrink), round(camera.height / shrink))
 
         def resized(pixels: np.ndarray) -> Tensor:
-            pixels = pixels if shrink == 1 else cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            pixels = pixels if shrink == 1 else resample(pixels, *size)
             return torch.from_numpy(pixels).to(device, non_blocking=True)
 
         alpha = None if photo.alpha is None else resized(photo.alpha)
@@ -54,9 +54,9 @@ class Targets:
 
     def __init__(self, photos: Sequence[Photo], device: torch.device, seed: int) -> None:
         self.photos, self._device, self._seed = photos, device, seed
-        self._resident = device.type == "cpu" or sum(photo.rgb.nbytes for photo in photos) <= _RESIDENT_BYTES
+        self._capacity = RESIDENT_BYTES if device.type == "cpu" else _GPU_BYTES
         self._on_black = [photo.alpha is None and _is_on_black(photo.rgb) for photo in photos]
-        self._shrink = 1.0
+        self._shrink, self._held = 1.0, 0
         self._ready: dict[int, Target] = {}
 
     @property
@@ -79,10 +79,12 @@ class Targets:
 
     def get(self, index: int, shrink: float = 1.0) -> Target:
         if shrink != self._shrink:
-            self._shrink, self._ready = shrink, {}
-        target = self._ready.get(index) or Target.of(self.photos[index], self._device, shrink)
-        if self._resident:
-            self._ready[index] = target
+            self._shrink, self._held, self._ready = shrink, 0, {}
+        if (target := self._ready.get(index)) is None:
+            target = Target.of(self.photos[index], self._device, shrink)
+            if self._held < self._capacity:
+                self._ready[index] = target
+                self._held += target.rgb.nbytes
         return target
 
 

@@ -16,6 +16,7 @@ from ns_splat.errors import InputError
 from ns_splat.vision.loading import loading, prepared, pretrained
 
 DINO = "facebook/dinov2-small"
+_REGION_PATCHES = 450
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Dino:
 
     def regions(self, picture: Float[Tensor, "h w 3"], masks: Bool[Tensor, "m h w"]) -> Float[Tensor, "m c"]:
         """A unit embedding per mask."""
-        return pooled(self.patches(picture), masks)
+        return pooled(self.patches(picture, _REGION_PATCHES), masks)
 
 
 def pooled(patches: Float[Tensor, "rows columns c"], masks: Bool[Tensor, "m h w"]) -> Float[Tensor, "m c"]:

@@ -26,6 +26,7 @@ def keypoints(rgb: NDArray[np.uint8], count: int, mask: NDArray[np.bool_] | None
     """About the `count` strongest, or with 0 all."""
     import cv2
 
+    # A quarter of the usual contrast, for dim and plain rooms.
     sift = cv2.SIFT.create(count, 3, 0.01, 10, 1.6, enable_precise_upscale=True)
     allowed = None if mask is None else mask.astype(np.uint8)
     found, descriptors = sift.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), allowed)  # type: ignore[arg-type]

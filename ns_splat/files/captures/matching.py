@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,11 +12,10 @@ from ns_splat.files.captures.pictures import resample
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import spread
-from ns_splat.vision.keypoints import Keypoints
+from ns_splat.vision.keypoints import Keypoints, keypoints
 
 _MAX_PIXELS = 300_000
 _MAX_FEATURES = 3000
-_CONTRAST = 0.01  # A quarter of SIFT's default, for dim and plain rooms. The strongest features are kept.
 _RATIO = 0.85
 _MAX_ANCHORS = 64
 _PARTNER_RANKS = (0, 2, 6, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
@@ -52,20 +50,13 @@ def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
 
 def detect(photo: Photo) -> Features:
     """RootSIFT features, outside whatever is masked or transparent."""
-    import cv2
-
-    shrink = min(1.0, math.sqrt(_MAX_PIXELS / (photo.camera.width * photo.camera.height)))
-    width, height = math.ceil(photo.camera.width * shrink), math.ceil(photo.camera.height * shrink)
-    rgb = resample(photo.rgb, width, height)
+    camera = photo.camera.within(_MAX_PIXELS)
+    rgb = resample(photo.rgb, camera.width, camera.height)
     usable = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.alpha is None else photo.alpha
-    usable = resample(usable if photo.mask is None else usable * photo.mask, width, height) // 128
-    sift = cv2.SIFT.create(_MAX_FEATURES, contrastThreshold=_CONTRAST, enable_precise_upscale=True)
-    keypoints, found = sift.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), usable)
-    histograms = np.asarray(found if keypoints else [], np.float32).reshape(-1, 128)[:_MAX_FEATURES]
-    pixels = np.array([keypoint.pt for keypoint in keypoints[:_MAX_FEATURES]]).reshape(-1, 2) + 0.5
-    columns, rows = pixels.astype(int).clip(0, [width - 1, height - 1]).T
-    descriptors = np.sqrt(histograms / histograms.sum(axis=1, keepdims=True).clip(min=1))
-    return Features(photo.camera.resized(width, height), pixels, rgb[rows, columns], descriptors)
+    usable = resample(usable if photo.mask is None else usable * photo.mask, camera.width, camera.height) > 127
+    found = keypoints(rgb, _MAX_FEATURES, usable)
+    columns, rows = found.pixels.astype(int).clip(0, [camera.width - 1, camera.height - 1]).T
+    return Features(camera, found.pixels, rgb[rows, columns], found.descriptors)
 
 
 def match(a: Features | Keypoints, b: Features | Keypoints) -> NDArray[np.intp]:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +12,13 @@ from numpy.typing import NDArray
 from ns_splat.files.captures import pictures
 from ns_splat.files.captures.capture import Shot
 from ns_splat.files.captures.lens import Lens, undistortion_map
+from ns_splat.files.spilling import spilled
+from ns_splat.progress import track
+from ns_splat.scene.blocks import in_threads
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_MAX_THREADS = 8  # Each holds a decoded photo.
+_LENSES = 8  # Their maps are kept for the photos that follow.
 
 
 def working_camera(shot: Shot, max_pixels: int) -> Camera:
@@ -35,15 +32,10 @@ def working_camera(shot: Shot, max_pixels: int) -> Camera:
 
 def load_photos(shots: Sequence[Shot], max_pixels: int) -> list[Photo]:
     """Decoded, shrunk to `working_camera` and undistorted, in the order given."""
-    shared_map = lru_cache(maxsize=_MAX_THREADS)(undistortion_map)
+    shared_map = lru_cache(maxsize=_LENSES)(undistortion_map)
     with pictures.without_size_warnings():
-        return in_threads(lambda shot: _load(shot, working_camera(shot, max_pixels), shared_map), shots)
-
-
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """In order. The first error cancels what has not started."""
-    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return list(pool.map(function, items))
+        photos = in_threads(lambda shot: _load(shot, working_camera(shot, max_pixels), shared_map), shots)
+        return spilled(track(photos, "Reading photos", len(shots)))
 
 
 def _load(shot: Shot, camera: Camera, map_for: Callable[[Lens], NDArray[np.float32]]) -> Photo:

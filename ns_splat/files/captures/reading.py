@@ -15,6 +15,7 @@ from ns_splat.files.captures.capture import Capture, Shot
 from ns_splat.files.captures.listing import Entry
 from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.seeds import read_ply_points
+from ns_splat.progress import working
 from ns_splat.scene.similarity import Similarity
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 _SHAPE_TOLERANCE = 0.01  # Beyond rounding to whole pixels, a resized photo's aspect ratio may differ by this much.
 
 
+@working("Reading the capture")
 def read_capture(path: Path) -> Capture:
     """Reads a `transforms.json`, or a folder that holds one or a COLMAP model. Decodes no pixels."""
     with blaming(path), pictures.without_size_warnings():

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ns_splat.files.captures.matching import Features, choose_pairs, detect, match
-from ns_splat.files.captures.photos import in_threads
+from ns_splat.progress import working
+from ns_splat.scene.blocks import in_threads
 from ns_splat.scene.photo import Photo, Points
 
 _MAX_ERROR_PIXELS = 1.5
@@ -28,6 +29,7 @@ class _Rays:
     """The angle by which each may miss its point."""
 
 
+@working("Finding points in the photos")
 def find_points(photos: Sequence[Photo]) -> Points:
     """Triangulates features that match between photos. Gives few points or none if there is no texture or parallax."""
     from scipy.sparse import coo_array

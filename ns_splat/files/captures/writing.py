@@ -11,18 +11,20 @@ import numpy as np
 from PIL import Image
 
 from ns_splat.files.atomic import replacing
-from ns_splat.files.captures.photos import in_threads
 from ns_splat.files.captures.transforms import HELD_OUT
+from ns_splat.progress import working
+from ns_splat.scene.blocks import in_threads
 from ns_splat.scene.camera import OPENCV_FROM_OPENGL
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
 
 
+@working("Writing views")
 def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Photo] = ()) -> None:
     """A `transforms.json` that states its own split, with lossless pictures. Names are made safe and distinct."""
 
     names: dict[Photo, str] = {}
-    taken: set[str] = set()
+    taken, aside = set[str](), set(held_out)
     for photo in (*training, *held_out):
         stem = "/".join("_" if part in ("", ".", "..") else part for part in photo.name.removesuffix(".png").split("/"))
         while stem.casefold() in taken:
@@ -38,7 +40,7 @@ def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Ph
     def frame(photo: Photo) -> dict[str, Any]:
         camera, pixels = photo.camera, photo.rgb
         if photo.alpha is not None:
-            straight = np.rint(255.0 * pixels / np.maximum(photo.alpha, 1)[..., None]).clip(max=255)
+            straight = np.rint(pixels * (np.float32(255) / np.maximum(photo.alpha, 1))[..., None]).clip(max=255)
             pixels = np.dstack([straight.astype(np.uint8), photo.alpha])
         world_from_opengl = camera.camera_from_world.inverse() @ Similarity(OPENCV_FROM_OPENGL)
         name = names[photo]
@@ -47,9 +49,9 @@ def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Ph
             **({} if photo.mask is None else {"mask_path": save(f"masks/{name}", photo.mask)}),
             "transform_matrix": world_from_opengl.matrix.tolist(),
             **{"fl_x": camera.fx, "fl_y": camera.fy, "cx": camera.cx, "cy": camera.cy},
-            **{"w": camera.width, "h": camera.height, HELD_OUT: photo in held_out},
+            **{"w": camera.width, "h": camera.height, HELD_OUT: photo in aside},
         }
 
-    frames = in_threads(frame, [*training, *held_out])
+    frames = list(in_threads(frame, [*training, *held_out]))
     with replacing(folder / "transforms.json") as temporary:
         temporary.write_text(json.dumps({"frames": frames}, indent=1))

@@ -18,6 +18,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import assemble, is_sound
+from ns_splat.progress import working
 from ns_splat.scene.blocks import assign, for_blocks
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -48,6 +49,7 @@ _WRITERS = {"sog": "sog_writing", "gltf": "gltf_writing"}
 _DEFAULT_SPZ = SpzOptions()
 
 
+@working("Reading the splat")
 def read_splat(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> Gaussians[np.ndarray]:
     """A splat file or a SOG folder, as writable, contiguous, finite float32 arrays. Raises InputError."""
     with _naming(path):
@@ -73,6 +75,7 @@ def read_scene(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> InstancedScene[np.
         return import_module(f"{__name__}.instanced").read_scene(path)
 
 
+@working("Writing the splat")
 def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> None:
     """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder.
 
@@ -100,6 +103,7 @@ def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: Sp
         logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
 
 
+@working("Writing the splat")
 def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
     """Writes glTF with one mesh for each template and a node for each instance. They all look like the first."""
     check_output(path)

@@ -23,8 +23,6 @@ _PIXELS = 120_000
 
 def findings(reference: Reference, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """While the search is on, each collection stands at its best hypothesis."""
-    strongest = reference.features[:, :3]
-    colours = (0.5 + 0.25 * strongest / strongest.std(dim=0)).clamp(0, 1).nan_to_num()
     placed = [outcome for outcome in outcomes if outcome.world_from_source]
     figures = {"collections": len(outcomes), "collections_placed": len(placed)} | {
         name: statistics.mean(values)
@@ -36,7 +34,7 @@ def findings(reference: Reference, outcomes: Sequence[Outcome]) -> dict[str, Any
         if values
     }
     shown = [found for outcome in outcomes if (found := _collection(outcome))]
-    return {"version": 1, "colours": (255 * colours).byte().cpu(), "collections": shown, "figures": figures}
+    return {"version": 1, "colours": reference.colours, "collections": shown, "figures": figures}
 
 
 def camera_of(view: dict[str, Any]) -> Camera:

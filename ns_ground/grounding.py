@@ -12,7 +12,7 @@ import torch
 from ns_ground import sharing
 from ns_ground.collection import Collection
 from ns_ground.descent import Hypothesis, feature_errors, trimmed_mean
-from ns_ground.joint import Link, Member, refine_jointly, surface_link
+from ns_ground.joint import Link, Member, refine_jointly, surface_links
 from ns_ground.options import ROUNDS, Options
 from ns_ground.photos import MAX_PIXELS
 from ns_ground.reference import Reference
@@ -128,15 +128,13 @@ def _tie(reference: Reference, placed: list[Outcome], shared: dict[tuple[Outcome
         at, origin = outcome.evidence.world_from_source, outcome.evidence.hypothesis.origin
         held = None if origin == SHARED else outcome.evidence.corners
         members.append(Member(at, outcome.sample, held, reach * at.scale, origin == OWN))
-    links: list[Link] = []
-    for first, second in track(list(itertools.combinations(range(len(placed)), 2)), "Tying collections together"):
-        found = [surface_link(members, first, second)]
+    links = surface_links(members)
+    for first, second in itertools.combinations(range(len(placed)), 2):
         if pairs := shared.get((placed[first], placed[second])):
-            found.append(Link(first, second, sharing.ties(pairs, reaches[second])))
-        if any(found):
-            links += filter(None, found)
-            placed[first].tied_to.append(placed[second].collection.name)
-            placed[second].tied_to.append(placed[first].collection.name)
+            links.append(Link(first, second, sharing.ties(pairs, reaches[second])))
+    for first, second in sorted({(link.first, link.second) for link in links}):
+        placed[first].tied_to.append(placed[second].collection.name)
+        placed[second].tied_to.append(placed[first].collection.name)
     for outcome, at in zip(placed, refine_jointly(members, links), strict=True):
         if outcome.tied_to and outcome.evidence:
             _put(reference, outcome, outcome.evidence.hypothesis, at)

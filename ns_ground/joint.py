@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from ns_ground.sample import Sample
 from ns_ground.sightings import Sightings, unit
 from ns_splat.align.solving import Vectors, nudge
 from ns_splat.files.captures.matching import match
+from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
 
-_PARTNERS = 2
+_NEIGHBOURS, _PARTNERS = 3, 2  # for each collection, and for each photo
 _OVERLAP = 0.2
 _FACING = 0.5  # SIFT seldom matches across more than 60 degrees.
 _NEAR, _FEWEST = 4.0, 15  # tolerances, and the matches within them that tie two photos
@@ -47,28 +49,46 @@ class Link:
         return (normals * self.rays.rays).sum(axis=1) / self.rays.tolerances
 
 
-def surface_link(members: Sequence[Member], first: int, second: int) -> Link | None:
-    """Keypoints that photos of the two have in common. They owe nothing to the reference's depths."""
-    ours, theirs = members[first], members[second]
-    first_from_second = ours.world_from_source.inverse() @ theirs.world_from_source
-    others, parts, crossing = theirs.sample.placed(theirs.world_from_source), [], []
+def surface_links(members: Sequence[Member]) -> list[Link]:
+    """Of each member with the few that it overlaps most. Matching every two would cost more, and hold no better."""
+    partners = {pair: _partners(*(members[at] for at in pair)) for pair in combinations(range(len(members)), 2)}
+    ranked = sorted(partners, key=lambda pair: -sum(score for *_, score in partners[pair]))
+    chosen = {pair for index in range(len(members)) for pair in [p for p in ranked if index in p][:_NEIGHBOURS]}
+    links = (_surface_link(members, *pair, partners[pair]) for pair in track(sorted(chosen), "Tying collections"))
+    return list(filter(None, links))
+
+
+def _partners(ours: Member, theirs: Member) -> list[tuple[int, int, float]]:
+    """A photo of each that show the same surface from about the same side, and how nearly."""
+    others, found = theirs.sample.placed(theirs.world_from_source), []
     for at, camera in enumerate(ours.sample.placed(ours.world_from_source)):
         seen = np.empty((0, 3)) if ours.held is None else ours.held.points[ours.held.photos == at]
         facing = [other.camera_from_world.rotation[2] @ camera.camera_from_world.rotation[2] for other in others]
         overlaps = np.array([other.sees(seen).sum() / max(1, len(seen)) for other in others])
         scores = overlaps * facing * (overlaps > _OVERLAP) * (np.array(facing) > _FACING)
-        for partner in (index for index in np.argsort(-scores)[:_PARTNERS] if scores[index]):
-            a, b, other = ours.sample.keypoints[at], theirs.sample.keypoints[partner], theirs.sample.cameras[partner]
-            pairs = match(a, b)
-            eyes = np.tile(other.centre, (len(pairs), 1))
-            rays = Sightings.of(at, ours.sample.cameras[at], a.pixels[pairs[:, 0]], eyes, 1.0)
-            directions = unit(other.rays(b.pixels[pairs[:, 1]])) @ other.camera_from_world.rotation
-            near = np.abs(Link(first, second, rays, directions).residuals(first_from_second)) < _NEAR
-            # The same photo, or one from the same spot, spans no plane with this one.
-            apart = np.linalg.norm(camera.centre - others[partner].centre) > 0.02 * ours.length
-            if apart and near.sum() >= _FEWEST:
-                parts.append(rays[near])
-                crossing.append(directions[near])
+        # The same photo, or one from the same spot, spans no plane with this one.
+        apart = [np.linalg.norm(camera.centre - other.centre) > 0.02 * ours.length for other in others]
+        found += [(at, k, scores[k]) for k in np.argsort(-scores)[:_PARTNERS].tolist() if scores[k] and apart[k]]
+    return found
+
+
+def _surface_link(
+    members: Sequence[Member], first: int, second: int, partners: Sequence[tuple[int, int, float]]
+) -> Link | None:
+    """Keypoints that photos of the two have in common. They owe nothing to the reference's depths."""
+    ours, theirs = members[first], members[second]
+    first_from_second = ours.world_from_source.inverse() @ theirs.world_from_source
+    parts, crossing = [], []
+    for at, partner, _ in partners:
+        a, b, other = ours.sample.keypoints[at], theirs.sample.keypoints[partner], theirs.sample.cameras[partner]
+        pairs = match(a, b)
+        eyes = np.tile(other.centre, (len(pairs), 1))
+        rays = Sightings.of(at, ours.sample.cameras[at], a.pixels[pairs[:, 0]], eyes, 1.0)
+        directions = unit(other.rays(b.pixels[pairs[:, 1]])) @ other.camera_from_world.rotation
+        near = np.abs(Link(first, second, rays, directions).residuals(first_from_second)) < _NEAR
+        if near.sum() >= _FEWEST:
+            parts.append(rays[near])
+            crossing.append(directions[near])
     return Link(first, second, Sightings.joined(parts), np.concatenate(crossing)) if parts else None
 
 

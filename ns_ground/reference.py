@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,6 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of
+from ns_splat.scene.sketch import sketched
 from ns_splat.vision.features import Dino
 from ns_splat.vision.keypoints import Keypoints, keypoints
 from ns_splat.vision.loading import fingerprint
@@ -51,7 +52,9 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
+    whole: Gaussians[Tensor]
     gaussians: Gaussians[Tensor]
+    """Its sketch, which carries the features, and serves all but the largest pictures."""
     features: Float[Tensor, "n channels"]
     views: list[View]
     dino: Dino
@@ -62,9 +65,19 @@ class Reference:
     def reduced(self, patches: Float[Tensor, "... full"]) -> Float[Tensor, "... c"]:
         return (patches - self.mean) @ self.basis
 
+    @cached_property
+    def colours(self) -> UInt8[Tensor, "whole 3"]:
+        """The strongest features, for each Gaussian of the `whole`. On the CPU."""
+        strongest = self.features[:, :3]
+        colours = (255 * (0.5 + 0.25 * strongest / strongest.std(dim=0)).clamp(0, 1).nan_to_num()).byte()
+        if self.gaussians is not self.whole:
+            colours = colours[shared_cuda.nearest(self.gaussians.means, self.whole.means, 1)[1][:, 0]]
+        return colours.cpu()
 
-def distil(gaussians: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
+
+def distil(whole: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
     """`photos` show the splat, in its frame."""
+    gaussians = sketched(whole)
     photos = upright(photos, np.sum([tops(photo.camera)[0] for photo in photos], axis=0))
     patches = [patches_of(photo, dino) for photo in track(photos, "Describing the reference's views")]
 
@@ -77,8 +90,8 @@ def distil(gaussians: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) ->
 
     stored = cached("ground-reference-2", [gaussians, photos, fingerprint(dino.name)], compute)
     features, mean, basis = (torch.from_numpy(stored[name]).to(dino.device) for name in ("features", "mean", "basis"))
-    reference = Reference(gaussians, features, [], dino, mean, basis)
-    depths = [draw(gaussians, photo.camera)[1] for photo in photos]
+    reference = Reference(whole, gaussians, features, [], dino, mean, basis)
+    depths = [draw(whole, photo.camera)[1] for photo in photos]
     return replace(reference, views=list(map(View, photos, depths, map(reference.reduced, patches))))
 
 

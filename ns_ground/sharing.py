@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import filecmp
-from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
+import xxhash
 
 from ns_ground.drawing import cell_centres
 from ns_ground.sightings import Sightings, lengths
@@ -24,18 +24,16 @@ _BASELINE = 0.03  # Of the viewing distance: photos that stand closer together d
 
 def shared_shots(first: Capture, second: Capture) -> Pairs:
     """Those with the same bytes, whatever their names."""
-    by_size = defaultdict(list)
-    for shot in second.shots:
-        by_size[shot.path.stat().st_size].append(shot)
-    pairs = []
-    for shot in first.shots:
-        alike = by_size[shot.path.stat().st_size]
-        twins = (
-            other for other in alike if shot.path.samefile(other.path) or filecmp.cmp(shot.path, other.path, False)
-        )
-        if twin := next(twins, None):
-            pairs.append((shot, twin))
-    return pairs
+    sizes = [{shot: shot.path.stat().st_size for shot in capture.shots} for capture in (first, second)]
+    common = set(sizes[0].values()) & set(sizes[1].values())
+    ours, theirs = ([shot for shot, size in each.items() if size in common] for each in sizes)
+    by_digest = {_digest(shot): shot for shot in reversed(theirs)}
+    return [(shot, twin) for shot in ours if (twin := by_digest.get(_digest(shot)))]
+
+
+@lru_cache(maxsize=1 << 15)
+def _digest(shot: Shot) -> bytes:
+    return xxhash.xxh3_128_digest(shot.path.read_bytes())
 
 
 def reach(capture: Capture) -> float:

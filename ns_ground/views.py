@@ -18,6 +18,7 @@ from ns_splat.scene.extent import bulk, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes
+from ns_splat.scene.sketch import sketched
 from ns_splat.scene.survey import cover, survey
 from ns_splat.scene.viewing import spread
 
@@ -39,6 +40,7 @@ def rendered_views(gaussians: Gaussians[Tensor]) -> list[Photo]:
 
 def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Photo]:
     """The photos that show the splat best between them."""
+    whole, gaussians = gaussians, sketched(gaussians)
     shots, shown, seen = spread(shots, _TRIED_PHOTOS), [], torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
     for shot in track(shots, "Choosing the reference's photos"):
         weights = lift_patches(gaussians, shot.camera, gaussians.means.new_ones(32, 32, 1))[:, 0]
@@ -48,7 +50,7 @@ def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Ph
     chosen = sorted(cover(shown, len(gaussians), view_count(seen.device)))
     photos = load_photos([shots[index] for index in chosen], MAX_PIXELS)
     opacities = gaussians.logit_opacities.sigmoid()
-    return photos if opacities[seen].sum() > _COVERED * opacities.sum() else photos + rendered_views(gaussians)
+    return photos if opacities[seen].sum() > _COVERED * opacities.sum() else photos + rendered_views(whole)
 
 
 def _from_inside(gaussians: Gaussians[Tensor], surveyed: list[Camera]) -> list[Camera]:

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from ns_ground.collection import read_collections
 from ns_ground.grounding import SHARED, ground
-from ns_ground.joint import Member, refine_jointly, surface_link
+from ns_ground.joint import Member, refine_jointly, surface_links
 from ns_ground.lightglue import LightGlue
 from ns_ground.options import Options
 from ns_ground.photos import turned
@@ -91,7 +91,8 @@ def test_one_photo_that_fits_does_not_place_those_that_do_not(reference, collect
 def test_shared_photos_place_what_the_reference_does_not_show(reference, collect):
     # The two shared photos face a wall that this reference lacks, like all of the second collection's.
     kept = reference.gaussians.means[:, 0] > 0
-    half = replace(reference, gaussians=reference.gaussians[kept], features=reference.features[kept])
+    left = reference.gaussians[kept]
+    half = replace(reference, whole=left, gaussians=left, features=reference.features[kept])
     back = [replace(photo, name=f"back {photo.name}") for photo in Room().walk(190)]
     first, second = collect("a", [*Room().walk(20), *back[::3]], TRUE), collect("b", back, any_frame(2))
     a, b = ground(half, [first, second], options=Options("gdls"), rounds=2)
@@ -106,7 +107,7 @@ def test_shared_surfaces_pull_a_collection_into_place(reference, collect):
         Member(TRUE, first.sample, first.evidence.corners, DISTANCE, fixed=True),
         Member(off, describe(reference, Room().walk(35, stride=0.5)), None, DISTANCE),
     ]
-    fixed, moved = refine_jointly(members, [surface_link(members, 0, 1)])
+    fixed, moved = refine_jointly(members, surface_links(members))
     assert fixed is TRUE and miss(moved, Similarity())[0] < miss(off, Similarity())[0] / 2
 
 

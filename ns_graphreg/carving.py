@@ -17,6 +17,7 @@ from ns_splat.scene.rendering import depths_under, lift, shown_weights
 from ns_splat.scene.viewing import spread
 
 _VIEWS, _PIXELS = 48, 20_000
+_OTHER_VIEWS = 3 * _VIEWS  # However many parts there are.
 _CLEAR, _BLUR = 0.8, 0.03  # of the depth
 
 
@@ -28,21 +29,23 @@ def carved(placed: Sequence[Placed]) -> list[Gaussians[Tensor]]:
     """
     views = [spread(part.cameras, _VIEWS) for part in placed]
     sights = [
-        [Sight.of(part.gaussians, c.within(_PIXELS)) for c in cameras]
+        [Sight.of(part.gaussians, camera.within(_PIXELS)) for camera in cameras]
         for part, cameras in zip(placed, views, strict=True)
     ]
     kept = []
     for index, part in enumerate(track(placed, "Removing floaters")):
-        harm = torch.zeros_like(part.gaussians.logit_opacities)
-        for other in set(range(len(placed))) - {index}:
-            for camera, sight in zip(views[other], sights[other], strict=True):
-                depths, behind = depths_under(part.gaussians, sight.camera, sight.depth * sight.solid)
-                in_front = depths < _CLEAR * behind
-                if not placed[other].photos:
-                    # A chosen view may look through what its part merely lacks, so only a blur counts as a floater.
-                    in_front &= part.gaussians.log_scales.amax(dim=1).exp() > _BLUR * depths
-                area = camera.fx * camera.fy / (sight.camera.fx * sight.camera.fy)
-                harm += in_front * lift(part.gaussians, sight.camera, area * sight.solid[..., None].float())[:, 0]
+        harm, sizes = torch.zeros_like(part.gaussians.logit_opacities), part.gaussians.log_scales.amax(dim=1).exp()
+        others = [(other, at) for other in range(len(placed)) if other != index for at in range(len(views[other]))]
+        some = spread(others, _OTHER_VIEWS)
+        for other, at in some:
+            camera, sight = views[other][at], sights[other][at]
+            depths, behind = depths_under(part.gaussians, sight.camera, sight.depth * sight.solid)
+            in_front = depths < _CLEAR * behind
+            if not placed[other].photos:
+                # A chosen view may look through what its part merely lacks, so only a blur counts as a floater.
+                in_front &= sizes > _BLUR * depths
+            area = camera.fx * camera.fy / (sight.camera.fx * sight.camera.fy) * len(others) / len(some)
+            harm += in_front * lift(part.gaussians, sight.camera, area * sight.solid[..., None].float())[:, 0]
         kept.append(part.gaussians[harm <= 1 + shown_weights(part.gaussians, views[index])])
     return kept
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ns_splat.align.placement import Placement
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ns_graphreg.union import Placed
 
 TINTS = ((0.95, 0.45, 0.1), (0.1, 0.55, 0.95), (0.2, 0.8, 0.3), (0.85, 0.25, 0.8), (0.9, 0.85, 0.15), (0.1, 0.8, 0.8))
+_PICTURES_TRIED = 4
 
 
 def of(
@@ -64,12 +66,17 @@ def _pair(fixed: int, moving: int, layout: Layout, placed: dict[int, Placed]) ->
     entry |= {"likeness": found.agreement.likeness, "conflict": found.agreement.conflict}
     if entry["used"]:
         shared = layout.poses[moving].apply(found.agreement.points)
-        camera = max(placed[fixed].cameras, key=lambda camera: camera.sees(shared).sum())
-        images = [as_bytes(render(placed[index].gaussians, camera).image) for index in (fixed, moving)]
-        entry["pictures"] = torch.from_numpy(np.stack(images))
+        cameras = sorted(placed[fixed].cameras + placed[moving].cameras, key=lambda camera: -camera.sees(shared).sum())
+        # Beside the other's cameras, a splat may be hidden by its own floaters.
+        views = (_both(placed[fixed], placed[moving], camera) for camera in cameras[:_PICTURES_TRIED])
+        entry["pictures"] = torch.from_numpy(min(views, key=lambda two: np.abs(two[0] - two[1].astype(int)).mean()))
         entry["matched"] = torch.from_numpy(layout.poses[fixed].apply(found.matches.fixed.positions))
         entry["matched_objects"] = int(found.matches.of_objects.sum())
     return entry
+
+
+def _both(first: Placed, second: Placed, camera: Camera) -> np.ndarray:
+    return np.stack([as_bytes(render(part.gaussians, camera).image) for part in (first, second)])
 
 
 def _into_view(part: Part, first: Part) -> Similarity:

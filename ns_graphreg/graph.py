@@ -18,7 +18,7 @@ from ns_splat.scene.viewing import spread
 from ns_splat.vision.loading import fingerprint
 from ns_splat.vision.sam import Sam
 
-_SEGMENTED_VIEWS = 16
+_SEGMENTED_VIEWS = 12
 _NEIGHBOURS = 3
 
 
@@ -43,7 +43,7 @@ def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks:
     if models is not None:
         sights = spread(part.sights, _SEGMENTED_VIEWS) if part.photos else part.sights[:_SEGMENTED_VIEWS]
         settings = [part.gaussians.means.device.type, *(fingerprint(model.name) for model in models)]
-        found = cached("objects-2", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
+        found = cached("objects-3", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
         objects = Nodes(**found)
     if with_landmarks:
         landmarks = Nodes(**cached("landmarks-3", inputs, lambda: vars(find_landmarks(part.sights))))

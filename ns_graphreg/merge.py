@@ -11,6 +11,7 @@ from ns_graphreg.carving import carved, cut
 from ns_graphreg.options import DEFAULTS, Options
 from ns_graphreg.union import Placed, union
 from ns_graphreg.voxels import thinned
+from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.budget import MIN_GAUSSIANS
@@ -37,6 +38,7 @@ def default_budget(counts: Sequence[int]) -> int:
     return max(sum(counts) // 2, max(counts) - (sum(counts) - max(counts)) // 2, MIN_GAUSSIANS)
 
 
+@working("Fusing")
 def first_gaussians(placed: Sequence[Placed], options: Options = DEFAULTS) -> Gaussians[Tensor]:
     return union(cut(placed) if options.fusion == "cut" else carved(placed))
 

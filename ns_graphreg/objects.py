@@ -18,10 +18,11 @@ from ns_graphreg.parts import Sight
 from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
+from ns_splat.scene.sketch import sketched
 from ns_splat.vision.sam import Sam
 from ns_splat.vision.segments import segments
 
-_PROMPTS = 40
+_PROMPTS = 32
 _JOIN = 0.9  # The least sum of cosine and GIoU.
 _TRIM = 0.05  # The share of an object's weight that its box leaves out at each side.
 _FEWEST = 3  # Gaussians
@@ -60,6 +61,7 @@ class _Cluster:
 def find_objects(gaussians: Gaussians[Tensor], sights: Sequence[Sight], sam: Sam, embedder: Embedder) -> Nodes:
     if not sights:
         return Nodes.none()
+    gaussians = sketched(gaussians)
     # Boxes are square to a camera, so that they do not depend on the splat's frame.
     frame = sights[0].camera.camera_from_world
     centres = frame.apply(gaussians.numpy().means + gaussians.origin)

@@ -20,11 +20,13 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render, shown_weights
 from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.sketch import sketched
+from ns_splat.scene.stand_ins import VIEWS
 from ns_splat.scene.survey import survey
 from ns_splat.scene.viewing import spread
 
 SIGHTS = 40
-_CHOSEN_VIEWS = 96
+_CENTRES = 40_000
 _PIXELS = 250_000
 _GRID = 12
 _SOLID = 0.5
@@ -86,7 +88,7 @@ class Part:
         """Its photos', or else chosen ones, best first."""
         if self.photos:
             return [photo.camera for photo in self.photos]
-        rows = cached("survey-1", [self.gaussians, _CHOSEN_VIEWS], self._survey)
+        rows = cached("survey-2", [self.gaussians, VIEWS], self._survey)
         poses = map(Similarity.from_matrix, rows["poses"])
         lenses = zip(poses, rows["lenses"].tolist(), rows["sizes"].tolist(), strict=True)
         return [Camera(pose, *lens, *size) for pose, lens, size in lenses]
@@ -135,14 +137,21 @@ class Part:
         return gaps
 
     @cached_property
-    def seen(self) -> Bool[Tensor, " n"]:
-        """The Gaussians that its cameras show. The others are hidden, or were guessed."""
-        return shown_weights(self.gaussians, spread(self.cameras, _CHOSEN_VIEWS)) > _SEEN
+    def known(self) -> Gaussians[Tensor]:
+        """Without what its photos, if it has any, do not show: that is hidden, or was guessed."""
+        if not self.photos:
+            return self.gaussians
+        return self.gaussians[shown_weights(self.gaussians, spread(self.cameras, VIEWS)) > _SEEN]
 
     @cached_property
-    def known(self) -> Gaussians[Tensor]:
-        """Without what its photos, if it has any, do not show."""
-        return self.gaussians[self.seen] if self.photos else self.gaussians
+    def sketch(self) -> Gaussians[Tensor]:
+        """Of what is known."""
+        return sketched(self.known)
+
+    @cached_property
+    def centres(self) -> NDArray[np.float64]:
+        """Of some known Gaussians, in the world."""
+        return sample(self.known.means, _CENTRES).numpy(force=True) + self.known.origin
 
     @cached_property
     def probes(self) -> NDArray[np.float64]:
@@ -157,7 +166,7 @@ class Part:
         return 2 * bulk(self.gaussians.numpy().means)[1]
 
     def _survey(self) -> dict[str, np.ndarray]:
-        cameras = survey(self.gaussians, _CHOSEN_VIEWS)
+        cameras = survey(self.gaussians, VIEWS)
         return {
             "poses": np.array([camera.camera_from_world.matrix for camera in cameras]),
             "lenses": np.array([[camera.fx, camera.fy, camera.cx, camera.cy] for camera in cameras]),

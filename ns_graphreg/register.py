@@ -1,8 +1,7 @@
-"""Graph-GSReg's registration: a scene graph per splat, every pair, and a pose graph."""
+"""Graph-GSReg's registration: a scene graph per splat, pairs of them, and a pose graph."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,8 +11,10 @@ from numpy.typing import NDArray
 from ns_graphreg import pose_graph
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.options import DEFAULTS, Options
-from ns_graphreg.pair import Pair, Registration
+from ns_graphreg.pair import Pair
+from ns_graphreg.pairing import pairs_to_try
 from ns_graphreg.parts import Part
+from ns_graphreg.verdict import Registration
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
 
@@ -27,6 +28,7 @@ class Layout:
     gains: dict[int, NDArray[np.float64]]
     """Per colour, what gives each of them the exposure of the first."""
     pairs: dict[tuple[int, int], Registration]
+    """Those that were tried."""
     used: list[tuple[int, int]]
     """The pairs that the poses rest on."""
 
@@ -50,13 +52,14 @@ def register(
     """`starts` are rough `world_from_part`, where the world is the first part's frame unless that has one too."""
     given = [*(starts or [None] * len(parts))]
     given[0] = given[0] or Similarity()
-    pairs, edges = {}, []
-    for fixed, moving in track(list(itertools.combinations(range(len(parts)), 2)), "Registering pairs"):
+    pairs, edges, joined = {}, [], {0}
+    for fixed, moving in track(pairs_to_try(graphs, joined), "Registering pairs"):
         one, other = given[fixed], given[moving]
         start = one.inverse() @ other if one and other else None
         pair = Pair(parts[fixed], parts[moving], (graphs[fixed], graphs[moving]), rigid, options)
         pairs[fixed, moving] = found = pair.register(start)
         if found.fixed_from_moving and (seen := found.agreement):
+            joined |= {fixed, moving}
             weight = seen.likeness**2 * seen.extent * (_GIVEN if start else 1)
             edges.append(pose_graph.Edge(fixed, moving, found.fixed_from_moving, weight, seen.points))
     poses, kept = pose_graph.solve(edges, rigid)
@@ -70,5 +73,6 @@ def register(
             edge.weight * np.log(seen.gain),
         )
     gains = np.exp(np.vstack([np.zeros(3), np.linalg.lstsq(links[:, 1:], log_gains, rcond=None)[0]]))
+    pairs = dict(sorted(pairs.items()))
     used = [(edge.fixed, edge.moving) for edge in kept]
     return Layout(dict(sorted(poses.items())), {index: gains[index] for index in poses}, pairs, used)

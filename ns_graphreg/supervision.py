@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ns_graphreg.union import Placed
 from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of, view_of
@@ -46,7 +47,8 @@ def _trusted(own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[
     small = camera.resized(camera.width // _SHRINK, camera.height // _SHRINK)
     alpha, log_size, log_depth = _grain(own, small)
     outdone, filled = torch.zeros(2, *alpha.shape, dtype=torch.bool, device=alpha.device)
-    for other_alpha, other_size, other_depth in (_grain(other, small) for other in others):
+    in_view = (other for other in others if camera.sees(sample(other.means).numpy(force=True) + other.origin).any())
+    for other_alpha, other_size, other_depth in (_grain(other, small) for other in in_view):
         finer, behind = log_size - other_size, other_depth - log_depth
         filled |= (other_alpha > 0.1) & (alpha < 0.9)
         outdone |= (other_alpha > 0.5) & (behind < _MARGIN) & (finer > _FINER)  # It is sharper, or has more in front.

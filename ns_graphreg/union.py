@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_graphreg.parts import Part
+from ns_splat.files.spilling import spilled
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import joined
 from ns_splat.scene.camera import Camera
@@ -28,21 +29,26 @@ class Placed:
 
     @staticmethod
     def of(part: Part, world_from_part: Similarity, gain: NDArray[np.float64] | None = None) -> Placed:
+        import cv2
+
         factors = np.ones(3) if gain is None else gain
+        levels = np.rint(np.arange(256)[:, None, None] * factors).clip(max=255).astype(np.uint8)
 
         def moved(photo: Photo) -> Photo:
-            rgb = np.rint(photo.rgb * factors.astype(np.float32)).clip(max=255).astype(np.uint8)
+            rgb = photo.rgb if (factors == 1).all() else np.asarray(cv2.LUT(photo.rgb, levels), np.uint8)
             return replace(photo, camera=photo.camera.transformed(world_from_part), rgb=rgb)
 
         unmoved = np.array_equal(world_from_part.matrix, np.eye(4))
         gaussians = part.gaussians if unmoved else part.gaussians.transformed(world_from_part)
         cameras = [camera.transformed(world_from_part) for camera in part.cameras]
-        photos = ([moved(photo) for photo in photos] for photos in (part.photos, part.held_out))
+        photos = (spilled(map(moved, photos)) for photos in (part.photos, part.held_out))
         return Placed(exposed(gaussians, factors), cameras, *photos)
 
 
 def exposed(gaussians: Gaussians[Tensor], gain: NDArray[np.float64]) -> Gaussians[Tensor]:
     """With every colour, from every direction, times `gain`."""
+    if (gain == 1).all():
+        return gaussians
     factors = torch.as_tensor(gain).to(gaussians.sh)
     sh = gaussians.sh * factors[:, None]
     sh[:, :, 0] += (factors - 1) * 0.5 / harmonics.DC

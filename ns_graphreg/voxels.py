@@ -9,20 +9,24 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import shown_weights
 from ns_splat.scene.shapes import axes, factored
+from ns_splat.scene.viewing import spread
 from shared_cuda import morton_order
 
+_VIEWS = 400
 _SIDE = 2.0  # of a voxel, in deviations of its Gaussians
 _COLOUR_STEP = 0.5  # of the constant harmonic
 
 
 @torch.no_grad()
+@working("Thinning")
 def thinned(gaussians: Gaussians[Tensor], count: int, cameras: Sequence[Camera], voxels: bool) -> Gaussians[Tensor]:
     """At most `count`, in Morton order."""
-    weights = shown_weights(gaussians, cameras) + 1e-6
+    weights = shown_weights(gaussians, spread(cameras, _VIEWS)) + 1e-6
     if voxels and count < len(gaussians):
         gaussians, weights = voxel_merged(gaussians, weights)
     kept = weights.topk(min(count, len(gaussians))).indices
@@ -48,10 +52,8 @@ def voxel_merged(gaussians: Gaussians[Tensor], weights: Float[Tensor, " n"]) -> 
         return values.new_zeros(len(sizes), *values.shape[1:]).index_add_(0, voxel, weighted)
 
     merged, several = gaussians.map(mean), sizes > 1
-    shapes, offsets = axes(gaussians), (gaussians.means - merged.means[voxel])[:, :, None]
-    merged.log_scales[several], merged.wxyz[several] = factored(
-        mean(shapes @ shapes.mT + offsets @ offsets.mT)[several]
-    )
+    spans = torch.cat([axes(gaussians), (gaussians.means - merged.means[voxel])[:, :, None]], dim=2)
+    merged.log_scales[several], merged.wxyz[several] = factored(mean(spans @ spans.mT)[several])
     log_clear = torch.zeros_like(totals).index_add_(
         0, voxel, torch.nn.functional.logsigmoid(-gaussians.logit_opacities)
     )

@@ -1,0 +1,40 @@
+"""Which pairs of many splats are registered."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ns_graphreg.graph import SceneGraph
+from ns_graphreg.nodes import Nodes
+from ns_graphreg.pairing import pairs_to_try
+
+
+def street(places):
+    """Splats that share half of their keypoints with those at the next place."""
+    looks = np.random.default_rng(0).normal(size=(100 * max(places) + 200, 32)).astype(np.float32)
+    looks /= np.linalg.norm(looks, axis=1, keepdims=True)
+    nodes = (replace(Nodes.none(), descriptors=looks[100 * place :][:200]) for place in places)
+    return [SceneGraph(Nodes.none(), landmarks, Nodes.none()) for landmarks in nodes]
+
+
+def tried(places, graphs):
+    joined, pairs = {0}, []
+    for a, b in pairs_to_try(graphs, joined):
+        pairs.append((a, b))
+        joined |= {a, b} if abs(places[a] - places[b]) == 1 else set()
+    assert len(set(pairs)) == len(pairs)
+    return joined, pairs
+
+
+def test_a_shuffled_street_takes_about_one_pair_a_splat():
+    places = np.random.default_rng(1).permutation(12).tolist()
+    joined, pairs = tried(places, street(places))
+    assert len(joined) == 12 and len(pairs) <= 13
+
+
+def test_a_stranger_meets_every_joined_splat_and_likeness_is_only_a_hint():
+    places = [0, 3, 1, 9, 2, 4]
+    for graphs in (street(places), street([0, 9, 4, 1, 7, 2]), [SceneGraph(*[Nodes.none()] * 3)] * 6):
+        joined, pairs = tried(places, graphs)
+        assert joined == {0, 1, 2, 4, 5}
+        assert {a + b - 3 for a, b in pairs if 3 in (a, b)} == joined

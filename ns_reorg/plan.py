@@ -9,6 +9,7 @@ from functools import partial
 from torch import Tensor
 
 from ns_reorg.reorganise import reorganise
+from ns_reorg.shrinking import FileSize, most_visible
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.training import scoring
@@ -16,17 +17,30 @@ from ns_splat.training.course import Stage
 from ns_splat.training.recipe import CONTINUE, Recipe
 
 FINE_TUNE = Recipe(bands_from=(), densify_from=0.15, shrinks=((0.05, 4.0), (0.4, 2.0)))
+PAPER = replace(CONTINUE, position_rate=1.6e-4, position_decay=0.01, opacity_rate=0.05, settle_decay=1.0)
+"""The rates of standard 3DGS, with no densification."""
+
+_ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.
 
 
-def stages(rounds: int, seed: int = 0, rim: bool = True) -> list[Stage]:
+def stages(
+    photos: Sequence[Photo], rounds: int = 1, seed: int = 0, rim: bool = True, paper: bool = False
+) -> list[Stage]:
     """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training."""
     if rounds == 0:
         return [Stage("continue", CONTINUE)]
-    recipe = replace(FINE_TUNE, rim=rim)
+    recipe = PAPER if paper else replace(FINE_TUNE, rim=rim)
     return [
         Stage(f"round {index + 1}", recipe, 1 / rounds, partial(reorganise, seed=seed + index))
         for index in range(rounds)
     ]
+
+
+def fitting(size: FileSize, photos: Sequence[Photo]) -> Stage:
+    """A last, short stage, without the Gaussians that the file turns out to have no room for."""
+    count = replace(size, limit=int(_ROOM * size.limit)).count
+    keep = partial(most_visible, photos=photos)
+    return Stage("fit the size", CONTINUE, 0.1, keep, lambda gaussians: min(len(gaussians), count(gaussians)))
 
 
 def shortfall(before: Gaussians[Tensor], after: Gaussians[Tensor], photos: Sequence[Photo]) -> float:

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from ns_reorg.covariance import local_covariances
 from ns_reorg.sampling import sample_centres
+from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import factored
 from shared_cuda import morton_order, nearest
 
 
+@working("Reorganising")
 @torch.no_grad()
 def reorganise(
     gaussians: Gaussians[Tensor], count: int | None = None, neighbours: int = 20, opacity: float = 0.01, seed: int = 0

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from ns_reorg import plan
+from ns_reorg import plan, telling
+from ns_reorg.shrinking import FileSize
 from ns_splat.errors import InputError
 from ns_splat.host.improving import ImprovingTrainer
 from ns_splat.scene.gaussians import Gaussians
@@ -27,13 +28,25 @@ class ReorgTrainer(ImprovingTrainer):
 
     def read_input(self) -> None:
         config = self.config
+        config.bytes_allowed()
         if config.splat is None:
             return
-        count = len(self.read_splat(config.splat).gaussians)
+        config.check_writes([config.splat])
+        source = self.read_splat(config.splat)
+        count = len(source.gaussians)
         if config.rounds == 0 and self.budget != count:
             raise InputError(f"--rounds 0 keeps the splat's {count:,} Gaussians, so it cannot meet another --budget")
         if config.data is None:
-            raise InputError(f"{config.splat}: it brings no photos to fine-tune on; name its capture with --data")
+            if self.budget >= count:
+                raise InputError(
+                    f"{config.splat}: it brings no photos, so it can only be made smaller; "
+                    "name its capture with --data, or give a --budget such as 50%"
+                )
+            self.stand_in(config.splat, source)
+
+    def budget_for(self, given: Gaussians[Any]) -> int:
+        size, degree = self._file_size(), min(given.sh_degree, self.config.pipeline.model.sh_degree)
+        return super().budget_for(given) if size is None else size.count(given.with_sh_degree(degree))
 
     def first_gaussians(self) -> Gaussians[Tensor]:
         gaussians = super().first_gaussians()
@@ -45,9 +58,10 @@ class ReorgTrainer(ImprovingTrainer):
         super().setup(test_mode)
 
     def stages(self) -> list[Stage]:
-        config = self.config
+        config, photos, size = self.config, self.pipeline.datamanager.train_photos, self._file_size()
         first = super().stages() if config.splat is None else []
-        return first + plan.stages(config.rounds, config.machine.seed, config.pipeline.model.rim)
+        rounds = plan.stages(photos, config.rounds, config.machine.seed, config.pipeline.model.rim, config.paper)
+        return first + rounds + ([] if size is None else [plan.fitting(size, photos)])
 
     def train_iteration(self, step: int) -> Any:
         outputs = super().train_iteration(step)
@@ -56,15 +70,22 @@ class ReorgTrainer(ImprovingTrainer):
         return outputs
 
     def conclude(self) -> None:
-        model = self.pipeline.model
+        model, data = self.pipeline.model, self.pipeline.datamanager
         if model.before is None:
             return
-        shortfall = plan.shortfall(model.before, model.gaussians, self.pipeline.datamanager.train_photos)
+        shortfall = plan.shortfall(model.before, model.gaussians, data.train_photos)
         worse = f"The new splat is {shortfall:.2f} dB worse than the input on the training photos"
         advice = "A new run with more steps (--max-num-iterations) may do better."
         if len(model.gaussians) >= len(model.before) and not shortfall <= 0:
             logger.warning(f"{worse}, so the input is kept as the result. {advice}")
             model.gaussians = model.before
-        elif not shortfall <= _NOTICEABLE:
+        elif not (shortfall <= _NOTICEABLE or self._rendered):
             logger.warning(f"{worse}, with {len(model.gaussians) / len(model.before):.0%} of its Gaussians. {advice}")
+        if size := self._file_size():
+            model.gaussians = size.trimmed(model.gaussians, data.train_photos)
+        telling.tell(self.account, model.before, model.gaussians, data.train_cameras)
         self.journal.lap("evaluate")
+
+    def _file_size(self) -> FileSize | None:
+        limit, output = self.config.bytes_allowed(), self.config.output
+        return None if limit is None or output is None else FileSize(limit, output)

@@ -29,6 +29,8 @@ class Stage:
     prepare: Callable[[Gaussians[Tensor], int], Gaussians[Tensor]] | None = None
     """Makes a given number of Gaussians for the stage to start from, in place of those that the photos show.
     The others are set aside until the recipe's last densification."""
+    recount: Callable[[Gaussians[Tensor]], int] | None = None
+    """Gives a last stage that does not densify another budget, from the Gaussians that it is given."""
 
 
 _NOTABLE = 0.05
@@ -105,17 +107,18 @@ class Course:
             self._fit.load_state_dict(state["fit"])
 
     def _begin_next_stage(self) -> None:
-        self.stage_input, self._fit = self.gaussians, None
+        self.stage_input, self._fit = self.stage_input if self._fit is None else self._fit.whole(), None
         self._index += 1
         self._time, self._since = 0.0, self.step
         prepare = self.stage.prepare
         if prepare is None:
             self._fit = Fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
             return
-        shown, spared = set_aside(self.stage_input, self.targets, self.budget)
-        if len(spared) > _NOTABLE * self.budget:
+        budget = self.budget if self.stage.recount is None else self.stage.recount(self.stage_input)
+        shown, spared = set_aside(self.stage_input, self.targets.photos, budget)
+        if len(spared) > _NOTABLE * budget:
             logger.info(f"{len(spared):,} Gaussians are out of the photos' sight, and are kept as they are.")
-        self._fit = Fit(prepare(shown, self.budget - len(spared)), self.targets, self.stage.recipe, self.budget, spared)
+        self._fit = Fit(prepare(shown, budget - len(spared)), self.targets, self.stage.recipe, budget, spared)
 
     def _time_at(self, step: int) -> float:
         return self._time + (1 - self._time) * (step - self._since) / max(1, self._ends[self._index] - self._since)

@@ -13,6 +13,7 @@ from ns_splat.scene.shapes import axes
 from shared_cuda import morton_order
 
 FADED = 0.005
+_LEAST = 1e-30  # score
 # Two halves this far out along the longest axis, in its deviations, and this much smaller, look like their parent.
 _OFFSET, _ALONG, _ACROSS, _OPACITY = 0.8, 0.6, 0.9, 0.6
 
@@ -24,9 +25,16 @@ def living(gaussians: Gaussians[Tensor]) -> Bool[Tensor, " n"]:
 
 
 def densified(
-    gaussians: Gaussians[Tensor], scores: Float[Tensor, " n"], unseen: Bool[Tensor, " n"], count: int
+    gaussians: Gaussians[Tensor],
+    scores: Float[Tensor, " n"],
+    unseen: Bool[Tensor, " n"],
+    count: int,
+    exactly: bool = False,
 ) -> tuple[Gaussians[Tensor], Int[Tensor, " m"], Bool[Tensor, " m"]]:
-    """Up to `count` Gaussians in Morton order, the row that each came from, and which of them are halves."""
+    """Up to `count` Gaussians in Morton order, the row that each came from, and which of them are halves.
+
+    Each is split once at most, and only if it has a score, unless they must come to `count` `exactly`.
+    """
     kept = living(gaussians) & ~unseen
     if not kept.any():
         kept = ~kept
@@ -46,5 +54,8 @@ def densified(
     longest = torch.nn.functional.one_hot(split.log_scales.argmax(dim=1), 3).float()
     result.means[halves] += _OFFSET * sides[halves, None] * torch.einsum("nij,nj->ni", axes(split), longest)
     result.log_scales[halves] += longest * math.log(_ALONG / _ACROSS) + math.log(_ACROSS)
-    result.logit_opacities[halves] = (_OPACITY * split.logit_opacities.sigmoid()).logit()
-    return result, rows, halves
+    result.logit_opacities[halves] = (_OPACITY * split.logit_opacities.sigmoid()).logit(1.1 * FADED)
+    if not exactly or len(result) == count:
+        return result, rows, halves
+    result, again, quarters = densified(result, scores[rows] + _LEAST, torch.zeros_like(halves), count, exactly)
+    return result, rows[again], halves[again] | quarters

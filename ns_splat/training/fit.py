@@ -41,6 +41,8 @@ class Fit:
         spared: Gaussians[Tensor] | None = None,
     ) -> None:
         """`spared` count towards the budget, and join after the last densification, which would have dropped them."""
+        if spared is not None and not recipe.densify_until:
+            gaussians, spared = together(gaussians, spared), None
         self.gaussians, self.targets, self.recipe, self.budget = gaussians, targets, recipe, budget
         self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
         self._first_count = len(gaussians)
@@ -81,9 +83,13 @@ class Fit:
                 exposure.follow(self._log_gains, index, rendering, target)
             if densifying:
                 before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
-                if now > before and start >= recipe.densify_from:
+                if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
                     self._densify(now / _DENSIFICATIONS)
         return comparison
+
+    def whole(self) -> Gaussians[Tensor]:
+        """The Gaussians, with those that are still spared."""
+        return together(self.gaussians, self._spared) if len(self._spared) else self.gaussians
 
     def state_dict(self) -> dict[str, Any]:
         """All but the Gaussians."""
@@ -136,7 +142,7 @@ class Fit:
         added = self.gaussians[:0]
         if share >= 1:
             cameras = self.targets.filled_cameras if self.recipe.rim else []
-            rim = rim_of(together(self.gaussians, self._spared), cameras, int(_MAX_RIM * count))
+            rim = rim_of(self.whole(), cameras, int(_MAX_RIM * count))
             added, count = together(rim, self._spared), count - len(rim)
             self._spared = added[:0].map(Tensor.clone)
         pulls, views, idle = self._demand.unbind(dim=1)
@@ -146,7 +152,7 @@ class Fit:
         if self.recipe.strategy == "mcmc":
             gaussians, rows, halves = mcmc.relocated(self.gaussians, count, self._adam.steps)
         else:
-            gaussians, rows, halves = densified(self.gaussians, scores, unseen, count)
+            gaussians, rows, halves = densified(self.gaussians, scores, unseen, count, exactly=share >= 1)
         self.gaussians = together(gaussians, added)
         rows, new = pad(rows, (0, len(added))), pad(halves, (0, len(added)), value=True)
         for name, (mean, square) in self._adam.moments.items():

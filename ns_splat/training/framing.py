@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
@@ -39,6 +40,7 @@ def agreement(gaussians: Gaussians[Tensor], photos: Sequence[Photo], splat_from_
     return float(sums[0] / (sums[1] * sums[2]).sqrt().clamp_min(1e-12))
 
 
+@working("Checking the splat against the photos")
 def find_frame(
     gaussians: Gaussians[Tensor], photos: Sequence[Photo], candidates: Sequence[Similarity]
 ) -> Similarity | None:

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
@@ -56,7 +57,10 @@ def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, 
     photos = [photo for photo in photos if not photo.wholly_masked] or photos
     names = ("psnr", "ssim", "psnr_exposure_matched", "seconds")
     score(gaussians, photos[0])  # The first frame also loads the kernels.
-    rows = [[getattr(found, name) for name in names] for found in (score(gaussians, photo) for photo in photos)]
+    rows = [
+        [getattr(found, name) for name in names]
+        for found in (score(gaussians, photo) for photo in track(photos, "Scoring photos"))
+    ]
     return {name: list(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ns_splat.errors import InputError
+from ns_splat.progress import working
 from ns_splat.scene import harmonics
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians, origin_for
@@ -22,6 +23,7 @@ _ENOUGH_POINTS = 100
 _GUESSES, _GUESSING_PHOTOS = 5000, 32
 
 
+@working("Placing the first Gaussians")
 def seed_gaussians(points: Points, photos: Sequence[Photo], limit: int, seed: int) -> Gaussians[Tensor]:
     """At most `limit` round Gaussians, on the CPU, each as wide as the gap to its neighbours."""
     random, cameras = np.random.default_rng(seed), [photo.camera for photo in photos]

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from jaxtyping import Bool
 from torch import Tensor
 
+from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import lift
-from ns_splat.training.targets import Targets
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import shown_weights
 from shared_cuda import nearest
 
-_SHRINK = 3.0
-_SEEN = 0.01  # pixels of blend weight, over all photos
+_SEEN = 0.1  # pixels of blend weight, over all photos
 _NEAR = 3.0  # deviations
 _VISIBLE = -5.5  # The logit of 1/255. Fainter Gaussians show from nowhere.
 
 
 @torch.no_grad()
-def out_of_sight(gaussians: Gaussians[Tensor], targets: Targets) -> Bool[Tensor, " n"]:
+def out_of_sight(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> Bool[Tensor, " n"]:
     """Gaussians that no photo shows, but for those buried in a surface that one does."""
-    weights = torch.zeros_like(gaussians.logit_opacities)
-    for index in range(len(targets.photos)):
-        target = targets.get(index, _SHRINK)
-        counted = torch.ones(target.rgb.shape[:2], device=weights.device) if target.mask is None else target.mask
-        weights += lift(gaussians, target.camera, counted.float()[..., None])[:, 0]
-    seen = weights > _SEEN
+    seen = shown_weights(gaussians, photos) > _SEEN
     if not seen.any():
         return seen
     gaps = nearest(gaussians.means[seen], gaussians.means[~seen], 1)[0][:, 0]
@@ -34,9 +31,10 @@ def out_of_sight(gaussians: Gaussians[Tensor], targets: Targets) -> Bool[Tensor,
     return hidden & (gaussians.logit_opacities > _VISIBLE)
 
 
-def set_aside(gaussians: Gaussians[Tensor], targets: Targets, budget: int) -> tuple[Gaussians[Tensor], ...]:
+@working("Finding what the photos show")
+def set_aside(gaussians: Gaussians[Tensor], photos: Sequence[Photo], budget: int) -> tuple[Gaussians[Tensor], ...]:
     """Those to train, and those to keep as they are. A smaller budget thins the latter by the same share."""
-    hidden = out_of_sight(gaussians, targets)
+    hidden = out_of_sight(gaussians, photos)
     spared = gaussians[hidden]
     importance = spared.logit_opacities.sigmoid().log() + spared.log_scales.topk(2, dim=1).values.sum(dim=1)
     kept = importance.topk(min(len(spared), len(spared) * budget // len(gaussians))).indices

@@ -64,7 +64,7 @@ def test_a_weight_of_zero_is_never_drawn(three):
 @pytest.mark.parametrize("rounds", [0, 1, 2])
 def test_fine_tuning_beats_the_input_on_held_out_views(device, trained, rounds):
     gaussians, train, held_out = trained
-    result = Course(gaussians, Targets(train, device, 0), plan.stages(rounds), 600, 1200).run()
+    result = Course(gaussians, Targets(train, device, 0), plan.stages(train, rounds), 600, 1200).run()
     assert len(result) == 1200
     assert plan.shortfall(gaussians, result, train) < 0
     assert psnr(result, held_out) > psnr(gaussians, held_out)
@@ -75,7 +75,7 @@ def test_what_the_photos_do_not_show_is_kept(device, trained, share):
     gaussians, train, _ = trained
     room = gaussians[:400].transformed(Similarity(translation=np.array([0, 0, 60.0])))
     budget = 1600 // share
-    result = Course(together(gaussians, room), Targets(train, device, 0), plan.stages(2), 200, budget).run()
+    result = Course(together(gaussians, room), Targets(train, device, 0), plan.stages(train, 2), 200, budget).run()
     kept = result[result.means[:, 2] > 40]
     assert len(result) == budget
     assert len(kept) >= 0.9 * 400 / share

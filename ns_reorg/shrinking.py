@@ -1,0 +1,77 @@
+"""A budget in bytes. A compressed format's size depends on the values, so it is found by writing the file."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ns_splat.errors import InputError
+from ns_splat.files.splats import write_splat
+from ns_splat.progress import working
+from ns_splat.scene.blocks import together
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import shown_weights
+from ns_splat.training.budget import MAX_GAUSSIANS, MIN_GAUSSIANS
+from ns_splat.training.unseen import set_aside
+
+_TRIES, _CLOSE = 6, 0.003
+
+
+@dataclass(frozen=True)
+class FileSize:
+    limit: int
+    """Bytes."""
+    output: Path
+    """Only its name matters, for the format."""
+
+    def of(self, gaussians: Gaussians[Any]) -> int:
+        """Of all the format's files together."""
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            logging.disable(logging.INFO)  # What the format leaves out is said once, of the real file.
+            stack.callback(logging.disable, logging.NOTSET)
+            write_splat(gaussians, Path(folder, self.output.name))
+            return sum(file.stat().st_size for file in Path(folder).iterdir())
+
+    @working("Measuring the file's size")
+    def count(self, gaussians: Gaussians[Any]) -> int:
+        """About how many such Gaussians fit, from even samples of them."""
+        given = gaussians.numpy()
+        count, size, slope = len(given), self.of(given), None
+        for _ in range(_TRIES):
+            wanted = max(MIN_GAUSSIANS, count + int((self.limit - size) / (slope or size / count)))
+            if wanted >= len(given) or abs(wanted - count) <= _CLOSE * count:
+                break
+            smaller = self.of(given[np.linspace(0, len(given) - 1, wanted).astype(int)])
+            count, size, slope = wanted, smaller, max(1.0, (smaller - size) / (wanted - count))
+        if wanted > MAX_GAUSSIANS or (count == MIN_GAUSSIANS and size > self.limit):
+            raise self._impossible()
+        return wanted
+
+    def trimmed(self, gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> Gaussians[Tensor]:
+        """Without as many of the least visible as the file has no room for."""
+        while (size := self.of(gaussians)) > self.limit:
+            count = int((1 - _CLOSE) * len(gaussians) * self.limit / size)
+            if count < 1:
+                raise self._impossible()
+            shown, spared = set_aside(gaussians, photos, count)
+            gaussians = together(most_visible(shown, count - len(spared), photos), spared)
+        return gaussians
+
+    def _impossible(self) -> InputError:
+        counts = f"{MIN_GAUSSIANS} to {MAX_GAUSSIANS:,} Gaussians"
+        return InputError(f"--budget: {self.limit:,} bytes of {self.output.name} do not come to {counts}")
+
+
+def most_visible(gaussians: Gaussians[Tensor], count: int, photos: Sequence[Photo]) -> Gaussians[Tensor]:
+    """At most `count`, in their order."""
+    weights = shown_weights(gaussians, photos)
+    return gaussians[weights.topk(min(count, len(weights))).indices.sort().values]

@@ -7,32 +7,19 @@ import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from nerfstudio.plugins.types import MethodSpecification
 from tyro.conf import Suppress
-from tyro.constructors import PrimitiveConstructorSpec
 
 from ns_graphreg.options import Options
 from ns_graphreg.pipeline import GraphRegPipelineConfig
 from ns_splat.errors import InputError
+from ns_splat.host.account import nothing_placed
 from ns_splat.host.config import SplatTrainerConfig
+from ns_splat.host.flags import Switch, specification
 from ns_splat.vision.sam import SAM
 
 MAX_SPLATS = 32
-
-
-def _switched(words: list[str]) -> bool:
-    if words not in ([], ["True"], ["False"]):
-        raise ValueError("it takes no value, or True or False")
-    return words != ["False"]
-
-
-Switch = Annotated[
-    bool,
-    PrimitiveConstructorSpec("*", "[True|False]", _switched, lambda on: isinstance(on, bool), lambda on: [str(on)]),
-]
-"""A flag that may stand alone. The host's own booleans all want a value."""
 
 
 def unused_views(run: Path) -> Path:
@@ -105,10 +92,11 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
             shutil.copytree(views, own := unused_views(self.get_base_dir()))
         self.use_capture(own)
 
+    def refusal_facts(self) -> dict[str, Any]:
+        return nothing_placed(self.splats)
+
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"splats": list(map(str, self.splats))}
 
 
-GRAPHREG = MethodSpecification(
-    GraphRegTrainerConfig(), "Register Gaussian splats of one place and merge them without a seam (Graph-GSReg)."
-)
+GRAPHREG = specification(GraphRegTrainerConfig)

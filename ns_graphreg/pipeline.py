@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from ns_graphreg.findings import sources_in
-from ns_graphreg.panel import Panel
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training import scoring
 
@@ -23,11 +22,16 @@ class GraphRegModel(SplatModel):
     """`before` is the plain union."""
 
     def populate_modules(self) -> None:
+        from ns_graphreg.panel import Panel
+
         super().populate_modules()
         self.panel = Panel()
 
     def drawn(self) -> Gaussians[Tensor]:
         return self.gaussians if self.panel.instead is None else self.panel.instead
+
+    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
+        return self.panel.overlaid(rgb, camera) if self.panel.opened else rgb
 
 
 @dataclass
@@ -39,6 +43,8 @@ class GraphRegPipelineConfig(SplatPipelineConfig):
 class GraphRegPipeline(SplatPipeline):
     def psnr_by_source(self) -> dict[int, dict[str, float]]:
         """On each input's held-out views: the merge, the union and, where those are photos, the input alone."""
+        from ns_graphreg.findings import sources_in
+
         model, figures = self.model, {}
         for number, source in sources_in(model.before, model.findings):
             photos = [photo for photo in self.datamanager.held_out_photos if photo.name.startswith(f"{number}-")]

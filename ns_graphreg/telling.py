@@ -7,17 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from ns_graphreg.findings import sources_in
+from ns_graphreg.panel import START
 from ns_graphreg.pipeline import GraphRegPipeline
 from ns_splat.align.solving import degrees_between
 from ns_splat.host.account import Account
+from ns_splat.host.plan import plan, tint
 from ns_splat.host.report import Picture, Section
+from ns_splat.host.results import command
+from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.upright import up_of
 
 logger = logging.getLogger("ns_splat.graphreg")
 
 _NOTICEABLE = 0.5  # dB
 _TILE = 48
-_HELP = "To place it, pass --start with point pairs or a rough transform; the viewer's panel can save the pairs."
+_HELP = "To place it, pick point pairs in the viewer's panel, and pass the file that it saves as --start."
 
 
 def account(pipeline: GraphRegPipeline, merged: bool) -> Account:
@@ -33,12 +39,37 @@ def account(pipeline: GraphRegPipeline, merged: bool) -> Account:
         "psnr_by_source": quality,
     }
     sections = [_inputs(inputs), _pairs(pairs), *([_quality(quality)] if quality else [])]
-    lines = [f"Splat {number}: {_place(entry)}." for number, entry in enumerate(placements, 1) if entry["accepted"]]
+    placed = [(number, entry) for number, entry in enumerate(placements, 1) if entry["accepted"]]
+    lines = [f"Splat {number}: {_place(entry)}." for number, entry in placed[1:]]
     failures = [f"{entry['source']} was left out: {entry['reason']}." for entry in placements if not entry["accepted"]]
     for number, row in quality.items():
         if (loss := row.get("alone", 0) - row["merged"]) > _NOTICEABLE:
             logger.warning(f"The merge is {loss:.1f} dB below splat {number} on its photos. Try a larger --budget.")
-    return Account(facts, sections, lines[1:], [*failures, _HELP] if failures else [], scored=merged, before="union")
+    told = Account(facts, sections, lines=lines, pictures=_glance(pipeline), scored=merged, before="union")
+    if failures:
+        start = pipeline.datamanager.get_datapath() / START
+        told.failures = [*failures, _HELP]
+        told.commands["Then"] = command(
+            "ns-train", "graphreg", "--splats", *(entry["source"] for entry in placements), "--start", start
+        )
+    elif not merged:
+        told.files["Aligned"] = pipeline.datamanager.get_datapath() / "aligned"
+    return told
+
+
+def _glance(pipeline: GraphRegPipeline) -> list[Picture]:
+    """Where the inputs lie, and the union beside the result."""
+    model, cameras = pipeline.model, pipeline.datamanager.train_cameras
+    sources = dict(sources_in(model.before, model.findings))
+    clouds = [(rows.means.numpy(force=True) + rows.origin, tint(number - 1)) for number, rows in sources.items()]
+    key = {f"input {number}": tint(number - 1) for number in sources}
+    splats = (
+        {"result": model.gaussians}
+        if len(model.gaussians) == len(model.before)
+        else {"union": model.before, "result": model.gaussians}
+    )
+    views = [Picture(name, as_bytes(render(splat, cameras[len(cameras) // 2]).image)) for name, splat in splats.items()]
+    return [Picture("From above:", plan(up_of(model.gaussians, cameras), clouds), key), *views]
 
 
 def _place(entry: dict[str, Any]) -> str:

@@ -6,24 +6,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from nerfstudio.plugins.types import MethodSpecification
 from tyro.conf import Suppress
 
 from ns_ground.options import LIGHTGLUE, Loss, Options, Searching, Trimming
 from ns_ground.pipeline import GroundPipelineConfig
-from ns_ground.trainer import GroundTrainer
 from ns_splat.errors import InputError
+from ns_splat.host.account import nothing_placed
 from ns_splat.host.config import SplatTrainerConfig
+from ns_splat.host.flags import specification
 from ns_splat.vision.features import DINO
 
 _OWN = ("reference", "start", "search", "loss", "trimming", "feature_model", "match_model")
+
+
+def _trainer(config: GroundTrainerConfig, **options: Any) -> Any:
+    """Every `ns-*` command imports this file, and only training needs the method itself."""
+    from ns_ground.trainer import GroundTrainer
+
+    return GroundTrainer(config, **options)
 
 
 @dataclass
 class GroundTrainerConfig(SplatTrainerConfig):
     """Place photo collections that share no view in one reference model (Scene Grounding in the Wild)."""
 
-    _target: type = field(default_factory=lambda: GroundTrainer)
+    _target: Any = field(default_factory=lambda: _trainer)
     method_name: Suppress[str] = "ground"
     reference: Path | None = None
     """A splat file, a run's folder, or a capture, which is trained first. By default the largest collection."""
@@ -72,10 +79,11 @@ class GroundTrainerConfig(SplatTrainerConfig):
         self.collections = collections
         self.experiment_name = self.experiment_name or collections[0].stem
 
+    def refusal_facts(self) -> dict[str, Any]:
+        return nothing_placed(self.collections)
+
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"collections": list(map(str, self.collections))}
 
 
-GROUND = MethodSpecification(
-    GroundTrainerConfig(), "Place photo collections that share no view in one reference model (Scene Grounding)."
-)
+GROUND = specification(GroundTrainerConfig)

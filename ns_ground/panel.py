@@ -2,138 +2,103 @@
 
 from __future__ import annotations
 
-import colorsys
-import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from nerfstudio.viewer.viewer_elements import ViewerCheckbox, ViewerControl, ViewerDropdown, ViewerSlider
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from ns_ground.drawing import cell_centres
 from ns_ground.findings import camera_of
-from ns_splat.host.frame import HostFrame
+from ns_ground.reporting import TRIMMED
+from ns_splat.host.marks import Marks, marked
+from ns_splat.host.panel import MethodPanel, legend
+from ns_splat.host.plan import Colour, tint
 from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 
-if TYPE_CHECKING:
-    from nerfstudio.viewer.viewer import Viewer
-
 _NONE = "none"
-_TRIMMED = (230, 30, 30)
+_FRUSTUM, _HEADROOM = 0.06, 0.25  # viewing distances
+_EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)]
 
 
-class _Opening(ViewerControl):
-    def __init__(self, opened: Callable[[Viewer], None]) -> None:
-        super().__init__()
-        self._opened = opened
+class Collections(MethodPanel):
+    title = "ground"
 
-    def _setup(self, viewer: Viewer) -> None:
-        super()._setup(viewer)
-        self._opened(viewer)
-
-
-class Collections(torch.nn.Module):
-    """The viewer looks for its elements in modules only, and lists them under the name of the model's attribute."""
-
-    def __init__(self, frame: HostFrame) -> None:
-        super().__init__()
-        self._frame, self._findings = frame, dict[str, Any]()
-        self._frustums: dict[str, Any] = {}
-        self._photos: dict[str, dict[str, Any]] = {}
-        self._viewer: Any = None
-        self.opening = _Opening(self._open)
-        hint = "Each collection has a colour. Trimmed photos are red."
-        self.cameras = ViewerCheckbox("Cameras", True, cb_hook=lambda _: self._draw_cameras(), hint=hint)
-        self.features = ViewerCheckbox("Features in colour", False, hint="The three strongest channels")
-        self.photo = ViewerDropdown("Photo", _NONE, [_NONE], cb_hook=lambda _: self._look_through_photo())
-        self.opacity = ViewerSlider("Photo's opacity", 0.5, 0.0, 1.0, 0.05)
-
-    def _open(self, viewer: Viewer) -> None:
-        self._viewer = viewer
-        # By then the scene's view has chosen the frustums' size.
-        viewer.viser_server.on_client_connect(lambda _: self._draw_cameras())
-        self.show(viewer.pipeline.model.findings)
+    def build(self, gui: Any) -> None:
+        self._reach = self.model.frame.distance / self.model.frame.scale
+        self._show_cameras = self.redrawing(gui.add_checkbox("Cameras", True))
+        self._legend = gui.add_markdown("")
+        hint = "All cameras at once, without the ceiling or sky"
+        self._above = self.redrawing(gui.add_checkbox("From above", False, hint=hint), self._look_from_above)
+        self._features = self.redrawing(gui.add_checkbox("Features in colour", False))
+        self._photo = self.redrawing(gui.add_dropdown("Photo", [_NONE]), self._look_through_photo)
+        self._opacity = self.redrawing(gui.add_slider("Photo's opacity", 0.0, 1.0, 0.05, 0.5))
+        self._update(self.model.findings)
 
     def show(self, findings: dict[str, Any]) -> None:
-        self._findings = findings
-        self._photos = {
-            f"{collection['name']}/{view['name']}": view
-            for collection in findings.get("collections", [])
-            for view in collection["views"]
-            if view["rgb"] is not None
-        }
-        if self.photo.options != [_NONE, *self._photos]:
-            self.photo.set_options([_NONE, *self._photos])
-        if self._viewer is not None:
-            self._draw_cameras()
+        """While the collections are being placed."""
+        if self.opened:
+            self._update(findings)
+            self.redraw()
 
-    def tinted(self, gaussians: Gaussians[Tensor]) -> Gaussians[Tensor]:
-        if not (self.features.value and self._findings):
-            return gaussians
-        colours = self._findings["colours"].to(gaussians.means) / 255
-        return replace(gaussians, sh=((colours - 0.5) / harmonics.DC)[..., None].contiguous())
+    def _update(self, findings: dict[str, Any]) -> None:
+        collections = findings.get("collections", [])
+        colours = {collection["name"]: tint(index) for index, collection in enumerate(collections)}
+        views = [(collection["name"], view) for collection in collections for view in collection["views"]]
+        self._colours, self._cameras = findings.get("colours"), [camera_of(view) for _, view in views]
+        self._photos = {f"{name}/{view['name']}": view for name, view in views if view["rgb"] is not None}
+        self._frustums = [self._frustum(view, TRIMMED if view["trimmed"] else colours[name]) for name, view in views]
+        if tuple(self._photo.options) != (_NONE, *self._photos):
+            self._photo.options = (_NONE, *self._photos)
+        self._legend.content = legend(colours | {"trimmed": TRIMMED}) if colours else "Nothing is placed yet."
 
-    def blended(self, rgb: Tensor, depths: Tensor, camera: Camera) -> Tensor:
-        """With the chosen photo cast onto the surfaces, so that it lies over the render from any viewpoint."""
-        if (view := self._photos.get(self.photo.value)) is None:
-            return rgb
+    def drawn(self, gaussians: Gaussians[Tensor]) -> Gaussians[Tensor]:
+        if self._features.value and self._colours is not None:
+            colours = self._colours.to(gaussians.means) / 255
+            gaussians = replace(gaussians, sh=((colours - 0.5) / harmonics.DC)[..., None].contiguous())
+        if self._above.value and self._cameras:
+            up = self.model.scene_view.up
+            ceiling = max((camera.centre - gaussians.origin) @ up for camera in self._cameras) + _HEADROOM * self._reach
+            tops = gaussians.means @ gaussians.means.new_tensor(up) + gaussians.log_scales.amax(dim=1).exp()
+            gaussians = replace(gaussians, logit_opacities=gaussians.logit_opacities.where(tops < ceiling, -20.0))
+        return gaussians
+
+    def overlaid(self, rgb: Tensor, depths: Tensor, camera: Camera) -> Tensor:
+        """With the cameras, or the chosen photo. That is cast onto the surfaces, so it fits from any viewpoint."""
+        if (view := self._photos.get(self._photo.value)) is None:
+            return marked(rgb, camera, self._frustums if self._show_cameras.value else ())
         taken, local = camera_of(view), camera.rays(cell_centres(camera, camera.height, camera.width))
         points = camera.camera_from_world.inverse().apply(local * depths.reshape(-1, 1).numpy(force=True))
         pixels, ahead = taken.project(points)
         places = np.where(ahead[:, None] > 0, 2 * pixels / [taken.width, taken.height] - 1, 2.0).clip(-2, 2)
         grid = torch.from_numpy(places).to(rgb).reshape(1, camera.height, camera.width, 2)
         photo = F.pad(view["rgb"].to(rgb) / 255, (0, 1), value=1.0).permute(2, 0, 1)[None]
-        cast = self.opacity.value * F.grid_sample(photo, grid, align_corners=False)[0].permute(1, 2, 0)
+        cast = self._opacity.value * F.grid_sample(photo, grid, align_corners=False)[0].permute(1, 2, 0)
         return rgb * (1 - cast[..., 3:]) + cast[..., :3]
 
-    def _draw_cameras(self) -> None:
-        drawn, collections = {}, self._findings.get("collections", [])
-        # Clear of the host's own frustums, and of the photo that is looked through.
-        size, shown = 1.4 * self._viewer.config.camera_frustum_scale, self.cameras.value and self.photo.value == _NONE
-        for number, collection in enumerate(collections if shown else []):
-            colour = colorsys.hsv_to_rgb(0.15 + 0.65 * (0.618 * number + 0.6) % 0.65, 0.9, 1.0)
-            for index, view in enumerate(collection["views"]):
-                camera, name = self._in_viewer(view), f"/collections/{number}/{index}"
-                drawn[name] = self._viewer.viser_server.scene.add_camera_frustum(
-                    name,
-                    fov=_field_of_view(camera),
-                    aspect=camera.width / camera.height,
-                    scale=size,
-                    color=_TRIMMED if view["trimmed"] else colour,
-                    wxyz=np.roll(Rotation.from_matrix(camera.camera_from_world.rotation.T).as_quat(), 1),
-                    position=camera.centre,
-                )
-        for name in self._frustums.keys() - drawn.keys():
-            self._frustums[name].remove()
-        self._frustums = drawn
+    def _frustum(self, view: dict[str, Any], colour: Colour) -> Marks:
+        camera = camera_of(view)
+        corners = camera.rays(np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * [camera.width, camera.height])
+        local = np.vstack([np.zeros(3), _FRUSTUM * self._reach * corners])
+        return Marks(camera.camera_from_world.inverse().apply(local), colour, links=_EDGES)
 
     def _look_through_photo(self) -> None:
-        self._draw_cameras()
-        view = self._photos.get(self.photo.value)
-        self._viewer.set_camera_visibility(view is None)
-        if view is None:
+        view = self._photos.get(self._photo.value)
+        self.viewer.set_camera_visibility(view is None)
+        if view is not None:
+            self._above.value = False
+            self.model.scene_view.go_to(camera_of(view))
+
+    def _look_from_above(self) -> None:
+        if not (self._above.value and self._cameras):
             return
-        camera = self._in_viewer(view)
-        for client in self._viewer.viser_server.get_clients().values():
-            reach = np.linalg.norm(client.camera.look_at - client.camera.position)
-            with client.atomic():
-                client.camera.position = camera.centre
-                client.camera.look_at = camera.centre + reach * camera.camera_from_world.rotation[2]
-                client.camera.fov = _field_of_view(camera)
-
-    def _in_viewer(self, view: dict[str, Any]) -> Camera:
-        from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
-
-        larger = replace(self._frame, scale=self._frame.scale * VISER_NERFSTUDIO_SCALE_RATIO)
-        return camera_of(view).transformed(larger.host_from_world)
-
-
-def _field_of_view(camera: Camera) -> float:
-    return 2 * math.atan(camera.height / 2 / camera.fy)
+        self._photo.value = _NONE
+        eyes, up = np.stack([camera.centre for camera in self._cameras]), self.model.scene_view.up
+        middle = (eyes.min(axis=0) + eyes.max(axis=0)) / 2
+        radius = np.linalg.norm(eyes - middle, axis=1).max() + self._reach / 2
+        outwards = 0.9 * up + 0.4 * np.linalg.svd(up[None])[2][1]
+        self.model.scene_view.go_to(Camera.looking_at(middle + 2 * radius * outwards, middle, up, 1.0, 1, 1))

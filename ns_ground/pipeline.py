@@ -5,16 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from nerfstudio.cameras.cameras import Cameras
-from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
-from ns_ground.panel import Collections
-from ns_ground.photos import MAX_PIXELS
 from ns_splat.files.captures import load_photos
 from ns_splat.host.console import refusing, say
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.viewing import spread
 
@@ -28,16 +25,16 @@ class GroundModelConfig(SplatModelConfig):
 
 class GroundModel(SplatModel):
     def populate_modules(self) -> None:
+        from ns_ground.panel import Collections
+
         super().populate_modules()
-        self.collections = Collections(self.frame)
+        self.collections = Collections()
 
     def drawn(self) -> Gaussians[Tensor]:
-        return self.collections.tinted(self.gaussians)
+        return self.collections.drawn(self.gaussians) if self.collections.opened else self.gaussians
 
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        outputs = super().get_outputs_for_camera(camera, obb_box)
-        depths = outputs["depth"] / self.frame.scale
-        return outputs | {"rgb": self.collections.blended(outputs["rgb"], depths, self.frame.from_host(camera))}
+    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
+        return self.collections.overlaid(rgb, depth, camera) if self.collections.opened else rgb
 
 
 @dataclass
@@ -48,6 +45,8 @@ class GroundPipelineConfig(SplatPipelineConfig):
 
 class GroundPipeline(SplatPipeline):
     def get_average_eval_image_metrics(self, *arguments: Any, **options: Any) -> dict[str, float]:
+        from ns_ground.photos import MAX_PIXELS
+
         say("No photo is held out. The reference is scored against the placed photos, whose look may differ from it.")
         with refusing():
             photos = load_photos(spread(self.datamanager.train_shots, _SCORED_PHOTOS), MAX_PIXELS)

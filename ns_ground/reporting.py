@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,16 @@ from ns_ground.grounding import Outcome
 from ns_splat.align.placement import Placement
 from ns_splat.files.captures import load_photos
 from ns_splat.host.account import Account
-from ns_splat.host.report import Picture, Section
+from ns_splat.host.plan import plan, tint
+from ns_splat.host.report import Bars, Picture, Section
+from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
+from ns_splat.scene.upright import up_of
 from ns_splat.scene.viewing import spread
 
-_SHOWN, _SHOWN_PIXELS = 4, 250_000
+TRIMMED = (230, 30, 30)
+_MAPPED, _SHOWN, _SHOWN_PIXELS = 48, 3, 250_000
 _EDGE = (0, 255, 120)
 
 
@@ -47,11 +52,36 @@ def tell(account: Account, gaussians: Gaussians[Tensor], outcomes: Sequence[Outc
         "that are where the best photos have them. In the overlays, the render's edges are drawn on the photo."
     )
     account.sections.append(Section("Collections", text, table))
-    account.sections += [_section(gaussians, *pair) for pair in zip(outcomes, entries, strict=True) if pair[0].evidence]
+    judged = [(outcome, entry) for outcome, entry in zip(outcomes, entries, strict=True) if outcome.evidence]
+    sections = [_section(gaussians, *pair) for pair in track(judged, "Drawing overlays")]
+    account.sections += sections
+    shares = [(entry["name"], entry["corners_in_place"]) for _, entry in judged]
+    refused = [outcome.collection.name for outcome in outcomes if outcome.reason]
+    account.plots.append(Bars("Corners in place", shares, "{:.0%}", refused))
+    overlays = [
+        replace(each.pictures[0][2], caption=f"{each.title}: the render's edges on a photo") for each in sections
+    ]
+    account.pictures = [*_map(gaussians, outcomes, entries), *overlays[:2]]
 
 
 def trimmed(hypothesis: Hypothesis, names: Sequence[str]) -> list[str]:
     return [name for name, weight in zip(names, hypothesis.weights, strict=False) if not weight]
+
+
+def _map(gaussians: Gaussians[Tensor], outcomes: Sequence[Outcome], entries: Sequence[dict[str, Any]]) -> list[Picture]:
+    """The placed cameras on the reference, if there are any."""
+    cameras, key = [], {}
+    for outcome, entry in zip(outcomes, entries, strict=True):
+        if at := outcome.world_from_source:
+            key[entry["name"]] = colour = tint(len(key))
+            dropped = {row["name"] for row in entry.get("compared_photos", ()) if row["trimmed"]}
+            for shot in spread(outcome.collection.capture.shots, _MAPPED):
+                cameras.append((shot.camera.transformed(at), TRIMMED if shot.name in dropped else colour))
+    if not cameras:
+        return []
+    cloud = gaussians.means.numpy(force=True) + gaussians.origin, (150, 150, 150)
+    drawn = plan(up_of(gaussians, [camera for camera, _ in cameras]), [cloud], cameras)
+    return [Picture("From above:", drawn, key | {"trimmed photos": TRIMMED})]
 
 
 def _entry(gaussians: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
@@ -81,9 +111,14 @@ def _entry(gaussians: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
 def _section(gaussians: Gaussians[Tensor], outcome: Outcome, entry: dict[str, Any]) -> Section:
     assert outcome.evidence is not None
     compared, shots = entry["compared_photos"], {shot.name: shot for shot in outcome.collection.capture.shots}
-    table = [["Photo", "Feature error", "Corners in place", "Trimmed"]] + [
-        [row["name"], f"{row['feature_error']:.3f}", f"{row['corners_in_place']:.0%}", "trimmed" * row["trimmed"]]
-        for row in compared
+    names = [row["name"] + ", trimmed" * row["trimmed"] for row in compared]
+    faint = [name for name, row in zip(names, compared, strict=True) if row["trimmed"]]
+    plots = [
+        Bars(title, [(name, row[key]) for name, row in zip(names, compared, strict=True)], form, faint)
+        for title, key, form in (
+            ("Feature error", "feature_error", "{:.3f}"),
+            ("Corners in place", "corners_in_place", "{:.0%}"),
+        )
     ]
     shown, pictures = spread(sorted(compared, key=lambda row: row["feature_error"]), _SHOWN), []
     for row, photo in zip(shown, load_photos([shots[row["name"]] for row in shown], _SHOWN_PIXELS), strict=True):
@@ -91,7 +126,7 @@ def _section(gaussians: Gaussians[Tensor], outcome: Outcome, entry: dict[str, An
         caption = photo.name + ", trimmed" * row["trimmed"]
         pictures.append([Picture(caption, photo.rgb), Picture("render", render), _overlay(photo.rgb, render)])
     text = f"Refused: {outcome.reason}. This is the best place that was found." if outcome.reason else ""
-    return Section(outcome.collection.name, text, table, pictures)
+    return Section(outcome.collection.name, text, pictures=pictures, plots=plots)
 
 
 def _overlay(photo: np.ndarray, render: np.ndarray) -> Picture:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ns_instgs import editing, figures
 from ns_instgs.course import Outcome
 from ns_splat.host.account import Account
-from ns_splat.host.report import Picture, Section
+from ns_splat.host.report import Bars, Picture, Section
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -29,28 +29,32 @@ def add_to(account: Account, before: Gaussians[Tensor], outcome: Outcome, camera
         if outcome.found:
             line += " More steps, a larger --template-share or, if it had none, its photos (--data) may help."
         account.lines.append(line)
-        account.sections.append(Section("Repeats", line))
         return
     rates = [figures.frame_rate(each, spread(cameras, _TIMED)) for each in (InstancedScene(before), scene)]
     account.facts |= {"fps_before": rates[0], "fps_after": rates[1]}
     count, factors = sum(len(template.placements) for template in scene.templates), facts["factors"]
-    lines = [
-        f"{count} instances of {len(scene.templates)} template{'s' * (len(scene.templates) > 1)}: {_saving(facts)}.",
-        f"Sharing gives {factors['sharing']:.1f}x, leaner templates {factors['leaner_template']:.1f}x"
-        f" and compact numbers {factors['compact_numbers']:.1f}x.",
-        f"The whole scene: {_saving(facts, 'scene_')}. Instanced, it renders at {rates[1]:.0f} frames a second,"
-        f" and the input at {rates[0]:.0f}.",
-    ]
+    templates = f"{len(scene.templates)} template{'s' * (len(scene.templates) > 1)}"
+    account.lines.append(f"{count} instances of {templates}: {_saving(facts)}.")
+    account.lines.append(f"The whole scene: {_saving(facts, 'scene_')}.")
     if outcome.found > count:
-        lines.append(f"Of the {outcome.found} copies found, {outcome.found - count} did not fit and stayed plain.")
+        account.lines.append(
+            f"Of the {outcome.found} copies found, {outcome.found - count} did not fit and stayed plain."
+        )
+    sizes = [("input", facts["bytes_before"] / 1e6), ("result", facts["bytes_after"] / 1e6)]
+    account.plots.append(Bars("Memory of the repeated objects", sizes, "{:.3g} MB", ["input"]))
+    text = (
+        f"Sharing gives {factors['sharing']:.1f}x, leaner templates {factors['leaner_template']:.1f}x"
+        f" and compact numbers {factors['compact_numbers']:.1f}x."
+        f" Instanced, the scene renders at {rates[1]:.0f} frames a second, and the input at {rates[0]:.0f}."
+    )
     table = [["Template", "Label", "Instances", "Gaussians", "Memory"]] + [
         [str(number), entry["label"], str(len(entry["instances"])), f"{entry['gaussians']:,}", _saving(entry)]
         for number, entry in enumerate(facts["templates"], 1)
     ]
     tinted = editing.tinted(scene)
-    pictures = [Picture("Tinted by instance", as_bytes(render(tinted, each).image)) for each in spread(cameras, _SHOWN)]
-    account.lines += lines
-    account.sections.append(Section("Repeats", " ".join(lines), table, [pictures]))
+    shown = spread(cameras, _SHOWN)
+    account.pictures = [Picture("Tinted by instance", as_bytes(render(tinted, each).image)) for each in shown]
+    account.sections.append(Section("Repeats", text, table))
 
 
 def _saving(facts: dict[str, Any], prefix: str = "") -> str:

@@ -6,24 +6,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from nerfstudio.plugins.types import MethodSpecification
 from tyro.conf import Suppress
 
 from ns_instgs.finding import Search
 from ns_instgs.model import InstgsPipelineConfig
-from ns_instgs.trainer import InstgsTrainer
 from ns_instgs.tuning import Tuning
 from ns_splat.errors import InputError
 from ns_splat.host.config import SplatTrainerConfig
+from ns_splat.host.flags import specification
 
 _MAX_SHARE = 4
+
+
+def _trainer(config: InstgsTrainerConfig, **options: Any) -> Any:
+    """Every `ns-*` command imports this file, and only training needs the method itself."""
+    from ns_instgs.trainer import InstgsTrainer
+
+    return InstgsTrainer(config, **options)
 
 
 @dataclass
 class InstgsTrainerConfig(SplatTrainerConfig):
     """Find repeated objects, store each once, and render them instanced (InstGS)."""
 
-    _target: type = field(default_factory=lambda: InstgsTrainer)
+    _target: Any = field(default_factory=lambda: _trainer)
     method_name: Suppress[str] = "instgs"
     splat: Path | None = None
     """A splat file, or the folder of a run, which brings its capture. Without one, a splat is trained first."""
@@ -66,10 +72,11 @@ class InstgsTrainerConfig(SplatTrainerConfig):
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"search": vars(self.search()) | {"masks": self.masks and str(self.masks)}}
 
+    def refusal_facts(self) -> dict[str, Any]:
+        return {"templates": [], "bytes_before": 0, "bytes_after": 0}
+
     def search(self) -> Search:
         return Search(self.prompt, self.masks, self.sam, self.feature_model, self.detector)
 
 
-INSTGS = MethodSpecification(
-    InstgsTrainerConfig(), "Find repeated objects, store each once, and render them instanced (InstGS)."
-)
+INSTGS = specification(InstgsTrainerConfig)

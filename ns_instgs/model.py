@@ -7,8 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from ns_instgs import figures
-from ns_instgs.panel import Panel
 from ns_instgs.state import packed_template, unpacked_template
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
@@ -28,8 +26,10 @@ class InstgsModel(SplatModel):
     scene: InstancedScene[Tensor]
 
     def populate_modules(self) -> None:
+        from ns_instgs.panel import Panel
+
         super().populate_modules()
-        self.panel = Panel(lambda: self.scene)
+        self.panel = Panel()
 
     @property
     def gaussians(self) -> Gaussians[Tensor]:
@@ -44,7 +44,7 @@ class InstgsModel(SplatModel):
         return self.scene.expanded(max_sh_degree=0).means
 
     def drawn(self) -> InstancedScene[Tensor]:
-        return self.panel.drawn()
+        return self.panel.drawn() if self.panel.opened else self.scene
 
     def __dir__(self) -> list[str]:
         """The viewer reads whatever is listed here, and each property would expand the scene."""
@@ -71,6 +71,8 @@ class InstgsPipeline(SplatPipeline):
         self.model.scene = InstancedScene(self.model.scene.background, templates)
 
     def own_figures(self) -> dict[str, float]:
+        from ns_instgs import figures
+
         scene, cameras = self.model.scene, [photo.camera for photo in self.datamanager.held_out_photos]
         return {
             "fps": figures.frame_rate(scene, cameras),

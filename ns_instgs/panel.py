@@ -4,123 +4,158 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
-from nerfstudio.viewer.viewer_elements import ViewerControl
+from nerfstudio.viewer.viewer_elements import ViewerClick
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from ns_instgs import editing
+from ns_splat.align.solving import nudge
 from ns_splat.errors import InputError
 from ns_splat.files.splats import write_splat
+from ns_splat.host.panel import MethodPanel, as_text
 from ns_splat.scene.extent import bulk
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.similarity import Similarity
 
-if TYPE_CHECKING:
-    from nerfstudio.viewer.viewer import Viewer
-
 Scene = InstancedScene[Tensor]
 
+_ON_IT = 0.25  # How far a click may be from an instance's nearest Gaussian, in its radii.
 
-class Panel(ViewerControl):
+
+class Panel(MethodPanel):
     """Edits act on a copy of the model's scene, so training and the run's own files never see them."""
 
-    def __init__(self, original: Callable[[], Scene]) -> None:
-        super().__init__()
-        self._original = original
+    title = "instgs"
+
+    def __init__(self) -> None:
         self._edits: list[Scene] = []
-        self._tinting = False
         self._tinted: tuple[Scene, Scene] | None = None
+        self._dragged: tuple[int, Scene] | None = None  # The edits and the scene when the handle was placed.
 
     @property
     def scene(self) -> Scene:
-        return self._edits[-1] if self._edits else self._original()
+        return self._edits[-1] if self._edits else self.model.scene
 
     def drawn(self) -> Scene:
         scene = self.scene
-        if not self._tinting:
+        if not self._tint.value:
             return scene
         if self._tinted is None or self._tinted[0] is not scene:
             self._tinted = scene, editing.tinted(scene)
         return self._tinted[1]
 
-    def _setup(self, viewer: Viewer) -> None:
-        super()._setup(viewer)
-        gui = self.viser_server.gui
-        with gui.add_folder("Instances"):
-            tint = gui.add_checkbox("Tint by instance", False)
-            self._template = gui.add_number("Template", 1, min=1, step=1)
-            self._colour = gui.add_rgb("Colour", (200, 40, 40))
-            self._add_button("Recolour the template", self._recolour)
-            self._instance = gui.add_number("Instance", 1, min=1, step=1)
-            self._shift = gui.add_vector3("Shift", (0.0, 0.0, 0.0), step=0.1, hint="In the object's radii")
-            self._turn = gui.add_vector3("Turn", (0.0, 0.0, 0.0), step=5.0, hint="Degrees about x, y and z")
-            self._add_button("Move the instance", self._move)
-            self._add_button("Add a moved copy", self._add)
-            self._add_button("Remove the instance", self._remove)
-            self._add_button("Undo", self._undo)
-            self._add_button("Save", self._save)
-            self._status = gui.add_text("Last action", "", disabled=True)
-
-        @tint.on_update
-        def _(_: object) -> None:
-            self._tinting = tint.value
-            viewer._trigger_rerender()
+    def build(self, gui: Any) -> None:
+        self._tint = self.redrawing(gui.add_checkbox("Tint by instance", False))
+        self._status = gui.add_markdown("Pick an instance, or give its numbers.")
+        gui.add_button("Pick an instance").on_click(lambda _: self._ask())
+        self._template = gui.add_number("Template", 1, min=1, step=1)
+        self._instance = gui.add_number("Instance", 1, min=1, step=1)
+        for number in (self._template, self._instance):
+            number.on_update(lambda event: event.client and self._act(self._describe))
+        self._colour = gui.add_rgb("Colour", (200, 40, 40))
+        self._add_button("Recolour the template", self._recolour)
+        self._shift = gui.add_vector3("Shift", (0.0, 0.0, 0.0), step=0.1, hint="In the object's radii")
+        self._turn = gui.add_vector3("Turn", (0.0, 0.0, 0.0), step=5.0, hint="Degrees about x, y and z")
+        self._add_button("Move the instance", self._move)
+        self._add_button("Add a moved copy", self._add)
+        self._add_button("Remove the instance", self._remove)
+        self._add_button("Undo", self._undo)
+        self._add_button("Save", self._save)
+        self._handle = self.viser_server.scene.add_transform_controls(
+            "/instance", scale=90, line_width=4, fixed=True, depth_test=False, visible=False
+        )
+        self._handle.on_update(lambda _: self._drag())
 
     def _add_button(self, label: str, action: Callable[[], str]) -> None:
-        @self.viser_server.gui.add_button(label).on_click
-        def _(_: object) -> None:
-            with self.viewer.train_lock:
-                try:
-                    self._status.value = action()
-                except InputError as error:
-                    self._status.value = str(error)
-            self.viewer._trigger_rerender()
+        self.viser_server.gui.add_button(label).on_click(lambda _: self._act(action))
+
+    def _act(self, action: Callable[[], str]) -> None:
+        with self.viewer.train_lock:
+            self._dragged = None
+            try:
+                self._status.content = as_text(action())
+            except (InputError, OSError) as error:
+                self._status.content = as_text(str(error))
+            self._handle.visible = self._dragged is not None
+        self.redraw()
+
+    def _ask(self) -> None:
+        self.await_click(self._pick)
+        self._status.content = "Click an object."
+
+    def _pick(self, click: ViewerClick) -> None:
+        point, gaps = self.surface_at(click), {}
+        for t, template in enumerate(self.scene.templates if point is not None else ()):
+            means = template.gaussians().means
+            for i, placement in enumerate(template.placements):
+                gaps[t, i] = np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / bulk(means)[1]
+        if min(gaps.values(), default=np.inf) > _ON_IT:
+            self._act(lambda: "No instance is there." if self.scene.templates else self._describe())
+            return
+        self._template.value, self._instance.value = (index + 1 for index in min(gaps, key=gaps.__getitem__))
+        self._act(self._describe)
+
+    def _describe(self) -> str:
+        """Also puts the handle on the chosen instance."""
+        index, instance = self._chosen()
+        template = self.scene.templates[index]
+        self._handle.position = self.viser_from_world.apply(template.placements[instance].translation)
+        self._handle.wxyz = (1.0, 0.0, 0.0, 0.0)
+        self._dragged = len(self._edits), self.scene
+        return f"Instance {instance + 1} of {len(template.placements)}, of {template.label or 'its template'}."
+
+    def _drag(self) -> None:
+        """One edit, however far and often the handle is dragged."""
+        with self.viewer.train_lock:
+            if self._dragged is None:
+                return
+            (count, scene), (template, instance) = self._dragged, self._chosen()
+            turn = Rotation.from_quat(np.roll(self._handle.wxyz, -1)).as_matrix()
+            target = self.viser_from_world.inverse().apply(self._handle.position)
+            change = Similarity(turn, target - turn @ scene.templates[template].placements[instance].translation)
+            self._edits[count:] = [editing.moved(scene, template, instance, change)]
+        self.redraw()
 
     def _recolour(self) -> str:
-        self._edits.append(
-            editing.recoloured(self.scene, self._chosen_template(), [c / 255 for c in self._colour.value])
-        )
-        return "Recoloured"
+        self._edits.append(editing.recoloured(self.scene, self._chosen()[0], [c / 255 for c in self._colour.value]))
+        return f"Recoloured. {self._describe()}"
 
     def _move(self) -> str:
         self._edits.append(editing.moved(self.scene, *self._chosen(), self._change()))
-        return "Moved"
+        return f"Moved. {self._describe()}"
 
     def _add(self) -> str:
         template, instance = self._chosen()
         placement = self._change() @ self.scene.templates[template].placements[instance]
         self._edits.append(editing.added(self.scene, template, [placement], like=instance))
-        return f"Added instance {len(self.scene.templates[template].placements)}"
+        self._instance.value = len(self.scene.templates[template].placements)
+        return f"Added. {self._describe()}"
 
     def _remove(self) -> str:
         self._edits.append(editing.removed(self.scene, *self._chosen()))
-        return "Removed"
+        return "Removed."
 
     def _undo(self) -> str:
-        return "Undone" if self._edits and self._edits.pop() is not None else "Nothing to undo"
+        return "Undone." if self._edits and self._edits.pop() is not None else "Nothing to undo."
 
     def _save(self) -> str:
         """Into the run's folder, under a new name."""
-        names = (self.viewer.log_filename.parent / f"edited-{number}.instgs" for number in itertools.count(1))
+        names = (self.folder / f"edited-{number}.instgs" for number in itertools.count(1))
         path = next(name for name in names if not name.exists())
         write_splat(self.scene, path)
-        return f"Saved {path.name}"
-
-    def _chosen_template(self) -> int:
-        return _index(self._template.value, len(self.scene.templates), "template")
+        return f"Saved {path.name} in the run's folder. ns-splat convert makes any other format of it."
 
     def _chosen(self) -> tuple[int, int]:
-        template = self._chosen_template()
+        if not self.scene.templates:
+            raise InputError("The scene has no instances, or none has been found yet.")
+        template = _index(self._template.value, len(self.scene.templates), "template")
         return template, _index(self._instance.value, len(self.scene.templates[template].placements), "instance")
 
     def _change(self) -> Similarity:
         """About the instance's middle, along the world's axes."""
-        from scipy.spatial.transform import Rotation
-
-        from ns_splat.align.solving import nudge
-
         template, instance = self._chosen()
         chosen = self.scene.templates[template]
         radius = bulk(chosen.gaussians().means)[1] * chosen.placements[instance].scale
@@ -130,5 +165,5 @@ class Panel(ViewerControl):
 
 def _index(number: float, count: int, what: str) -> int:
     if not 1 <= number <= count:
-        raise InputError(f"No such {what}: there are {count}")
+        raise InputError(f"No such {what}: there are {count}.")
     return int(number) - 1

@@ -43,7 +43,7 @@ class Panel(MethodPanel):
         if self._heat.value:
             depths = {name: _counted(cropped(splat, box), camera) for name, splat in splats.items()}
             self._set_scale(top_of(*depths.values()))
-            lines = {name: f"{line}, mean depth {depths[name].mean():.1f}" for name, line in lines.items()}
+            lines = {name: f"{name}: {each.mean():.1f} on average" for name, each in depths.items()}
             for name, output in zip(shown, outputs, strict=True):
                 colours = heat(depths[name] / self._top).permute(2, 0, 1)[None]
                 output["rgb"] = F.interpolate(colours, output["rgb"].shape[:2], mode="bilinear")[0].permute(1, 2, 0)

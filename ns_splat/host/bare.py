@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from nerfstudio.configs.base_config import LoggingConfig, ViewerConfig
 from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer import Viewer
 
+from ns_splat.files.captures import Shot
 from ns_splat.host.console import refusing, say
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.pipeline import SplatPipelineConfig
@@ -19,22 +21,31 @@ from ns_splat.scene.overview import overview
 from ns_splat.scene.viewing import viewing_distance
 
 
-def show(splat: Gaussians[np.ndarray], up: np.ndarray, host: str, port: int | None) -> None:
-    """Serves the viewer until the process is interrupted."""
+def show(
+    splat: Gaussians[np.ndarray], up: np.ndarray | None, host: str, port: int | None, shots: Sequence[Shot] = ()
+) -> None:
+    """Serves the viewer until the process is interrupted. By default, up is that of the shots, or else a guess."""
+    say(opened(splat, up, host, port, shots).viewer_info[0])
+    threading.Event().wait()
+
+
+def opened(
+    splat: Gaussians[np.ndarray], up: np.ndarray | None, host: str, port: int | None, shots: Sequence[Shot] = ()
+) -> Viewer:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     gaussians = splat.to(device)
     with refusing():
-        camera = overview(gaussians, up)
+        cameras = [shot.camera for shot in shots] or [
+            overview(gaussians, np.array([0.0, -1.0, 0.0]) if up is None else up)
+        ]
     config = SplatPipelineConfig()
-    config.datamanager.dataparser.frame = HostFrame.around(gaussians.origin, viewing_distance(gaussians, [camera]))
+    config.datamanager.dataparser.frame = HostFrame.around(gaussians.origin, viewing_distance(gaussians, cameras))
     pipeline = config.setup(device=device)
     pipeline.model.gaussians = gaussians
-    pipeline.model.scene_view.opening = camera, up
+    pipeline.model.scene_view.shots, pipeline.model.scene_view.up = shots, up
     settings = ViewerConfig(websocket_host=host, websocket_port=port)
     here = Path.cwd()
     writer.setup_local_writer(LoggingConfig(), max_iter=0)  # The viewer keeps its frame times there.
     viewer = Viewer(settings, here / settings.relative_log_filename, here, pipeline, train_lock=threading.Lock())
     viewer.camera_handles = {}
-    viewer.pause_train.visible = viewer.hide_images.visible = False
-    say(viewer.viewer_info[0])
-    threading.Event().wait()
+    return viewer

@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Annotated, Any
 
 from nerfstudio.plugins.types import MethodSpecification
+from tyro.constructors import PrimitiveConstructorSpec
+
+
+def _switched(words: list[str]) -> bool:
+    if words not in ([], ["True"], ["False"]):
+        raise ValueError("it takes no value, or True or False")
+    return words != ["False"]
+
+
+Switch = Annotated[
+    bool,
+    PrimitiveConstructorSpec("*", "[True|False]", _switched, lambda on: isinstance(on, bool), lambda on: [str(on)]),
+]
+"""A flag that may stand alone. The host's own booleans all want a value."""
 
 
 def specification(config: type[Any]) -> MethodSpecification:

@@ -53,7 +53,7 @@ class SplatModel(SplatfactoModel):
 
     def populate_modules(self) -> None:
         self.frame: HostFrame = self.kwargs["frame"]
-        self.scene_view = SceneView(self.frame)
+        self.scene_view = SceneView()
         self.background_color = torch.zeros(3)
         self.before: Gaussians[Tensor] | None = None
         """What a method that improves a splat was given."""
@@ -64,8 +64,12 @@ class SplatModel(SplatfactoModel):
         """What a picture shows. A method's panel may tint or swap the Gaussians."""
         return self.gaussians
 
+    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
+        """The picture, with whatever a method's panel lays over it."""
+        return rgb
+
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        if int(camera.camera_type) != CameraType.PERSPECTIVE.value and not hasattr(self.scene_view, "viewer"):
+        if int(camera.camera_type) != CameraType.PERSPECTIVE.value and not self.scene_view.opened:
             fail(f"splats are rendered through perspective cameras, not {CameraType(int(camera.camera_type)).name}")
         return self.outputs_of(self.drawn(), self.frame.from_host(camera), obb_box)
 
@@ -73,6 +77,7 @@ class SplatModel(SplatfactoModel):
     def outputs_of(
         self, gaussians: Gaussians[Tensor] | InstancedScene[Tensor], camera: Camera, box: OrientedBox | None
     ) -> dict[str, Tensor]:
+        gaussians = self.scene_view.lightened(gaussians, camera)
         if box is not None:
             gaussians = cropped(gaussians.expanded() if isinstance(gaussians, InstancedScene) else gaussians, box)
         override = renderers.BACKGROUND_COLOR_OVERRIDE
@@ -80,10 +85,10 @@ class SplatModel(SplatfactoModel):
         with refusing():
             rendering = render(gaussians, camera, background, with_depth=True)
         assert rendering.depth is not None
-        depth = torch.where(rendering.alpha > 0, rendering.depth, rendering.depth.max()) * self.frame.scale
+        depth = torch.where(rendering.alpha > 0, rendering.depth, rendering.depth.max())
         return {
-            "rgb": rendering.image.clamp(0, 1),
-            "depth": depth[..., None],
+            "rgb": self.overlaid(rendering.image.clamp(0, 1), depth, camera),
+            "depth": depth[..., None] * self.frame.scale,
             "accumulation": rendering.alpha[..., None],
         }
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,10 +17,23 @@ if TYPE_CHECKING:
     from nerfstudio.viewer.viewer import Viewer
 
 
+def as_text(text: str) -> str:
+    """For viser's Markdown, which is MDX and so could run what a file's name holds."""
+    return "".join(letter if letter.isalnum() or letter == " " else f"&#{ord(letter)};" for letter in text)
+
+
+def legend(colours: Mapping[str, tuple[int, int, int]]) -> str:
+    """Markdown."""
+    return " ".join(
+        f"<span style={{{{color: 'rgb{rgb}'}}}}>■</span>&nbsp;{as_text(name)}" for name, rgb in colours.items()
+    )
+
+
 class MethodPanel(ViewerControl):
     """A folder of controls above the host's. The viewer finds it on the model, and `ns-render` never opens it."""
 
-    title: str
+    title: str | None
+    """Of the folder. Without one, the controls stand alone."""
     opened = False
 
     def build(self, gui: Any) -> None:
@@ -31,11 +45,14 @@ class MethodPanel(ViewerControl):
 
         super()._setup(viewer)
         self.model = viewer.pipeline.model
+        self.folder = viewer.log_filename.parent
+        """The run's."""
         self.viser_from_world = Similarity(scale=VISER_NERFSTUDIO_SCALE_RATIO) @ self.model.frame.host_from_world
         self.distance = VISER_NERFSTUDIO_SCALE_RATIO * self.model.frame.distance
         """The viewing distance, in viser's frame."""
-        with self.viser_server.gui.add_folder(self.title, order=-1):
-            self.build(self.viser_server.gui)
+        gui = self.viser_server.gui
+        with gui.add_folder(self.title, order=-1) if self.title else nullcontext():
+            self.build(gui)
         self.opened = True
 
     def redraw(self) -> None:
@@ -50,6 +67,15 @@ class MethodPanel(ViewerControl):
             self.redraw()
 
         return control
+
+    def await_click(self, then: Callable[[ViewerClick], None]) -> None:
+        """Until that click, dragging does not turn the view."""
+
+        def once(click: ViewerClick) -> None:
+            self.unregister_pointer_cb()
+            then(click)
+
+        self.register_pointer_cb("click", once)
 
     def surface_at(self, click: ViewerClick) -> np.ndarray | None:
         """The point of the world that was clicked, if anything solid is drawn there."""

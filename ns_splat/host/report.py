@@ -5,10 +5,10 @@ from __future__ import annotations
 import base64
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,9 @@ from ns_splat.files.atomic import replacing
 from ns_splat.scene.rendering import as_bytes
 from ns_splat.training.scoring import Score
 
+if TYPE_CHECKING:
+    from ns_splat.host.account import Account
+
 _PICTURE_SIDE = 900
 
 
@@ -24,6 +27,8 @@ _PICTURE_SIDE = 900
 class Picture:
     caption: str
     rgb: np.ndarray
+    key: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    """What its colours stand for."""
 
     @staticmethod
     def of(name: str, score: Score) -> Picture:
@@ -38,6 +43,16 @@ class Picture:
 
 
 @dataclass(frozen=True, eq=False)
+class Bars:
+    title: str
+    bars: Sequence[tuple[str, float]]
+    form: str = "{:,.0f}"
+    """How a value is written."""
+    faint: Container[str] = ()
+    """The bars that are there for comparison."""
+
+
+@dataclass(frozen=True, eq=False)
 class Section:
     """A method's own part of the page. All of it is shown as text."""
 
@@ -47,16 +62,17 @@ class Section:
     """The first row holds the headings."""
     pictures: Sequence[Sequence[Picture]] = ()
     """In rows."""
+    plots: Sequence[Bars] = ()
 
 
 def write_reports(
-    folder: Path, facts: dict[str, Any], sections: Sequence[Section], pictures: Sequence[Sequence[Picture]]
+    folder: Path, facts: dict[str, Any], account: Account, pictures: Sequence[Sequence[Picture]] = ()
 ) -> None:
     """`pictures` has one row per photo."""
     import jinja2
 
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = pages.get_template("report.html.jinja").render(facts, sections=sections, pictures=pictures)
+    page = pages.get_template("report.html.jinja").render(facts, account=account, pictures=pictures, Bars=Bars)
     for name, text in (("report.json", json.dumps(facts, indent=2)), ("report.html", page)):
         with replacing(folder / name) as temporary:
             temporary.write_text(text, "utf-8", "replace")

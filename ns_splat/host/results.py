@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ns_splat.errors import InputError
@@ -13,7 +14,8 @@ from ns_splat.host.account import Account
 from ns_splat.host.console import say
 from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import FOREIGN_SPLIT, SplatPipeline
-from ns_splat.host.report import Picture, write_reports
+from ns_splat.host.report import Bars, Picture, write_reports
+from ns_splat.progress import working
 from ns_splat.scene.viewing import spread
 from ns_splat.training import scoring
 
@@ -65,15 +67,27 @@ def write_results(
         "failures": account.failures,
     }
     facts |= account.facts
-    write_reports(folder, facts, account.sections, pictures)
-    for line in [*account.lines, _summary(facts)]:
-        say(line)
-    say(f"Splat:  {folder / 'splat.ply'}")
-    say(f"Report: {folder / 'report.html'}")
-    say(f"View:   {command('ns-viewer', '--load-config', folder / 'config.yml')}")
+    files = {"Splat": folder / "splat.ply", **account.files, "Report": folder / "report.html"}
+    commands = {"View": command("ns-viewer", "--load-config", folder / "config.yml")}
+    if held_out:
+        commands["Score"] = command("ns-eval", "--load-config", folder / "config.yml")
+    if not account.failures and config.output is None:
+        commands["Compress"] = command("ns-splat", "convert", folder / "splat.ply", folder / "splat.sog")
+    account = replace(
+        account,
+        lines=[*account.lines, *_summary(facts)],
+        plots=[*account.plots, *_plots(facts)],
+        pictures=account.pictures or (pictures.pop(0) if pictures else []),
+        files=files,
+        commands=commands | account.commands,
+    )
+    with working("Writing the report"):
+        write_reports(folder, facts, account, pictures)
+    say("\n".join(["", *account.lines, f"It took {sum(journal.seconds.values()):.0f} s."]))
+    _say_named(account.files | account.commands)
     if config.output is not None:  # Last, so that a format which cannot hold the result costs nothing else.
         write_splat(gaussians, config.output)
-        say(f"Copy:   {config.output}")
+        _say_named({"Copy": config.output})
 
 
 def write_refusal(config: SplatTrainerConfig, journal: Journal, account: Account, reason: str) -> None:
@@ -83,8 +97,10 @@ def write_refusal(config: SplatTrainerConfig, journal: Journal, account: Account
         if not (folder / "splat.ply").exists():
             folder.mkdir(parents=True, exist_ok=True)
             journal.lap("load")
-            facts = _common_facts(config, journal) | account.facts | {"gaussians": 0, "error": reason}
-            write_reports(folder, facts, account.sections, [])
+            facts = _common_facts(config, journal) | config.refusal_facts() | account.facts
+            write_reports(folder, facts | {"gaussians": 0, "error": reason}, account)
+            if account.sections:
+                _say_named({"Report": folder / "report.html"})
 
 
 def resume_command(config: SplatTrainerConfig) -> str:
@@ -108,15 +124,36 @@ def _common_facts(config: SplatTrainerConfig, journal: Journal) -> dict[str, Any
     }
 
 
-def _summary(facts: dict[str, Any]) -> str:
-    took = f"It took {sum(facts['seconds'].values()):.0f} s."
+def _say_named(texts: dict[str, Any]) -> None:
+    for name, text in texts.items():
+        say(f"{name + ':':<11}{text}")
+
+
+def _summary(facts: dict[str, Any]) -> list[str]:
     if not facts["scores"]:
-        return took
+        return []
     split, scores = next(iter(facts["scores"].items()))
     result = scores["result"]
-    line = f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')} photos"
-    line += f", {result['fps']:.0f} frames a second"
+    lines = [
+        f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')} photos,"
+        f" {result['fps']:.0f} frames a second."
+    ]
     for name in scores.keys() - {"result"}:
-        before = scores[name]
-        line += f" (the {name}: {facts['input_gaussians']:,}, {before['psnr']:.2f} dB, {before['fps']:.0f})"
-    return f"{line}. {took}"
+        gain, speed = result["psnr"] - scores[name]["psnr"], result["fps"] / scores[name]["fps"]
+        share = facts["gaussians"] / facts["input_gaussians"]
+        lines.append(f"Against the {name}: {gain:+.2f} dB, {share:.0%} of the Gaussians, {speed:.2f}x the frame rate.")
+    return lines
+
+
+def _plots(facts: dict[str, Any]) -> list[Bars]:
+    """Where there is something to compare the result with."""
+    split, scores = next(iter(facts["scores"].items()), ("", {}))
+    if len(scores) < 2:
+        return []
+    psnr, fps = ([(name, score[figure]) for name, score in scores.items()] for figure in ("psnr", "fps"))
+    counts, before = (facts["input_gaussians"], facts["gaussians"]), scores.keys() - {"result"}
+    return [
+        Bars(f"PSNR on {split.replace('_', '-')} photos", psnr, "{:.2f} dB", before),
+        Bars("Gaussians", list(zip(scores, counts, strict=True)), faint=before),
+        Bars("Frames a second", fps, faint=before),
+    ]

@@ -5,75 +5,147 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from nerfstudio.data.scene_box import OrientedBox
-from nerfstudio.viewer.viewer_elements import ViewerControl
+from PIL import ExifTags, Image
+from torch import Tensor
 
+from ns_splat.files.captures import Shot, pictures
 from ns_splat.host.console import refusing
-from ns_splat.host.frame import HostFrame
+from ns_splat.host.icons import read_icons_once
+from ns_splat.host.panel import MethodPanel
 from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.viewing import spread
 
 if TYPE_CHECKING:
-    from nerfstudio.viewer.viewer import Viewer
     from viser import CameraHandle, ClientHandle
 
+Splat = TypeVar("Splat")
+
 _RESOLUTION = 1200  # of a view at rest. The host's 512 is meant for NeRFs.
-_FRUSTUM = 0.2  # times --viewer.camera-frustum-scale, in viewing distances
+_FEWEST_ROWS = 270  # of a view in motion
+_SKETCH = 200_000  # Gaussians
+_FRUSTUM = 0.1  # times --viewer.camera-frustum-scale, in viewing distances
+_CONSULTED = 24  # photos
+_TOPS = {3: (0, 1, 0), 6: (-1, 0, 0), 8: (1, 0, 0)}  # in the camera's frame, by EXIF orientation
 
 
-class SceneView(ViewerControl):
+class SceneView(MethodPanel):
     """The viewer finds this on the model, and sets it up."""
 
-    def __init__(self, frame: HostFrame) -> None:
-        super().__init__()
-        self._frame = frame
-        self.opening: tuple[Camera, np.ndarray] | None = None
-        """The first view and the up direction, where there is no capture to take them from."""
+    title = None
+    shots: Sequence[Shot] | None = None
+    """In place of the run's."""
+    up: np.ndarray | None = None
+    """Found when the viewer opens, unless the user has named it."""
 
-    def _setup(self, viewer: Viewer) -> None:
-        from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
+    _sketch: tuple[Gaussians[Tensor], Gaussians[Tensor]] | None = None
 
-        super()._setup(viewer)
-        frame = self._frame
+    def __init__(self) -> None:
+        read_icons_once()
+
+    def build(self, gui: Any) -> None:
+        from ns_splat.scene import upright
+        from ns_splat.scene.sketch import sketched
+
+        viewer, frame = self.viewer, self.model.frame
         with refusing():
-            first, up = self.opening or _most_level(viewer.pipeline.datamanager.train_cameras)
-        first = first.transformed(frame.host_from_world)
-        distance = VISER_NERFSTUDIO_SCALE_RATIO * frame.distance
-        size = viewer.config.camera_frustum_scale * _FRUSTUM * distance
-        viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size)
-        self.viser_server.scene.set_up_direction(up)
+            shots = viewer.pipeline.datamanager.train_shots if self.shots is None else self.shots
+        photos = spread([shot for shot in shots if not upright.is_surveyed(shot.camera)], _CONSULTED)
+        size = viewer.config.camera_frustum_scale * _FRUSTUM * self.distance
+        count = viewer.config.max_num_display_images if photos else 0
+        viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size, max_num_display_images=count)
+        viewer.hide_images.visible = bool(photos) and self.shots is None
+        viewer.pause_train.visible &= viewer.trainer is not None
         viewer.control_panel._max_res.value = _RESOLUTION
         _crop_in_file_units(viewer.control_panel, frame.scale)
 
-        forward = first.camera_from_world.rotation[2]
-        # Just past the photo that hangs in front of the camera, in a frustum of volume size^3.
-        photo_depth = 0 if self.opening else size * np.cbrt(3 * first.cy * first.fx**2 / max(1, first.cx) ** 3)
-        eye = VISER_NERFSTUDIO_SCALE_RATIO * first.centre + 1.1 * photo_depth * forward
+        if self.up is not None:
+            self._aim_from_afar(self.up)
+        elif photos:
+            tops = np.stack([_top_of(shot) for shot in photos])
+            up = upright.up_of_tops(tops)
+            first = photos[int(np.argmax(tops @ up))].camera
+            # Just past the photo that hangs in front of the camera, in a frustum of volume size^3.
+            self._aim(first, up, 1.1 * size * np.cbrt(3 * first.cy * first.fx**2 / max(1, first.cx) ** 3))
+        else:
+            self._ups = upright.ups_of_shape(self.model.gaussians)
+            self._aim_from_afar(self._ups[0])
+            hint = "Without photos, up is guessed from the splat's shape. This tries the next of six directions."
+            gui.add_button("Try another way up", hint=hint, order=-2).on_click(lambda _: self._turn())
+        self.viser_server.on_client_connect(self._greet)
 
-        @self.viser_server.on_client_connect
-        def _(client: ClientHandle) -> None:
-            unset = np.linalg.norm(client.camera.position)
+        splat = self.model.drawn()
+        settled = viewer.trainer is None and isinstance(splat, Gaussians)
+        if settled and splat.means.is_cpu and len(splat) > 2 * _SKETCH:
+            self._sketch = splat, sketched(splat, _SKETCH)
 
-            # Whenever the page reports its built-in pose: on opening, and on "Reset View".
-            @client.camera.on_update
-            def _(camera: CameraHandle) -> None:
-                if np.isclose(np.linalg.norm(camera.position), unset):
-                    with client.atomic():
-                        client.scene.set_up_direction(up)  # The server's own message may arrive after these.
-                        camera.position = eye
-                        camera.look_at = eye + distance * forward
-                        camera.up_direction = up
-                        camera.fov = 2 * math.atan(first.height / 2 / first.fy)
+    def lightened(self, splat: Splat, camera: Camera) -> Splat | Gaussians[Tensor]:
+        """Fewer Gaussians for a view in motion, where the CPU cannot keep up with all."""
+        if self._sketch and self._sketch[0] is splat and camera.height <= _FEWEST_ROWS:
+            return self._sketch[1]
+        return splat
+
+    def go_to(self, camera: Camera, ahead: float = 0.0, client: ClientHandle | None = None) -> None:
+        """Gives one page, or all, the view of a camera of the world, upright."""
+        camera = camera.transformed(self.viser_from_world)
+        forward = camera.camera_from_world.rotation[2]
+        for each in self.viser_server.get_clients().values() if client is None else [client]:
+            with each.atomic():
+                each.scene.set_up_direction(self.up)  # The server's own message may arrive after these.
+                each.camera.position = camera.centre + ahead * forward
+                each.camera.look_at = camera.centre + (ahead + self.distance) * forward
+                each.camera.up_direction = self.up
+                each.camera.fov = 2 * math.atan(camera.height / 2 / camera.fy)
+
+    def _aim(self, camera: Camera, up: np.ndarray, ahead: float = 0.0) -> None:
+        self.up, self.opening = up, (camera, ahead)
+        self.viser_server.scene.set_up_direction(up)
+
+    def _aim_from_afar(self, up: np.ndarray) -> None:
+        from ns_splat.scene.overview import overview
+
+        with refusing():
+            self._aim(overview(self.model.gaussians, up), up)
+
+    def _turn(self) -> None:
+        self._ups = [*self._ups[1:], self._ups[0]]
+        with self.viewer.train_lock:
+            self._aim_from_afar(self._ups[0])
+        self.go_to(*self.opening)
+
+    def _greet(self, client: ClientHandle) -> None:
+        unset = np.linalg.norm(client.camera.position)
+
+        # Whenever the page reports its built-in pose: on opening, and on "Reset View".
+        @client.camera.on_update
+        def _(camera: CameraHandle) -> None:
+            if machine := self.viewer.render_statemachines.get(client.client_id):
+                keep_sharp(machine)
+            if np.isclose(np.linalg.norm(camera.position), unset):
+                self.go_to(*self.opening, client)
 
 
-def _most_level(cameras: Sequence[Camera]) -> tuple[Camera, np.ndarray]:
-    """Up is where the tops of the photos point, on average."""
-    ups = -np.stack([camera.camera_from_world.rotation[1] for camera in cameras])
-    best = int(np.argmax(ups @ ups.sum(axis=0)))
-    up = ups.sum(axis=0) + 1e-3 * ups[best]
-    return cameras[best], up / np.linalg.norm(up)
+def keep_sharp(machine: Any) -> None:
+    """The host shrinks a moving view until it takes 1/30 s. A splat's time is mostly per Gaussian, whatever the
+    view's size, so a large one would shrink to 30 rows and be no faster."""
+
+    def size(aspect: float) -> tuple[int, int]:
+        height, width = type(machine)._calculate_image_res(machine, aspect)
+        least = min(_FEWEST_ROWS, int(machine.viewer.control_panel.max_res / max(1, aspect)))
+        return (height, width) if height >= least else (least, int(least * aspect))
+
+    machine._calculate_image_res = size
+
+
+def _top_of(shot: Shot) -> np.ndarray:
+    """Phones store a photo as the sensor lies, and tag how it was held."""
+    with pictures.without_size_warnings(), Image.open(shot.path) as image:
+        top = _TOPS.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, -1, 0))
+    return top @ shot.camera.camera_from_world.rotation
 
 
 def _crop_in_file_units(panel: Any, scale: float) -> None:

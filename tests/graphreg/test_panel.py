@@ -1,52 +1,50 @@
 """The panel in a real browser."""
 
-import io
-import time
+import shlex
 
 import numpy as np
-from PIL import Image
 
 from ns_splat.align.given import read_transforms
 from ns_splat.align.score import errors
+from ns_splat.host.plan import tint
 from tests.graphreg import yard
-from tests.host.conftest import free_port, train
-from tests.host.test_viewer import HEIGHT, WIDTH, browser, serving  # noqa: F401
+from tests.host.browsing import browser, is_colourful, share_of, viewing  # noqa: F401
+from tests.host.conftest import train
 
 
-def until(condition, what):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, what
-        time.sleep(0.3)
+def is_blue(picture):
+    return np.mean(picture[100:350, 150:450, 2] > 3 * picture[100:350, 150:450, 0] + 0.1) > 0.6
 
 
-def test_tinting_and_picking_point_pairs_after_a_refusal(browser, tmp_path, monkeypatch):  # noqa: F811
+def test_tints_graphs_and_picking_point_pairs_after_a_refusal(browser, tmp_path, monkeypatch, capsys):  # noqa: F811
     """Both inputs have the same cameras, so a point of one lies at the same pixel as its twin in the other."""
     monkeypatch.setattr("ns_graphreg.pair.hypotheses", lambda *_: [])
     frame = yard.frame(3)
     parts = [yard.part(-2, 2, 0, pose, photos=2) for pose in (None, frame)]
-    runs = [yard.write_run(tmp_path / name, part) for name, part in zip("ab", parts, strict=True)]
+    runs = [yard.write_run(tmp_path / name, part) for name, part in zip(["a <i>", "b {1}"], parts, strict=True)]
     folder = train(tmp_path, "graphreg", "--splats", *runs, "--ablation.nodes", "keypoints", code=1)
+    assert shlex.join(map(str, ["--splats", *runs, "--start", folder / "start.json"])) in capsys.readouterr().out
+    assert "<i>/" not in (page := (folder / "report.html").read_text()) and "a &lt;i&gt;" in page
 
-    port = free_port()
-    with (
-        serving("ns-viewer", "--load-config", folder / "config.yml", "--viewer.websocket-port", port),
-        browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page,
-    ):
-
-        def orange():
-            shot = np.asarray(Image.open(io.BytesIO(page.screenshot(path=tmp_path / "page.png"))).convert("RGB"), float)
-            return np.mean(shot[150:400, 150:450, 0] > 3 * shot[150:400, 150:450, 2] + 20)
-
-        page.goto(f"http://127.0.0.1:{port}")
-        page.locator("input[value='Result']:visible").click(timeout=60_000)
-        assert orange() < 0.3
-        page.get_by_role("option", name="Tinted by source").click()
-        until(lambda: orange() > 0.6, "the splat was never tinted")
-        for count, pixel in enumerate([(200, 200), (400, 220), (290, 380)], 1):
-            page.get_by_role("button", name="Pick a point pair").click()
+    with viewing(browser, folder, tmp_path) as (user, model):
+        assert not is_blue(user.sees(is_colourful))
+        # Keypoint graphs have no objects, and a refusal has no matches.
+        points = model.gaussians.means[::40].double()
+        model.findings["inputs"][0] |= {"objects": points[::2], "links": [[0, 1]]}
+        model.findings["pairs"][0]["matched"] = points[1::2]
+        for box, colour in (("Scene graphs", tint(0)), ("Matched nodes", (255, 255, 255))):
+            user.ticks(box)
+            user.sees(lambda picture, colour=colour: share_of(picture, colour, 0.2) > 2e-3 and picture.mean() < 0.3)
+            user.ticks(box)
+        user.chooses("Show", "Tinted by source")
+        user.sees(is_blue)
+        for count, pixel in [(1, (200, 200)), (2, (210, 200)), (2, (400, 220)), (3, (290, 380))]:
+            user.presses("Pick a point pair")
             for request in ("Click a point on the result", "Now click the same point"):
-                page.get_by_text(request).wait_for()
-                page.mouse.click(*pixel)
-            page.get_by_text(f"{count} of at least" if count < 3 else "3 pairs are in").wait_for()
+                user.reads(request)
+                user.page.mouse.click(*pixel)
+            user.reads(f"{count} of at least" if count < 3 else f"3 pairs are in {folder / 'start.json'}")
+            if pixel == (210, 200):
+                user.presses("Drop the last pair")
+                user.reads("1 of at least")
     assert errors(read_transforms(folder / "start.json")["2"], frame, parts[1].probes, parts[1].size)["position"] < 0.02

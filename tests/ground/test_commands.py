@@ -8,16 +8,17 @@ from unittest import mock
 import numpy as np
 import pycolmap
 import pytest
-from PIL import Image
 
 from ns_ground import grounding
+from ns_ground.reporting import TRIMMED
 from ns_splat.align.score import score_run
 from ns_splat.errors import InputError
 from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.host.plan import tint
 from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import Room, any_frame, is_accurate, with_passer_by
-from tests.host.conftest import free_port, no_downloads, report, run, train  # noqa: F401
-from tests.host.test_viewer import HEIGHT, WIDTH, browser, serving  # noqa: F401
+from tests.host.browsing import browser, share_of, viewing  # noqa: F401
+from tests.host.conftest import no_downloads, report, run, train  # noqa: F401
 from tests.test_docs import ROOT
 
 TRUTH = {"east [b] <i>": any_frame(1), "west": any_frame(2)}
@@ -136,47 +137,27 @@ def test_a_result_that_is_given_as_input_is_not_replaced(placed):
     assert sorted((placed / "joined").rglob("*")) == before and "error" not in report(placed)
 
 
-def test_the_panel_shows_a_photo_over_the_render_and_the_features(browser, placed, tmp_path):  # noqa: F811
-    def wait_for(judge):
-        for _ in range(60):
-            page.screenshot(path=tmp_path / "page.png")
-            if judge(np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))[52:, :580] / 255):
-                return
-            page.wait_for_timeout(400)
-        pytest.fail(f"the page never showed it: {tmp_path / 'page.png'}")
-
-    def passer_by(picture):
-        return (np.abs(picture - np.array([200, 40, 160]) / 255).max(axis=2) < 0.08).mean()
-
-    def trimmed_camera(picture):
-        red, green, blue = picture[:, 80:].T  # The page's own axes are to the left.
-        return ((red > 0.6) & (np.maximum(green, blue) < 0.4 * red)).sum()
+def test_the_panel_shows_the_cameras_the_features_and_a_photo(browser, placed, tmp_path):  # noqa: F811
+    def cameras(picture):
+        """Which are drawn of the two collections' and the trimmed one. The page's own axes are to the left."""
+        lines = picture[:, 80:] * (np.ptp(picture[:, 80:], axis=2) > 0.45)[..., None]
+        return [share_of(lines, colour, 0.25) > 1e-4 for colour in (tint(0), tint(1), TRIMMED)]
 
     def saturation(picture):
         return np.ptp(picture, axis=2).mean()
 
-    port = free_port()
-    with (
-        serving("ns-viewer", "--load-config", placed / "config.yml", "--viewer.websocket-port", port),
-        browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page,
-    ):
-        page.goto(f"http://127.0.0.1:{port}")
-        wait_for(lambda picture: 0.1 < saturation(picture) < 0.25 and passer_by(picture) < 0.05)
-        page.get_by_label("Cameras", exact=True).click()
-        page.wait_for_timeout(1500)  # The first picture may be from before the opening pose.
-        page.mouse.move(300, 250)
-        for _ in range(2):
-            page.mouse.wheel(0, 300)
-            page.wait_for_timeout(200)
-        wait_for(lambda picture: trimmed_camera(picture) < 10)
-        page.get_by_label("Cameras", exact=True).click()
-        wait_for(lambda picture: trimmed_camera(picture) > 20)
-        page.get_by_label("Features in colour").click()
-        wait_for(lambda picture: saturation(picture) > 0.25)
-        page.get_by_label("Photo", exact=True).click()
-        page.get_by_role("option", name="east_[b]_<i>/1 é.png").click()
-        page.locator("input[value='0.5']:visible").last.fill("1")
-        wait_for(lambda picture: passer_by(picture) > 0.3)
+    with viewing(browser, placed, tmp_path) as (user, _):
+        user.sees(lambda picture: 0.1 < saturation(picture) < 0.25 and share_of(picture, (200, 40, 160)) < 0.05)
+        user.reads("east_[b]_<i>")
+        user.ticks("From above")
+        user.sees(lambda picture: all(cameras(picture)))
+        user.ticks("Cameras")
+        user.sees(lambda picture: not any(cameras(picture)))
+        user.chooses("Photo", "east_[b]_<i>/1 é.png")
+        user.ticks("Features in colour")
+        user.sees(lambda picture: saturation(picture) > 0.25)
+        user.page.locator("input[value='0.5']:visible").first.fill("1")
+        user.sees(lambda picture: share_of(picture, (200, 40, 160), 0.08) > 0.3)
 
 
 def test_the_manual_s_python_example_places_a_collection(site, tmp_path, monkeypatch):

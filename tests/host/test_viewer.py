@@ -1,30 +1,25 @@
 """The viewers in a real browser."""
 
-import io
+# ruff: noqa: F811
+
+import re
 import shutil
 import time
 from contextlib import contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
+from ns_splat.files.captures import read_capture
+from ns_splat.files.splats import read_splat
+from ns_splat.scene.similarity import Similarity
 from tests import scenes
+from tests.host.browsing import browser, is_colourful, share_of, viewing, visiting  # noqa: F401
 from tests.host.conftest import flags, free_port, start
-
-WIDTH, HEIGHT = 900, 500
-# Only this machine is reachable from the page.
-BROWSER_FLAGS = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("needs chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=BROWSER_FLAGS)
 
 
 @contextmanager
@@ -41,21 +36,6 @@ def serving(*command):
             yield addresses
         finally:
             process.kill()
-
-
-def wait_for_picture(browser, port, judge, path):
-    """Until `judge` accepts what the page shows to the left of its panel. The last screenshot is kept at `path`."""
-    with browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page:
-        page.goto(f"http://127.0.0.1:{port}")
-        deadline = time.monotonic() + 40
-        while not judge(np.asarray(Image.open(io.BytesIO(page.screenshot(path=path))).convert("RGB"))[52:, :580] / 255):
-            assert time.monotonic() < deadline, f"the page never showed the scene: {path}"
-            time.sleep(0.5)
-
-
-def is_colourful(picture):
-    """The empty viewer is grey."""
-    return np.mean(np.ptp(picture, axis=2) > 0.15) > 0.3
 
 
 def resembles_a_photo(picture):
@@ -78,7 +58,8 @@ def test_ns_viewer_opens_on_the_scene_and_on_loopback(browser, any_run, tmp_path
     port = free_port()
     with serving("ns-viewer", "--load-config", any_run / "config.yml", "--viewer.websocket-port", port) as addresses:
         assert addresses == [("127.0.0.1", port)]
-        wait_for_picture(browser, port, resembles_a_photo, tmp_path / "page.png")
+        with visiting(browser, port, tmp_path) as user:
+            user.sees(resembles_a_photo)
 
 
 def test_ns_viewer_listens_where_it_is_told(splat_run, monkeypatch):
@@ -96,11 +77,83 @@ def test_training_is_live_in_the_viewer(browser, splat_run, tmp_path):
     arguments = ["--splat", splat_run, "--rounds", 0, "--max-num-iterations", 10**6, "--viewer.websocket-port", port]
     with serving("ns-train", "reorg", *placed, *arguments, "--logging.steps-per-log", 10**6) as addresses:
         assert addresses == [("127.0.0.1", port)]
-        wait_for_picture(browser, port, resembles_a_photo, tmp_path / "page.png")
+        with visiting(browser, port, tmp_path) as user:
+            user.sees(resembles_a_photo)
+            user.ticks("Blending depth")
+            user.reads(re.compile(r"Before: [\d.]+ on average"))
+
+
+def test_reorg_s_panel_opens_on_a_run_that_names_the_plain_model(browser, reorg_run, tmp_path):
+    """As those of 0.2.0 do."""
+    run = shutil.copytree(reorg_run, tmp_path / "run")
+    text = (run / "config.yml").read_text()
+    assert "ns_reorg.model.ReorgModel" in text
+    (run / "config.yml").write_text(text.replace("ns_reorg.model.ReorgModel", "ns_splat.host.model.SplatModel"))
+
+    def empty(picture):
+        return share_of(picture, (38, 42, 55), 0.05)  # The host's background.
+
+    with viewing(browser, run, tmp_path) as (user, model):
+        user.sees(resembles_a_photo)
+        model.before = model.before[:1]
+        user.chooses("Show", "Before")
+        user.sees(lambda picture: empty(picture) > 0.8)
+        user.chooses("Show", "Before | after")
+        user.sees(lambda picture: empty(picture[:, :220]) > 0.8 and is_colourful(picture[:, 240:]))
+        user.ticks("Blending depth")
+        user.sees(lambda picture: share_of(picture[:, :220], (0, 0, 0)) > 0.8 and is_colourful(picture[:, 240:]))
+        before, after = map(float, re.findall(r"[\d.]+", user.reads("on average")))
+        assert before <= 1 and after > 5
+        user.reads("a pixel")
 
 
 def test_a_bare_splat(browser, splat_run, tmp_path):
     port = free_port()
     with serving("ns-splat", "view", splat_run / "splat.ply", "--up", "z", "--port", port) as addresses:
         assert addresses == [("127.0.0.1", port)]
-        wait_for_picture(browser, port, is_colourful, tmp_path / "page.png")
+        with visiting(browser, port, tmp_path) as user:
+            user.sees(is_colourful)
+
+
+@contextmanager
+def opened(splat, shots=()):
+    from ns_splat.host import bare
+
+    viewer = bare.opened(splat, None, "127.0.0.1", free_port(), shots)
+    try:
+        yield viewer
+    finally:
+        viewer.viser_server.stop()
+
+
+@pytest.mark.parametrize(("tag", "quarters"), [(1, 0), (8, -1), (3, 2), (6, 1)])
+def test_photos_that_are_stored_sideways_open_upright(splat_run, capture, tmp_path, tag, quarters):
+    """`quarters` counter-clockwise turns make the stored pixels of what is shown."""
+    exif, turn = Image.Exif(), np.linalg.matrix_power([[0, 1.0, 0], [-1, 0, 0], [0, 0, 1]], quarters)
+    exif[ExifTags.Base.Orientation] = tag
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg", exif=exif)
+    shots = []
+    for shot in read_capture(capture).shots:
+        camera = replace(shot.camera, camera_from_world=Similarity(turn) @ shot.camera.camera_from_world)
+        shots.append(replace(shot, path=tmp_path / "a.jpg", camera=camera))
+    with opened(read_splat(splat_run / "splat.ply"), shots) as viewer:
+        assert viewer.pipeline.model.scene_view.up[2] > 0.95
+
+
+def test_a_slow_splat_stays_sharp_in_motion_and_is_thinned_only_then(splat_run, monkeypatch):
+    from nerfstudio.utils import writer
+    from nerfstudio.viewer.render_state_machine import RenderStateMachine
+
+    from ns_splat.host import viewer as module
+
+    monkeypatch.setattr(module, "_SKETCH", 300)
+    with opened(read_splat(splat_run / "splat.ply")) as viewer:
+        writer.GLOBAL_BUFFER["events"][writer.EventName.VIS_RAYS_PER_SEC.value] = {"avg": 1000}
+        machine, model = RenderStateMachine(viewer, 10, SimpleNamespace()), viewer.pipeline.model
+        module.keep_sharp(machine)
+        counts = {}
+        for machine.state in ("low_move", "high"):
+            height, width = machine._calculate_image_res(2.0)
+            camera = model.scene_view.opening[0].resized(width, height)
+            counts[height] = len(model.scene_view.lightened(model.gaussians, camera))
+    assert counts == {270: pytest.approx(280, abs=20), 600: len(model.gaussians)}

@@ -12,9 +12,11 @@ from ns_instgs import finding
 from ns_splat.errors import InputError
 from ns_splat.files.runs import load_scene
 from ns_splat.files.splats import read_scene, read_splat, write_splat
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.instanced import InstancedScene
 from tests import scenes
 from tests.files.splat_builders import assert_same
+from tests.host.browsing import TOP, browser, is_colourful, viewing  # noqa: F401
 from tests.host.conftest import free_port, report, run, train
 from tests.instgs import toys
 
@@ -99,41 +101,47 @@ def test_ns_render_never_expands_the_scene(instgs_run, tmp_path):
     assert len(list(tmp_path.rglob("*.jpg"))) == 4
 
 
-def test_the_viewers_panel_edits_and_saves(instgs_run, tmp_path):
-    import threading
+def test_the_viewers_panel_picks_edits_and_saves(browser, instgs_run, tmp_path):  # noqa: F811
+    def red(picture):
+        return np.mean(picture[..., 0] > 3 * picture[..., 1] + 0.15)
 
-    from nerfstudio.configs.base_config import LoggingConfig, ViewerConfig
-    from nerfstudio.utils import writer
-    from nerfstudio.utils.eval_utils import eval_setup
-    from nerfstudio.viewer.viewer import Viewer
+    def centres(scene):
+        return np.array([placement.translation for placement in scene.templates[0].placements])
 
-    pipeline = eval_setup(instgs_run / "config.yml")[1]
-    writer.setup_local_writer(LoggingConfig(), max_iter=0)
-    settings = ViewerConfig(websocket_host="127.0.0.1", websocket_port=free_port())
-    viewer = Viewer(settings, tmp_path / "log.txt", tmp_path, pipeline, train_lock=threading.Lock())
-    writer.EVENT_WRITERS.clear()
-    controls = {handle._impl.label: handle for handle in viewer.viser_server.gui._gui_input_handle_from_id.values()}
+    with viewing(browser, instgs_run, tmp_path) as (user, model):
+        page, original, plain = user.page, model.scene, user.sees(is_colourful)
+        (client,) = model.panel.viser_server.get_clients().values()
+        eye, target, up = client.camera.position, client.camera.look_at, client.camera.up_direction
+        camera = Camera.looking_at(eye, target, up, len(plain) / 2 / np.tan(client.camera.fov / 2), *plain.shape[1::-1])
+        pixels = camera.project(model.panel.viser_from_world.apply(centres(original)))[0] + [0, TOP]
+        chosen = int(np.linalg.norm(pixels - [290, 280], axis=1).argmin())
+        x, y = pixels[chosen]
 
-    def press(*labels):
-        for label in labels:
-            controls[label]._impl.update_cb[0](None)
-        return controls["Last action"].value
-
-    try:
-        original = pipeline.model.scene.templates[0]
-        controls["Shift"].value, controls["Instance"].value = (0.0, 0.0, 2.0), 4
-        assert press("Add a moved copy", "Remove the instance", "Undo", "Save", "Save") == "Saved edited-2.instgs"
-        centres = np.array(
-            [each.translation for each in read_scene(tmp_path / "edited-1.instgs").templates[0].placements]
-        )
-        assert np.allclose(centres[4, :2], centres[3, :2]) and centres[4, 2] > centres[3, 2] + 0.4
-        assert (
-            len(pipeline.model.drawn().templates[0].placements) == 5 and pipeline.model.scene.templates[0] is original
-        )
-        controls["Template"].value = 2
-        assert press("Recolour the template") == "No such template: there are 1"
-    finally:
-        viewer.viser_server.stop()
+        user.presses("Pick an instance")
+        user.reads("Click an object")
+        page.mouse.click(x, y)
+        user.reads(f"Instance {chosen + 1} of 4")
+        user.presses("Recolour the template")
+        user.sees(lambda picture: red(picture) > red(plain) + 0.01)
+        page.mouse.move(x, y - 40)  # The handle's upward arrow.
+        page.mouse.down()
+        page.mouse.move(x, y - 100, steps=3)
+        page.mouse.up()
+        user.sees(lambda _: centres(model.drawn())[chosen, 2] > centres(original)[chosen, 2] + 0.1)
+        for button, answer in [("Add a moved copy", "5 of 5"), ("Remove the instance", "Removed"), ("Undo", "Undone")]:
+            user.presses(button)
+            user.reads(answer)
+        for number in (1, 2):
+            user.presses("Save")
+            user.reads(f"Saved edited-{number}.instgs")
+        painted = user.sees(lambda picture: red(picture) > red(plain) + 0.01)
+        user.ticks("Tint by instance")
+        user.sees(lambda picture: red(picture) < 0.7 * red(painted))
+        page.get_by_label("Template", exact=True).fill("2")
+        user.reads("No such template: there are 1")
+    saved = centres(read_scene(instgs_run / "edited-1.instgs"))
+    assert model.scene is original and np.allclose(saved[4], saved[chosen])
+    assert (np.linalg.norm(saved[:4] - centres(original), axis=1) > 0.1).nonzero()[0].tolist() == [chosen]
 
 
 def test_without_repeats_the_splat_is_as_it_was(given, tmp_path, capsys):

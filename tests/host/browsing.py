@@ -1,0 +1,97 @@
+"""A run's viewer in real Chromium."""
+
+import io
+import shutil
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.host.conftest import free_port
+
+WIDTH, HEIGHT = 900, 500
+LEFT, TOP = 580, 52  # The scene is shown to the left of the panel and below the title.
+# Only this machine is reachable from the page.
+BROWSER_FLAGS = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+PATIENCE = 90  # seconds
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if program is None:
+        pytest.skip("needs chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=BROWSER_FLAGS)
+
+
+class Visit:
+    """What a user does on the page. The last screenshot is kept in `folder`."""
+
+    def __init__(self, page, folder):
+        self.page, self.path = page, folder / "page.png"
+
+    def sees(self, judge):
+        """Waits until `judge` accepts the picture of the scene, and returns that."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            shot = Image.open(io.BytesIO(self.page.screenshot(path=self.path))).convert("RGB")
+            if judge(picture := np.asarray(shot)[TOP:, :LEFT] / 255):
+                return picture
+            assert time.monotonic() < deadline, f"the page never showed it: {self.path}"
+            time.sleep(0.2)
+
+    def reads(self, text):
+        return self.page.get_by_text(text).first.inner_text()
+
+    def presses(self, name):
+        self.page.get_by_role("button", name=name).click()
+
+    def ticks(self, label):
+        self.page.get_by_label(label, exact=True).dispatch_event("click")  # A hint may lie over it.
+
+    def chooses(self, label, option):
+        self.page.get_by_label(label, exact=True).first.click()
+        self.page.get_by_role("option", name=option, exact=True).click()
+
+
+@contextmanager
+def visiting(browser, port, folder):
+    with browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page:
+        page.set_default_timeout(1000 * PATIENCE)
+        page.goto(f"http://127.0.0.1:{port}")
+        yield Visit(page, folder)
+
+
+@contextmanager
+def viewing(browser, run, folder):
+    """As `ns-viewer` does, but in this process, which saves importing the host. Gives the visit and the model."""
+    from nerfstudio.utils import writer
+    from nerfstudio.utils.eval_utils import eval_setup
+    from nerfstudio.viewer.viewer import Viewer
+
+    config, pipeline, _, _ = eval_setup(run / "config.yml")
+    config.viewer.websocket_port, config.logging.local_writer.enable = free_port(), False
+    writer.setup_local_writer(config.logging, max_iter=1)
+    viewer = Viewer(config.viewer, run / "log.txt", run, pipeline, train_lock=threading.Lock())
+    try:
+        viewer.init_scene(pipeline.datamanager.train_dataset, "completed")
+        viewer.set_camera_visibility(False)
+        viewer.control_panel._max_res.value = LEFT
+        with visiting(browser, config.viewer.websocket_port, folder) as user:
+            user.reads(f"Resolution: {LEFT}")
+            yield user, pipeline.model
+    finally:
+        viewer.viser_server.stop()
+
+
+def share_of(picture, rgb, tolerance=0.12):
+    return (np.abs(picture - np.divide(rgb, 255)).max(axis=2) < tolerance).mean()
+
+
+def is_colourful(picture):
+    """The empty viewer is grey."""
+    return np.mean(np.ptp(picture, axis=2) > 0.15) > 0.3

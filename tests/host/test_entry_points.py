@@ -1,0 +1,42 @@
+"""What every `ns-*` command loads of ours, and what `--help` makes of it."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.host.conftest import run
+
+LOADING = """
+import sys
+from importlib.metadata import entry_points
+from nerfstudio.plugins import registry
+registry.discover_methods = lambda: ({}, {})
+import nerfstudio.scripts.train
+before = set(sys.modules)
+for entry in entry_points(group="nerfstudio.method_configs"):
+    if entry.dist.name == "ns-splat":
+        entry.load()
+print(*sys.modules.keys() - before)
+"""
+
+
+def test_they_import_no_library_and_no_method_s_steps():
+    names = subprocess.run([sys.executable, "-c", LOADING], capture_output=True, text=True, check=True).stdout.split()
+    methods = {"ns_reorg", "ns_graphreg", "ns_instgs", "ns_ground"}
+    assert {f"{method}.config" for method in methods} <= set(names)
+    assert {name.split(".")[0] for name in names} - sys.stdlib_module_names <= {"ns_splat", "shared_cuda", *methods}
+    assert [name for name in names if name.endswith("trainer")] == []
+    for method in methods:
+        assert sum(name.startswith(f"{method}.") for name in names) <= 6, method
+
+
+@pytest.mark.parametrize(
+    ("method", "first"),
+    [("splat", "data"), ("reorg", "splat"), ("graphreg", "splats"), ("instgs", "splat"), ("ground", "reference")],
+)
+def test_help_begins_with_the_method_s_own_flags(method, first, capsys):
+    assert run("ns-train", method, "--help") == 0
+    flags = re.findall(r"^\W+--([\w.-]+)", capsys.readouterr().out, re.MULTILINE)
+    assert flags[0] == first and flags.index("budget") < flags.index("output-dir")

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from ns_splat.scene import survey, upright
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.similarity import Similarity
+
+
+def box(sides, count=1500):
+    """A floor at z = 0 and two walls, of small round Gaussians."""
+    points = np.random.default_rng(0).random((count, 3)) * sides
+    points[np.arange(count), np.arange(count) % 4 % 3 - 1] = 0
+    rest = [np.full((count, 3), -4), np.tile([1, 0, 0, 0], (count, 1)), np.ones(count), np.zeros((count, 3, 1))]
+    return Gaussians(*(np.float32(array) for array in [points, *rest])).to("cpu")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_room_without_cameras_is_upright_in_any_frame(seed):
+    turn = Rotation.random(random_state=seed).as_matrix()
+    room = box([6, 5, 2]).transformed(Similarity(turn, np.array([5.0, -3, 1]), 10.0 ** (seed - 2)))
+    ups = upright.ups_of_shape(room)
+    assert ups[0] @ turn[:, 2] > 0.99
+    assert np.allclose(np.abs(np.stack(ups) @ turn).sum(axis=0), 2, atol=0.3) and np.allclose(sum(ups), 0)
+
+
+def test_a_tall_object_keeps_the_up_that_most_files_have():
+    statue = box([1, 1.2, 4]).transformed(Similarity(Rotation.from_euler("x", 90, degrees=True).as_matrix()))
+    assert upright.ups_of_shape(statue)[0] @ [0, -1, 0] > 0.99
+
+
+def test_photos_decide_and_chosen_views_do_not():
+    room, photo = box([6, 5, 2]), Camera.looking_at([3, 9, 1], [3, 0, 1], [1, 0, 0], 300.0, 512, 384)
+    chosen = Camera.looking_at([3, 9, 1], [3, 0, 1], [-1, 0, 0], survey.FOCAL, survey.WIDTH, survey.HEIGHT)
+    assert upright.up_of(room, [photo, chosen, chosen])[0] > 0.99
+    assert upright.up_of(room, [chosen.resized(256, 192)])[2] > 0.99

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,19 @@ import torch
 from torch import Tensor
 
 from ns_graphreg import findings, merge, telling
-from ns_graphreg.config import GraphRegTrainerConfig, unused_views
+from ns_graphreg.config import GraphRegTrainerConfig
 from ns_graphreg.graph import SceneGraph, build_graph
 from ns_graphreg.parts import Part
 from ns_graphreg.pipeline import GraphRegPipeline
-from ns_graphreg.register import register
+from ns_graphreg.register import Layout, register
 from ns_graphreg.supervision import views_of
 from ns_graphreg.union import Placed, union
+from ns_splat import ranks
 from ns_splat.align.given import read_starts
 from ns_splat.align.placement import Placement
 from ns_splat.errors import InputError
-from ns_splat.files.captures import load_photos, read_capture, write_capture
+from ns_splat.files.atomic import replacing
+from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import Source, load_splat
 from ns_splat.files.splats import write_splat
 from ns_splat.host.console import say
@@ -39,22 +42,51 @@ from ns_splat.vision.sam import Sam
 
 logger = logging.getLogger("ns_splat.graphreg")
 
+ALIGNED = "aligned"
 _FEWEST = 32  # Gaussians in an input
 
 
 class GraphRegTrainer(SplatTrainer):
     config: GraphRegTrainerConfig
     pipeline: GraphRegPipeline
+    RESULTS = (ALIGNED,)
 
     def read_input(self) -> None:
         """Registers the splats, and leaves the views to merge by as the run's capture."""
-        config, folder = self.config, self.config.get_base_dir()
-        device = torch.device(config.machine.device_type)
+        config = self.config
         config.check_writes(config.splats)
-        sources = [load_splat(path) for path in config.splats]
         for path in config.splats:
-            if path.resolve().is_relative_to(folder / "aligned"):
+            if path.resolve().is_relative_to(config.get_base_dir() / ALIGNED):
                 raise InputError(f"{path}: it is an input of this run, and inputs are never overwritten")
+        sources, parts, graphs, layout = self._registered()
+        self.stop.unsaved = True
+
+        if config.align_only:
+            layout = replace(layout, gains={})
+        placements = [
+            Placement(path, layout.poses.get(index), part.probes, part.size, layout.reason(index), source.capture)
+            for index, (path, source, part) in enumerate(zip(config.splats, sources, parts, strict=True))
+        ]
+        placed = {index: Placed.of(parts[index], pose, layout.gains.get(index)) for index, pose in layout.poses.items()}
+        self._findings = findings.of(placements, parts, graphs, layout, placed)
+        self._foreign_split = any(sources[index].foreign_split for index in placed)
+        self._placed = list(placed.values())
+        for entry, part in zip(self._findings["inputs"], parts, strict=True):
+            entry["sh_degree"] = part.gaussians.sh_degree
+        if config.align_only and len({part.gaussians.antialiased for part in self._placed}) > 1:
+            logger.warning("Only some inputs are antialiased. splat.ply has one mode; each of aligned/ has its own.")
+        views = views_of(self._placed, [str(index + 1) for index in placed])
+        self.keep_views(*views, generated=not any(part.photos for part in self._placed))
+        config.holdout = CaptureConfig.holdout
+        self.journal.lap("views")
+
+    def assist(self) -> None:
+        self._registered()
+
+    def _registered(self) -> tuple[list[Source], list[Part], list[SceneGraph], Layout]:
+        config = self.config
+        device = torch.device(config.machine.device_type)
+        sources = [load_splat(path) for path in config.splats]
         aliases = [(path, source.capture) for path, source in zip(config.splats, sources, strict=True)]
         starts = read_starts(config.start, aliases) if config.start else None
         if config.budget:
@@ -66,33 +98,7 @@ class GraphRegTrainer(SplatTrainer):
         self.journal.lap("graphs")
         layout = register(parts, graphs, starts, config.rigid, config.ablation)
         self.journal.lap("register")
-
-        if config.align_only:
-            layout = replace(layout, gains={})
-        placements = [
-            Placement(path, layout.poses.get(index), part.probes, part.size, layout.reason(index), capture)
-            for index, ((path, capture), part) in enumerate(zip(aliases, parts, strict=True))
-        ]
-        placed = {index: Placed.of(parts[index], pose, layout.gains.get(index)) for index, pose in layout.poses.items()}
-        self._findings = findings.of(placements, parts, graphs, layout, placed)
-        self._foreign_split = any(sources[index].foreign_split for index in placed)
-        self._placed = list(placed.values())
-        for stale in (folder / "aligned").glob("[0-9]*.ply"):
-            if stale.stem.isdecimal():
-                stale.unlink()
-        if config.align_only:
-            if len({part.gaussians.antialiased for part in self._placed}) > 1:
-                logger.warning(
-                    "Only some inputs are antialiased. splat.ply has one mode; each of aligned/ has its own."
-                )
-            (folder / "aligned").mkdir(parents=True, exist_ok=True)
-            for index, part in placed.items():
-                write_splat(part.gaussians, folder / "aligned" / f"{index + 1}.ply")
-        views = unused_views(folder)
-        write_capture(views, *views_of(self._placed, [str(index + 1) for index in placed]))
-        config.use_capture(views)
-        config.holdout = CaptureConfig.holdout
-        self.journal.lap("views")
+        return sources, parts, graphs, layout
 
     def _part(self, path: Path, source: Source, device: torch.device) -> Part:
         config, gaussians = self.config, source.gaussians.to(device)
@@ -117,9 +123,11 @@ class GraphRegTrainer(SplatTrainer):
         config, nodes = self.config, self.config.ablation.nodes
         name = config.feature_model
         embedder = Clip(device, name or CLIP) if config.embedding == "clip" else Dino(device, name or DINO)
-        models, graphs = None if nodes == "keypoints" else (Sam(device, config.sam), embedder), []
-        for number, part in enumerate(parts, 1):
-            graphs.append(graph := build_graph(part, models, nodes != "objects"))
+        models = None if nodes == "keypoints" else (Sam(device, config.sam), embedder)
+        graphs = ranks.shared_out(
+            parts, lambda part: build_graph(part, models, nodes != "objects"), "Describing splats"
+        )
+        for number, graph in enumerate(graphs, 1):
             say(
                 f"Splat {number}: {len(graph.objects)} objects, {len(graph.landmarks) + len(graph.shapes):,} keypoints."
             )
@@ -152,6 +160,17 @@ class GraphRegTrainer(SplatTrainer):
         if not self.course.steps and self.config.max_num_iterations:
             raise InputError("the run that is resumed merged nothing, so it cannot be trained further")
 
+    def _write_aligned(self) -> None:
+        model = self.pipeline.model
+        with replacing(self.base_dir / ALIGNED) as folder:
+            folder.mkdir()
+            for number, splat in findings.sources_in(model.before, model.findings):
+                degree = model.findings["inputs"][number - 1].get("sh_degree", splat.sh_degree)
+                write_splat(splat.with_sh_degree(degree), folder / f"{number}.ply")
+            shutil.rmtree(self.base_dir / ALIGNED, ignore_errors=True)
+
     def conclude(self) -> None:
+        if self.config.align_only:
+            self._write_aligned()
         self.account = telling.account(self.pipeline, merged=self.course.steps > 0)
         self.journal.lap("evaluate")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pycolmap  # noqa: F401  Its import takes over SIGTERM, so it must come before the run's handler.
 import torch
 
 from ns_ground import grounding
-from ns_ground.export import JOINED, export
+from ns_ground.export import JOINED, SEPARATE, export
 from ns_ground.findings import findings
 from ns_ground.inputs import Inputs, read_inputs
 from ns_ground.lightglue import LightGlue
@@ -20,13 +22,14 @@ from ns_ground.reference import Reference, distil
 from ns_ground.reporting import tell
 from ns_ground.schedule import Schedule
 from ns_ground.views import chosen_views
-from ns_splat.align.placement import Placement
+from ns_splat import ranks
 from ns_splat.errors import InputError
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.splats import write_splat
 from ns_splat.host.console import say
 from ns_splat.host.results import command
 from ns_splat.host.trainer import SplatTrainer
+from ns_splat.progress import working
 from ns_splat.training.course import Stage
 from ns_splat.vision.features import Dino
 
@@ -40,15 +43,15 @@ class GroundTrainer(SplatTrainer):
     config: GroundTrainerConfig
     course: Any
     """A `Schedule`, except while the base class makes or steps the reference's `Course`."""
-    _searches: list[Any] | None = None
+    RESULTS = (JOINED, SEPARATE)
 
     @cached_property
     def dino(self) -> Dino:
         return Dino(torch.device(self.config.machine.device_type), self.config.feature_model)
 
     @cached_property
+    @working("Distilling features onto the reference")
     def reference(self) -> Reference:
-        say("Distilling features onto the reference.")
         gaussians, shots = self.pipeline.model.gaussians, read_capture(self.inputs.capture).shots
         photos = load_photos(shots, MAX_PIXELS) if self.inputs.rendered else chosen_views(gaussians, shots)
         if not photos:
@@ -59,21 +62,34 @@ class GroundTrainer(SplatTrainer):
 
     @cached_property
     def outcomes(self) -> list[grounding.Outcome]:
-        inputs, reference, outcomes = self.inputs, self.reference, []
-        searches = self._searches or [None] * len(inputs.starts)
-        for collection, start, stored in zip(inputs.collections, inputs.starts, searches, strict=True):
-            say(f"Looking for {collection.name} in the reference.")
-            outcomes.append(grounding.begin(reference, collection, start, self.config.options(), stored))
-        self.journal.lap("search")
-        return outcomes
+        """Every rank has them all, and searches for its share. Each search that ends is kept."""
+        inputs, reference, options = self.inputs, self.reference, self.config.options()
+        begun: dict[int, grounding.Outcome] = {}
+
+        def begin(index: int) -> Any:
+            collection = inputs.collections[index]
+            with working(f"Looking for {collection.name}"):
+                found = grounding.begin(reference, collection, inputs.starts[index], options, self._searches[index])
+            begun[index] = found
+            return found.search and found.search.stored()
+
+        waiting = [index for index, stored in enumerate(self._searches) if stored is None]
+        for first in range(0, len(waiting), ranks.count()):
+            batch = waiting[first : first + ranks.count()]
+            for index, stored in zip(batch, ranks.shared_out(batch, begin, "Searching"), strict=True):
+                self._searches[index] = stored
+            self.journal.lap("search")
+            if any(self._searches[index] for index in batch):
+                self.save_checkpoint()
+            self.stop_if_asked()
+        for index in sorted(set(range(len(self._searches))) - begun.keys()):
+            begin(index)
+        return [begun[index] for index in sorted(begun)]
 
     def read_input(self) -> None:
         config = self.config
-        self.account.facts["transforms"] = [
-            Placement(path, None, np.empty((0, 3)), 1.0, "the run ended before it was placed").entry()
-            for path in config.collections
-        ]
         self.inputs, self._splat = read_inputs(config, self.dino)
+        self._searches: list[Any] = [None] * len(self.inputs.collections)
         config.reference = config.reference or config.data  # For --load-config, as `data` becomes the joined model.
         config.use_capture(self.inputs.capture)
         # What would fail after the reference's training fails before it.
@@ -108,39 +124,48 @@ class GroundTrainer(SplatTrainer):
         return {"ground": {"version": 1, "inputs": self.inputs.stored(), "searches": searches}, **trained}
 
     def resume(self, state: dict[str, Any]) -> None:
-        self.inputs, self._searches = Inputs.restored(state["ground"]["inputs"]), state["ground"]["searches"]
+        self.inputs = Inputs.restored(state["ground"]["inputs"])
+        self._searches = state["ground"]["searches"] or [None] * len(self.inputs.collections)
+        if self.inputs.rendered and self.config.data and self.config.data.name != JOINED:  # The run's copy of them.
+            self.inputs = replace(self.inputs, capture=self.config.data)
         stored, training = state["course"], None
         if stored["training"] is not None:
             super().resume(state | {"course": stored["training"]})
             training = self.course
         self.course = Schedule(training, stored["placing_steps"], stored["step"])
 
-    def train(self) -> None:
-        import pycolmap  # noqa: F401  Its import takes over SIGTERM, so it must come before the loop's handler.
-
-        super().train()
+    def splat_capture(self) -> tuple[Path | None, bool]:
+        return self.inputs.capture, self.inputs.rendered
 
     def train_iteration(self, step: int) -> Any:
         schedule: Schedule = self.course
-        if schedule.step < schedule.training_steps:
+        if schedule.training is not None and schedule.step < schedule.training_steps:
             self.course = schedule.training
             try:
-                outputs = super().train_iteration(step)
+                return super().train_iteration(step)
             finally:
-                self.course = schedule
-        else:
-            if 0 < schedule.training_steps == schedule.step:  # The search is slow, and can fail or be ended.
-                self.save_checkpoint()
-            outcomes, time = self.outcomes, schedule.round()
+                self.course, schedule.step = schedule, schedule.training.step
+        if 0 < schedule.training_steps == schedule.step:
+            self.save_checkpoint()
+        with self.unlocked():
+            searched, time = [outcome for outcome in self.outcomes if outcome.search], schedule.round()
             if time is not None:
-                grounding.advance(outcomes, time)
+                self._descend(searched, time)
                 self._show_findings()
-            errors = [each.search.hypotheses[0].error for each in outcomes if each.search and each.search.hypotheses]
-            loss = torch.tensor(errors or [0.0]).mean()
-            outputs = loss, {"feature_error": loss}, {}
-            self.journal.lap("descend")
+        errors = [each.search.hypotheses[0].error for each in searched if each.search and each.search.hypotheses]
+        loss = torch.tensor(errors or [0.0]).mean()
+        self.journal.lap("descend")
         schedule.step += 1
-        return outputs
+        return loss, {"feature_error": loss}, {}
+
+    def _descend(self, outcomes: list[grounding.Outcome], time: float) -> None:
+        def advanced(outcome: grounding.Outcome) -> Any:
+            grounding.advance([outcome], time)
+            return outcome.search and outcome.search.hypotheses
+
+        for outcome, hypotheses in zip(outcomes, ranks.shared_out(outcomes, advanced, "Descending"), strict=True):
+            assert outcome.search is not None
+            outcome.search.hypotheses = hypotheses
 
     def conclude(self) -> None:
         config, account, gaussians = self.config, self.account, self.pipeline.model.gaussians
@@ -161,8 +186,8 @@ class GroundTrainer(SplatTrainer):
         config.max_num_iterations = self.course.steps
         self.pipeline.datamanager = config.pipeline.datamanager.setup(device=self.device)
         config.write()
-        account.lines.append(f"Joined COLMAP model: {config.data}")
-        account.lines.append(f"Train on it: {command('ns-train', 'splat', '--data', config.data)}")
+        account.files["Model"] = self.base_dir / JOINED
+        account.commands["Train"] = command("ns-train", "splat", "--data", config.data)
 
     def _show_findings(self) -> None:
         model = self.pipeline.model

@@ -125,6 +125,7 @@ class InstancingCourse(Course):
         if self.found is None:
             return super().load_state_dict(state)
         super().load_state_dict(state | {"fit": None})
+        self._fit = None
         self.stage_input = unpacked(state["before"], self.stage_input.means.device)
         if state["fit"] is not None:
             around, fixed = (
@@ -156,7 +157,9 @@ def _around(gaussians: Gaussians[Tensor], shared: Sequence[Shared]) -> Bool[Tens
     close = torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
     for each in shared:
         members, reach = gaussians.means[torch.cat(each.rows)], _AROUND * each.radius * each.poses[0, 0, :3].norm()
-        close |= nearest(members, gaussians.means, 1)[0][:, 0] < reach
+        low, high = members.aminmax(dim=0)
+        rows = ((gaussians.means > low - reach) & (gaussians.means < high + reach)).all(dim=1).nonzero()[:, 0]
+        close[rows] |= nearest(members, gaussians.means[rows], 1)[0][:, 0] < reach
     return close
 
 

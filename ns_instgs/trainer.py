@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,14 +10,14 @@ from torch import Tensor
 from ns_instgs import account, finding
 from ns_instgs.course import FINE_TUNE, RESIZE, InstancingCourse
 from ns_instgs.tuning import Tuning
-from ns_instgs.views import own_renders
+from ns_splat import ranks
 from ns_splat.errors import InputError
-from ns_splat.files.captures import write_capture
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.splats import is_instanced, write_shared_meshes, write_splat
 from ns_splat.host import results
 from ns_splat.host.console import say
 from ns_splat.host.improving import ImprovingTrainer
+from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.course import Stage
 from ns_splat.training.targets import Targets
@@ -26,22 +25,17 @@ from ns_splat.training.targets import Targets
 if TYPE_CHECKING:
     from ns_instgs.config import InstgsTrainerConfig
 
-logger = logging.getLogger("ns_splat.instgs")
-
 SHARED_MESHES = "instanced.glb"
-_VIEWS = "views"
-_NOTHING = {"templates": [], "bytes_before": 0, "bytes_after": 0}  # For the report of a refusal.
 _REFRESH = 25  # Steps between the roundings of the templates that the viewer shows.
 
 
 class InstgsTrainer(ImprovingTrainer):
     config: InstgsTrainerConfig
     course: InstancingCourse
-    _rendered = False
+    RESULTS = (INSTANCED, SHARED_MESHES)
 
     def read_input(self) -> None:
         config = self.config
-        self.account.facts |= _NOTHING
         if config.splat is None:
             return
         self._check_writes()
@@ -49,18 +43,7 @@ class InstgsTrainer(ImprovingTrainer):
         if config.data is None:
             if config.masks is not None:
                 raise InputError(f"{config.splat}: it brings no photos for --masks to lie on; name them with --data")
-            logger.info("The splat brings no photos, so its own renders stand in for them. Name a capture with --data.")
-            views = own_renders(source.gaussians.to(config.machine.device_type), config.machine.seed)
-            if len(views) < 2:
-                raise InputError(f"{config.splat}: no views show it, as its Gaussians are too few or too faint")
-            write_capture(config.get_base_dir() / _VIEWS, [view for n, view in enumerate(views) if n % 8], views[::8])
-            config.use_capture(config.get_base_dir() / _VIEWS)
-            self._rendered = True
-
-    def first_gaussians(self) -> Gaussians[Tensor]:
-        if self._rendered and self._given:  # Its own renders need no check of its frame.
-            return self._given[1].gaussians.to(self.device)
-        return super().first_gaussians()
+            self.stand_in(config.splat, source)
 
     def stages(self) -> list[Stage]:
         if self.config.splat is None:
@@ -76,27 +59,24 @@ class InstgsTrainer(ImprovingTrainer):
         self.course = self._course(plain.gaussians, plain.targets, plain.steps)
 
     def resume(self, state: dict[str, Any]) -> None:
-        self.account.facts |= _NOTHING
         self._check_writes()
-        self.budget, self._rendered = state["budget"], state["rendered"]
+        self.budget = state["budget"]
         self.course = self._course(self.pipeline.model.scene.background, self._targets(), 1)
         self.course.load_state_dict(state["course"])
-
-    def stored(self) -> dict[str, Any]:
-        return super().stored() | {"rendered": self._rendered}
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         course, model = self.course, self.pipeline.model
         if course.awaits_repeats:
-            self._search()
+            if course.step:
+                self.save_checkpoint()
+            with self.unlocked():
+                self._search()
         found: tuple[Tensor, dict[str, Tensor], dict[str, Any]] = torch.zeros(()), {}, {}
         if course.step < course.steps:
             shown = model.scene
             found = super().train_iteration(step)
             if course.found is not None:
                 model.scene = shown if course.step % _REFRESH else course.scene
-        if course.step == course.steps:
-            self.stop_training = True  # Before the host's count, if there is nothing to instance.
         return found
 
     def conclude(self) -> None:
@@ -110,30 +90,40 @@ class InstgsTrainer(ImprovingTrainer):
         (folder / SHARED_MESHES).unlink(missing_ok=True)
         if model.scene.templates:
             write_shared_meshes(model.scene, folder / SHARED_MESHES)
-            self.account.lines.append(f"Instanced: {folder / INSTANCED}")
+            self.account.files["Instanced"] = folder / INSTANCED
         if config.output is not None and is_instanced(config.output):  # The host would write the expanded scene.
             write_splat(model.scene, config.output)
-            self.account.lines.append(f"Copy:   {config.output}")
+            self.account.files["Copy"] = config.output
             config.output = None
 
     def _search(self) -> None:
+        """Rank 0 searches and merges, and the others take its state."""
         course, model = self.course, self.pipeline.model
-        if course.step:
-            self.save_checkpoint()
+        if not ranks.rank():
+            repeats = self._repeats()
+            self.journal.lap("find")
+            with working("Merging copies"):
+                course.share(repeats, self.config.machine.seed)
+        state = ranks.from_first(course.state_dict())
+        if ranks.rank():
+            course.load_state_dict(state)
+        model.before, model.scene = course.stage_input, course.scene
+        self.journal.lap("merge")
+        self.save_checkpoint()
+
+    @working("Finding repeats")
+    def _repeats(self) -> list[finding.Repeat]:
+        course = self.course
         lenses = {shot.name: shot.lens for shot in self.pipeline.datamanager.train_shots}
         try:
-            repeats = finding.find_repeats(course.gaussians, course.targets.photos, self.config.search(), lenses)
+            return finding.find_repeats(course.gaussians, course.targets.photos, self.config.search(), lenses)
         except InputError:
             if course.step:
                 say(f"The trained splat is kept. To search again: {results.resume_command(self.config)}")
             raise
-        self.journal.lap("find")
-        course.share(repeats, self.config.machine.seed)
-        model.before, model.scene = course.stage_input, course.scene
-        self.journal.lap("merge")
 
     def _course(self, gaussians: Gaussians[Tensor], targets: Targets, steps: int) -> InstancingCourse:
-        tuning = Tuning(template_share=self.config.template_share, rendered=self._rendered)
+        tuning = Tuning(template_share=self.config.template_share, rendered=self.generated)
         return InstancingCourse(gaussians, targets, self.stages(), steps, self.budget, tuning)
 
     def _check_writes(self) -> None:

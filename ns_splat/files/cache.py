@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +15,32 @@ import numpy as np
 import platformdirs
 import xxhash
 
-from ns_splat.files.atomic import replacing
+from ns_splat.files.atomic import replacing, sweep
 
 Arrays = dict[str, np.ndarray]
 
 MAX_BYTES = 4 << 30
+_ABANDONED = 3600  # seconds
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("NS_SPLAT_CACHE") or platformdirs.user_cache_dir("ns-splat"))
 
 
 def cached(kind: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
     """What `compute` gave for equal `inputs` before, or gives now.
 
-    `inputs` are arrays, tensors and plain values, in sequences and dataclasses. Change `kind` with what is computed.
+    `inputs` are arrays, tensors and plain values, in sequences, mappings and dataclasses. Anything else is a
+    TypeError, as its content is not known. No version of ns-splat takes another's answers.
     """
     digest = xxhash.xxh3_128()
-    for part in _content(inputs):
+    for part in _content([_version(), inputs]):
         digest.update(part)
-    folder = Path(os.environ.get("NS_SPLAT_CACHE") or platformdirs.user_cache_dir("ns-splat"))
+    folder = cache_folder()
     path = folder / f"{kind}-{digest.hexdigest()}.cached.npz"
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
-        path.touch()
+        with suppress(OSError):
+            path.touch()
         return dict(stored)
     arrays = compute()
     with suppress(OSError):  # A cache that cannot be written costs only time.
@@ -43,6 +51,13 @@ def cached(kind: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
     return arrays
 
 
+@cache
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("ns-splat")
+
+
 def _content(value: Any) -> Iterator[Any]:
     if hasattr(value, "detach"):
         value = value.numpy(force=True)
@@ -51,16 +66,19 @@ def _content(value: Any) -> Iterator[Any]:
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
     elif dataclasses.is_dataclass(value):
         yield from _content([getattr(value, field.name) for field in dataclasses.fields(value)])
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, str | bytes | int | float | np.generic | None):
+        yield f"{value!a},".encode()
+    elif isinstance(value, Sequence | Mapping):
         yield f"[{len(value)}".encode()
-        for item in value:
+        for item in value.items() if isinstance(value, Mapping) else value:
             yield from _content(item)
     else:
-        yield f"{value!a},".encode()
+        raise TypeError(f"a {type(value).__name__} cannot be part of a cache's key")
 
 
 def _trim(folder: Path) -> None:
     """Drops what was used longest ago."""
+    sweep(folder, _ABANDONED)
     total = 0
     for path in sorted(folder.glob("*.cached.npz"), key=lambda path: -path.stat().st_mtime):
         total += path.stat().st_size

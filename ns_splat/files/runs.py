@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
 from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS
 from ns_splat.files.run_config import RunConfig
+from ns_splat.files.run_folder import check_format
 from ns_splat.files.splatfacto import read_splatfacto
 from ns_splat.files.splats import read_scene, read_splat
+from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 
@@ -26,13 +29,14 @@ class Source:
     gaussians: Gaussians[np.ndarray]
     """In the frame of `capture`, if there is one."""
     capture: Path | None = None
-    """What the run was trained on, if that still exists."""
+    """The photos that the run was trained on, if they still exist. Renders that stood in for photos are not."""
     foreign_split: bool = False
     """Whether they may have been trained on the photos that their run held out, as after splatfacto."""
     holdout: int | None = None
     """The `--holdout` of a run of ours."""
 
 
+@working("Reading the splat")
 def load_splat(path: Path) -> Source:
     """Reads a splat file, a SOG folder, or a run's folder or `config.yml`. Executes nothing that they hold."""
     with blaming(path):
@@ -45,6 +49,7 @@ def load_splat(path: Path) -> Source:
         if config_path.is_file():
             config = RunConfig.read(config_path)
             if config.ours:
+                check_format(config.text("format"), config_path)
                 return _own_run(folder)
             return Source(*read_splatfacto(config), foreign_split=True)
         if (folder / "splat.ply").is_file():
@@ -65,18 +70,31 @@ def _is_config(path: Path) -> bool:
     return path.suffix.lower() in RUN_CONFIGS and path.is_file()
 
 
+def capture_facts(run: Path, capture: Path | None, generated: bool) -> dict[str, Any]:
+    """What `report.json` says of the capture that shows the run's splat. One inside the run moves with it."""
+    path = capture.relative_to(run) if capture and capture.is_relative_to(run) else capture
+    return {"splat_capture": path and str(path), "splat_capture_generated": generated}
+
+
 def _own_run(folder: Path) -> Source:
+    report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
+    check_format(report.get("format"), folder)
     if not (folder / "splat.ply").is_file():
         raise InputError(f"{folder}: the run has no splat.ply, because it has not finished or it refused its input")
-    report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
-    capture = Path(str(report["capture"])) if report.get("capture") else None
-    gaussians = read_splat(folder / "splat.ply")
-    if report.get("method") == "ground":  # Its capture is the collections, which the splat was not trained on.
-        capture = None
-    elif capture and capture.name.startswith("views") and (folder / capture.name).is_dir():
-        capture = (folder / capture.name).absolute()  # The run's own, which moves with it.
-    elif capture and not capture.exists():
+    report = report if "splat_capture" in report else _from_0_2(report, folder)
+    photographed = report["splat_capture"] and not report.get("splat_capture_generated")
+    capture = (folder / str(report["splat_capture"])).absolute() if photographed else None
+    if capture and not capture.exists():
         logger.info("%s: its capture %s is gone", folder, capture)
         capture = None
     holdout = report["holdout"] if isinstance(report.get("holdout"), int) else None
-    return Source(gaussians, capture, bool(report.get("foreign_split")), holdout)
+    return Source(read_splat(folder / "splat.ply"), capture, bool(report.get("foreign_split")), holdout)
+
+
+def _from_0_2(report: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Version 0.2 stated only the run's capture, which for `ground` is the collections."""
+    method, named = report.get("method"), Path(str(report.get("capture")))
+    if not report.get("capture") or method == "ground":
+        return report | capture_facts(folder, None, False)
+    inside = named.name.startswith("views") and (folder / named.name).is_dir()
+    return report | capture_facts(folder, folder / named.name if inside else named, inside and method == "instgs")

@@ -6,28 +6,39 @@ Runs store the import paths of this class and of those it holds, so they must no
 from __future__ import annotations
 
 import itertools
+import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
+import yaml
 from nerfstudio.configs.base_config import LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
-from nerfstudio.plugins.types import MethodSpecification
 from tyro.conf import Suppress
 
 from ns_splat.errors import InputError
+from ns_splat.files.atomic import replacing
 from ns_splat.files.inputs import check_not_read
+from ns_splat.files.run_folder import FORMAT, check_format
 from ns_splat.files.splats import check_output
-from ns_splat.host.console import fail
+from ns_splat.host.console import refusing
+from ns_splat.host.flags import specification
 from ns_splat.host.pipeline import SplatPipelineConfig
-from ns_splat.host.trainer import SplatTrainer
+from ns_splat.training.recipe import Strategy
 from shared_cuda import Rasteriser, choose_rasteriser
 
 _LOOPBACK = "127.0.0.1"
+
+
+def _trainer(config: SplatTrainerConfig, **options: Any) -> Any:
+    """Every `ns-*` command imports this file, and only training needs the method itself."""
+    from ns_splat.host.trainer import SplatTrainer
+
+    return SplatTrainer(config, **options)
 
 
 @dataclass
@@ -40,14 +51,17 @@ class AutoMachineConfig(MachineConfig):
 class SplatTrainerConfig(TrainerConfig):
     """Train a Gaussian splat from a capture, on a GPU or without one."""
 
-    _target: type = field(default_factory=lambda: SplatTrainer)
+    _target: Any = field(default_factory=lambda: _trainer)
     method_name: Suppress[str] = "splat"
+    format: Suppress[int] = FORMAT
     data: Path | None = None
     """The capture: a folder with transforms.json or a COLMAP model."""
     output: Path | None = None
     """Also write the result to this file, in the format of its suffix."""
     budget: str | None = None
     """How many Gaussians the result has, such as 80000 or 1.5M. By default it suits the device and the capture."""
+    strategy: Strategy = "gradient"
+    """How training grows to the budget: by splitting what the photos pull at, or by 3DGS-MCMC."""
     holdout: int | None = None
     """Hold out every n-th photo in name order, from the first, for evaluation. By default 8; 0 trains on all."""
     max_pixels: int | None = None
@@ -68,7 +82,7 @@ class SplatTrainerConfig(TrainerConfig):
     )
     """Which visualiser to use."""
     steps_per_save: int = 2000
-    """Steps between checkpoints."""
+    """Steps between checkpoints. There are others about every 30 seconds, and after each stage."""
     # The host's options that do nothing here are not offered.
     optimizers: Suppress[dict[str, Any]] = field(default_factory=dict)
     gradient_accumulation_steps: Suppress[dict[str, int]] = field(default_factory=dict)
@@ -80,6 +94,7 @@ class SplatTrainerConfig(TrainerConfig):
 
     KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (
         "budget",
+        "strategy",
         "holdout",
         "max_pixels",
         "machine.seed",
@@ -97,16 +112,26 @@ class SplatTrainerConfig(TrainerConfig):
                 value.websocket_host = _LOOPBACK
         super().__setattr__(name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """From a `config.yml`, which lacks the fields that came after it."""
+        with refusing():
+            check_format(state.get("format"), "config.yml")
+        self.__dict__.update(vars(type(self)()) | state)
+
     def print_to_terminal(self) -> None:
         """The settings are in `config.yml`. Printed, they would bury what the run has to say."""
 
     def save_config(self) -> None:
         """The host calls this before it launches. The trainer calls `write` once the defaults are chosen."""
-        if self.machine.num_devices * self.machine.num_machines != 1:
-            fail("training runs on one device, so --machine.num-devices and --machine.num-machines must be 1")
+        if self.machine.num_devices != 1 or self.machine.num_machines != 1 or "TORCHELASTIC_RUN_ID" in os.environ:
+            from ns_splat.host.launch import launch
+
+            with refusing():
+                launch(self)
 
     def write(self) -> None:
-        super().save_config()
+        with replacing(self.get_base_dir() / "config.yml") as temporary:
+            temporary.write_text(yaml.dump(self), "utf8")
 
     def settle(self) -> None:
         """Makes paths absolute, chooses the device, and checks what can be checked without reading anything."""
@@ -118,18 +143,23 @@ class SplatTrainerConfig(TrainerConfig):
         data = self.data or self.pipeline.datamanager.data
         self.use_capture(data and data.expanduser().resolve())
         self.output = self.output and self.output.expanduser().absolute()
+        self.load_dir: Path | None = self.load_dir and self.load_dir.expanduser().resolve()
+        self.load_checkpoint: Path | None = self.load_checkpoint and self.load_checkpoint.expanduser().absolute()
         self.output_dir: Path = self.output_dir.expanduser().resolve()
         for name in ("max_num_iterations", "max_pixels", "pipeline.datamanager.camera_res_scale_factor"):
             if (value := self.get(name)) is not None and not value > 0:
                 raise InputError(f"{flag(name)} must be above 0, not {value}")
         if self.machine.seed < 0:
             raise InputError(f"--machine.seed must be 0 or more, not {self.machine.seed}")
+        self.choose_device()
+        if self.output is not None:
+            check_output(self.output)
+
+    def choose_device(self) -> None:
         if self.machine.device_type == "auto":
             self.machine.device_type = "cuda" if torch.cuda.is_available() else "cpu"
         if self.machine.device_type == "cuda" and not torch.cuda.is_available():
             raise InputError("--machine.device-type cuda was given, but torch finds no CUDA GPU")
-        if self.output is not None:
-            check_output(self.output)
 
     def use_capture(self, path: Path | None) -> None:
         self.data = self.pipeline.datamanager.data = path
@@ -140,25 +170,38 @@ class SplatTrainerConfig(TrainerConfig):
         for written, source in itertools.product(filter(None, results), filter(None, inputs)):
             check_not_read(written, source)
 
+    def check_method(self, method: str) -> None:
+        if method != self.method_name:
+            raise InputError(f"that is a run of `ns-train {method}`; to start from its result, use --splat")
+
     def inherit(self, stored: dict[str, Any]) -> None:
         """Takes over the settings of the run that is resumed. A flag that contradicts one is refused."""
-        if stored["method_name"] != self.method_name:
-            method = stored["method_name"]
-            raise InputError(f"the checkpoint is of `ns-train {method}`; to start from that run's result, use --splat")
+        self.check_method(stored["method_name"])
         defaults = type(self)()
         for name in self.KEPT_ON_RESUME:
-            value = Path(stored[name]) if name in stored["paths"] else stored[name]
+            # A flag that is newer than the run had its default there.
+            value = Path(stored[name]) if name in stored["paths"] else stored.get(name, defaults.get(name))
             if self.get(name) not in (defaults.get(name), value):
-                raise InputError(f"the run that is resumed has {flag(name)} {stored[name]}, which cannot change")
-            owner, _, last = name.rpartition(".")
-            setattr(self.get(owner) if owner else self, last, value)
+                raise InputError(f"the run that is resumed has {flag(name)} {value}, which cannot change")
+            self.set(name, value)
         self.use_capture(self.data or Path(stored["data"]))
 
     def stored(self) -> dict[str, Any]:
         """For `inherit`."""
-        values = {name: self.get(name) for name in ("method_name", "data", *self.KEPT_ON_RESUME)}
+        values = {name: self.get(name) for name in ("method_name", *self.KEPT_ON_RESUME)}
+        values["data"] = self.pipeline.datamanager.data
         paths = {name: str(value) for name, value in values.items() if isinstance(value, Path)}
         return values | paths | {"paths": list(paths)}
+
+    def refusal_facts(self) -> dict[str, Any]:
+        """The method's own keys of `report.json`, for a run that ends before it has any."""
+        return {}
+
+    def set(self, dotted: str, value: Any) -> None:
+        owner, _, last = dotted.rpartition(".")
+        if owner and self.get(owner).__dataclass_params__.frozen:
+            return self.set(owner, replace(self.get(owner), **{last: value}))
+        setattr(self.get(owner) if owner else self, last, value)
 
     def get(self, dotted: str) -> Any:
         return attrgetter(dotted)(self)
@@ -168,4 +211,4 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-SPLAT = MethodSpecification(SplatTrainerConfig(), "Train a Gaussian splat from a capture, on a GPU or without one.")
+SPLAT = specification(SplatTrainerConfig)

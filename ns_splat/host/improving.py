@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from ns_splat.errors import InputError
-from ns_splat.files.captures import host_frames, write_capture
+from ns_splat.files.captures import host_frames
 from ns_splat.files.runs import Source, load_splat
 from ns_splat.host.trainer import SplatTrainer
 from ns_splat.scene.gaussians import Gaussians
@@ -23,7 +23,10 @@ logger = logging.getLogger(__name__)
 
 class ImprovingTrainer(SplatTrainer):
     _given: tuple[Path, Source] | None = None
-    _rendered = False
+
+    @property
+    def _rendered(self) -> bool:
+        return self.generated
 
     def read_splat(self, path: Path) -> Source:
         """For `read_input`. Sets `budget`, and takes a run's capture and split unless flags name others."""
@@ -40,11 +43,10 @@ class ImprovingTrainer(SplatTrainer):
 
     def stand_in(self, path: Path, source: Source) -> None:
         """For `read_input`, where there are no photos. The splat's own renders become the run's capture."""
-        config, views = self.config, self.config.get_base_dir() / "views"
+        config = self.config
         logger.info("The splat brings no photos, so its own renders stand in for them. Name a capture with --data.")
-        write_capture(views, *own_photos(source.gaussians.to(config.machine.device_type), path, config.machine.seed))
-        config.use_capture(views)
-        self._rendered = True
+        self.keeper.announce()
+        self.keep_views(*own_photos(source.gaussians.to(config.machine.device_type), path, config.machine.seed))
 
     def first_gaussians(self) -> Gaussians[Tensor]:
         """The splat that was read, in the capture's frame."""
@@ -52,7 +54,7 @@ class ImprovingTrainer(SplatTrainer):
             return super().first_gaussians()
         (path, source), self._given = self._given, None
         data, gaussians = self.pipeline.datamanager, source.gaussians.to(self.device)
-        if self._rendered:
+        if self.generated:
             return gaussians
         candidates = [Similarity(), *host_frames(data.capture)]
         capture_from_splat = find_frame(gaussians, data.train_photos, candidates)

@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import torch
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 from torch import Tensor
 
 import shared_cuda
+from ns_splat import ranks
 from ns_splat.errors import InputError
-from ns_splat.host import checkpoints, results
+from ns_splat.files.runs import capture_facts
+from ns_splat.host import results
 from ns_splat.host.account import Account
 from ns_splat.host.console import fail, noting, say
 from ns_splat.host.data import CaptureConfig
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.journal import Journal
+from ns_splat.host.keeping import Keeper
+from ns_splat.host.launch import let_first_report, quiet_unless_first
 from ns_splat.host.pipeline import SplatPipeline
+from ns_splat.host.stopping import Stop, handling
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training.defaults import allowance
+from ns_splat.training.divergence import Diverged
 from ns_splat.training.state import unpacked
 
 if TYPE_CHECKING:
     from ns_splat.host.config import SplatTrainerConfig
+
+_FAULTS = (OSError, MemoryError, torch.OutOfMemoryError, shared_cuda.KernelError)
 
 
 class Work(Protocol):
@@ -47,37 +57,32 @@ class Work(Protocol):
 
 
 class MethodTrainer(Trainer):
-    """A method supplies `begin`, `resume` and the host's `train_iteration`, and may override the other hooks."""
+    """A method supplies `begin`, `resume` and the host's `train_iteration`, and may override the other hooks.
+
+    Of several processes, only rank 0 reads the input, begins and concludes. The others `resume` from its first state.
+    """
 
     config: SplatTrainerConfig
     pipeline: SplatPipeline
     course: Work
+    RESULTS: ClassVar[tuple[str, ...]] = ()
+    """The files and folders that the method writes beside `splat.ply`."""
 
     def __init__(self, config: SplatTrainerConfig, local_rank: int = 0, world_size: int = 1) -> None:
-        self.config, self.journal = config, Journal()
-        self.account = Account()
-        self._resumed: dict[str, Any] | None = None
-        self._signal = 0
+        self.config, self.journal, self.keeper = config, Journal(), Keeper(config)
+        self.account = Account({"format": config.format})
+        self.generated = False
+        """Whether the capture is renders that stand in for photos."""
+        self.stop = Stop()
         with self._reporting_refusals():
-            config.settle()
-            path = config.load_checkpoint
-            if config.load_dir is not None:
-                path = checkpoints.find_checkpoint(config.load_dir, config.load_step)
-            if path is not None:
-                self._resumed = checkpoints.read_checkpoint(path)
-                config.inherit(self._resumed["settings"])
-                config.check_writes([path.absolute().parents[1]], in_place=True)
-                self.journal.take_over(self._resumed["journal"])
-            else:
-                self.read_input()
-            if config.data is None:
-                raise InputError("no capture was given; name one with --data")
-        # Saved, these would send ns-eval to the checkpoint that this run started from.
-        config.load_dir = config.load_step = config.load_checkpoint = None
-        super().__init__(config, local_rank, world_size)
+            self._resumed = self._join() if ranks.rank() else self._open()
+        super().__init__(self.config, local_rank, world_size)
 
     def read_input(self) -> None:
-        """Reads the other inputs, and may call `config.use_capture`. Not called on a resume."""
+        """Reads the other inputs, and may call `config.use_capture` or `keep_views`. Not called on a resume."""
+
+    def assist(self) -> None:
+        """What the other ranks do meanwhile: the same calls to `ranks` as `read_input`. It writes nothing."""
 
     def begin(self) -> None:
         """Sets `course`, and calls `show`. The capture can be read now. Not called on a resume."""
@@ -91,8 +96,21 @@ class MethodTrainer(Trainer):
         """Further keys of a checkpoint."""
         return {}
 
+    def is_sound(self) -> bool:
+        """Whether this step's state is worth a checkpoint. May raise `Diverged`."""
+        return True
+
     def conclude(self) -> None:
         """May replace the model's Gaussians and add to `account`, once the steps are done and before the writing."""
+
+    def splat_capture(self) -> tuple[Path | None, bool]:
+        """The capture that shows the result, for runs that start from it, and whether that is generated."""
+        return self.config.data, self.generated
+
+    def keep_views(self, training: Sequence[Photo], held_out: Sequence[Photo], generated: bool = True) -> None:
+        """For `read_input`. Writes them into the run, as its capture."""
+        self.keeper.keep_views(training, held_out)
+        self.generated = generated
 
     def show(self, gaussians: Gaussians[Tensor]) -> None:
         """Gives the model its first Gaussians, and the viewer a frame that suits them."""
@@ -101,13 +119,53 @@ class MethodTrainer(Trainer):
         self.pipeline.build_model()
         self.pipeline.model.gaussians = gaussians
 
+    @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Lets the viewer draw during a long stage of `train_iteration` that changes no Gaussians in place."""
+        self.train_lock.release()
+        try:
+            yield
+        finally:
+            self.train_lock.acquire()
+
+    def stop_if_asked(self) -> None:
+        """For a long stage of `train_iteration`, where all that it has done is in a checkpoint."""
+        self._decide_on_stopping()
+        if self.stop.agreed:
+            raise KeyboardInterrupt
+
+    def _open(self) -> dict[str, Any] | None:
+        state = self.keeper.open()
+        ranks.from_first((self.config, state is None))
+        if state is None:
+            self.read_input()
+        else:
+            self.journal.take_over(state["journal"])
+        if self.config.data is None:
+            raise InputError("no capture was given; name one with --data")
+        self.keeper.announce()
+        return state
+
+    def _join(self) -> Any:
+        self.config, fresh = ranks.from_first(None)
+        shared_cuda.choose_rasteriser(self.config.rasteriser)
+        if fresh:
+            self.assist()
+        self.stop.unsaved = True  # Rank 0 says when to stop.
+        self.config, state = ranks.from_first(None)
+        return state
+
     def setup(self, test_mode: Any = "val") -> None:
         with self._reporting_refusals():
+            if ranks.rank():  # No viewer, and no logs.
+                self.pipeline = self.config.pipeline.setup(device=self.device, test_mode=test_mode)
+                return self._resume()
             data = self.config.data
             try:
                 super().setup(test_mode)
             finally:
                 self.config.data = data
+        self.callbacks.append(TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN_ITERATION], self._after_step))
         self.journal.lap("load")
 
     def setup_optimizers(self) -> Optimizers:
@@ -121,19 +179,24 @@ class MethodTrainer(Trainer):
         if self._resumed is None:
             self.begin()
         else:
-            self._resume(self._resumed)
-        self._resumed = None
+            self._resume()
+        self.stop.unsaved = True
         config.max_num_iterations, self._start_step = self.course.steps, self.course.step
-        config.write()
+        self.keeper.claim(self.RESULTS, self.course.step)
+        self._save_if_new()
+        ranks.from_first((config, self._state()))
         config.data = None  # Until `setup` ends, so that the viewer saves camera paths in the run, not in the capture.
         return Optimizers({}, {})
 
-    def _resume(self, state: dict[str, Any]) -> None:
+    def _resume(self) -> None:
+        state, self._resumed = self._resumed, None
+        assert state is not None
         was, now = state["poses"], self._poses()
         if was.keys() != now.keys() or not all(np.allclose(was[name], now[name], 1e-9, 1e-9) for name in now):
             raise InputError(f"{self.config.data}: its photos or cameras are not those of the run that is resumed")
         self.show(unpacked(state["pipeline"]["gaussians"], self.pipeline.device))
         self.pipeline.load_pipeline(state["pipeline"], state["step"])
+        self.generated = state.get("rendered", False)
         self.resume(state)
         steps = self.config.max_num_iterations or self.course.steps
         if steps < self.course.step or self.course.step == steps < self.course.steps:
@@ -153,58 +216,105 @@ class MethodTrainer(Trainer):
     def train(self) -> None:
         total = self.course.steps
         self.config.max_num_iterations = total - self.course.step  # The host counts from where it resumes.
-        handlers = {number: signal.signal(number, self._stop) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             with self._reporting_refusals():
-                super().train()
+                self._decide_on_stopping()
+                if ranks.rank():
+                    return self._follow()
+                self._after_train() if self.stop.agreed else super().train()
         finally:
             self.config.max_num_iterations = total
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
         if not self.config.viewer.quit_on_train_completion:
             self._train_complete_viewer()
 
-    def _stop(self, number: int, _: Any) -> None:
-        """Lets the step end, so that the checkpoint is whole. A second signal does not wait."""
-        if self._signal:
-            sys.exit(128 + number)
-        self._signal, self.stop_training = number, True
+    def _follow(self) -> None:
+        for step in range(self.course.step, self.course.steps):
+            if self.stop_training:
+                break
+            with self.train_lock:
+                self.train_iteration(step)
+            self._decide_on_stopping()
+
+    def _after_step(self, step: int) -> None:
+        self._decide_on_stopping()
+        if self.keeper.clock.due:
+            self.save_checkpoint()
+
+    def _decide_on_stopping(self) -> None:
+        self.stop.agreed = ranks.largest(self.stop.number)
+        self.stop_training = bool(self.stop.agreed) or self.course.step >= self.course.steps
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        self.stop.handle(number, frame)
+        if getattr(self, "training_state", None) == "paused":  # No step will come to see it.
+            self.stop.agreed, self.stop_training = number, True
 
     def save_checkpoint(self, step: int = 0) -> None:
-        state = {
+        if not ranks.rank() and self.is_sound():
+            self.keeper.save(self._state(), self.course.step)
+
+    def _save_if_new(self) -> None:
+        if self.keeper.step != self.course.step or self.keeper.clock.due:
+            self.is_sound()
+            self.keeper.save(self._state(), self.course.step)
+
+    def _state(self) -> dict[str, Any]:
+        return {
             "step": max(0, self.course.step - 1),
             "pipeline": self.pipeline.stored(),
             "course": self.course.state_dict(),
             "settings": self.config.stored(),
             "poses": self._poses(),
             "journal": self.journal.stored(),
+            "rendered": self.generated,
             **self.stored(),
         }
-        checkpoints.write_checkpoint(state, self.checkpoint_dir, self.config.save_only_latest_checkpoint)
 
     def _after_train(self) -> None:
         self.training_state = "completed"
         if self.course.step > self._start_step:  # The host's log fails without a step.
             writer.write_out_storage()
-        with self.train_lock:
-            if self.course.step < self.course.steps:
-                self.save_checkpoint()
-                say(f"Stopped after {self.course.step} of {self.course.steps} steps. To go on:")
-                say(f"  {results.resume_command(self.config)}")
-                sys.exit(128 + (self._signal or signal.SIGINT))
+        self._save_if_new()
+        self.stop.unsaved = False
+        if self.stop.agreed or self.stop.number or self.course.step < self.course.steps:
+            raise KeyboardInterrupt
+        if type(self).conclude is not MethodTrainer.conclude:
             self.conclude()
-            self.save_checkpoint()
-            results.write_results(self.config, self.pipeline, self.journal, self.course.steps, self.account)
+            self.keeper.save(self._state(), self.course.step)
+        self.account.facts |= {"format": self.config.format} | capture_facts(self.base_dir, *self.splat_capture())
+        results.write_results(self.config, self.pipeline, self.journal, self.course.steps, self.account)
         if self.account.failures:
             fail(" ".join(self.account.failures))
 
     @contextmanager
     def _reporting_refusals(self) -> Iterator[None]:
-        try:
-            with noting(self.journal.notices):
-                yield
-        except KeyboardInterrupt:  # The host would print a traceback and exit with 0.
-            sys.exit(128 + signal.SIGINT)
-        except (InputError, OSError, MemoryError, torch.OutOfMemoryError, shared_cuda.KernelError) as error:
-            results.write_refusal(self.config, self.journal, self.account, str(error))
-            fail(str(error))
+        with handling(self._on_signal):
+            try:
+                with quiet_unless_first(), noting(self.journal.notices):
+                    yield
+            except KeyboardInterrupt:  # The host would print a traceback and exit with 0.
+                self._say_how_to_go_on()
+                sys.exit(self.stop.exit_code)
+            except (InputError, Diverged, *_FAULTS) as error:
+                self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        reason = str(error)
+        if ranks.rank():
+            let_first_report()
+            sys.exit(1) if isinstance(error, ConnectionError) else fail(f"rank {ranks.rank()}: {reason}")
+        if isinstance(error, Diverged):
+            kept = f"The checkpoint after {self.keeper.step:,} steps is kept in {self.checkpoint_dir}"
+            reason = f"training has diverged by step {self.course.step:,}: {error}. {kept}"
+        elif isinstance(error, InputError):
+            self.keeper.withdraw()
+        else:
+            self._say_how_to_go_on()
+        results.write_refusal(self.config, self.journal, self.account, reason)
+        fail(reason)
+
+    def _say_how_to_go_on(self) -> None:
+        if self.keeper.resumable:
+            done = self.keeper.step
+            when = "before the first checkpoint" if done is None else f"after {done} of {self.course.steps} steps"
+            say(f"Stopped {when}. To go on:\n  {results.resume_command(self.config)}")

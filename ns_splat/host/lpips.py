@@ -19,6 +19,10 @@ def load_lpips(device: torch.device) -> Callable[[Tensor, Tensor], float] | None
     try:
         metric = LearnedPerceptualImagePatchSimilarity(normalize=True).to(device)
     except OSError as error:
-        say(f"LPIPS is left out, as its weights could not be fetched: {error}")
+        from torchvision.models import AlexNet_Weights
+
+        place = f"{torch.hub.get_dir()}/checkpoints"
+        advice = f"To get it, fetch {AlexNet_Weights.IMAGENET1K_V1.url} elsewhere and put it in {place}."
+        say(f"LPIPS is left out, as its weights could not be fetched ({error}). {advice}")
         return None
     return lambda a, b: float(metric(a.permute(2, 0, 1)[None], b.permute(2, 0, 1)[None]))

@@ -15,6 +15,7 @@ from tyro.conf import Suppress
 
 import shared_cuda
 from ns_splat.errors import InputError
+from ns_splat.files.run_folder import FORMAT, check_format
 from ns_splat.host.console import refusing, say
 from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
 from ns_splat.host.lpips import MIN_SIDE, load_lpips
@@ -24,8 +25,6 @@ from ns_splat.scene.rendering import render
 from ns_splat.training import scoring
 from ns_splat.training.state import packed, unpacked
 
-FORMAT = 1
-"""Of checkpoints. A change needs a migration in `load_pipeline`."""
 FOREIGN_SPLIT = "The input may have been trained on the photos that are held out here, so the scores may flatter it."
 
 
@@ -67,8 +66,9 @@ class SplatPipeline(Pipeline):
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         with refusing():
-            if loaded_state.get("format") != FORMAT:
-                raise InputError("the checkpoint was written by a later version of ns-splat, or by another method")
+            if "format" not in loaded_state:
+                raise InputError("the checkpoint was written by another method")
+            check_format(loaded_state["format"], f"the checkpoint of step {step}")
         before = loaded_state["before"]
         self.model.gaussians = unpacked(loaded_state["gaussians"], self._device)
         self.model.before = None if before is None else unpacked(before, self._device)

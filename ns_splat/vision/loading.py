@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import torch.nn.functional as F
+import xxhash
 from jaxtyping import Float
 from torch import Tensor
 
 from ns_splat.errors import InputError
+from ns_splat.progress import working
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CHANGES = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 @contextmanager
 def loading(name: str, flag: str) -> Iterator[Any]:
     """Yields `transformers`, quietened. What goes wrong in the block becomes a line that says what to do."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
-        yield transformers
+        with working(f"Loading {name}"):
+            import transformers
+
+            transformers.logging.set_verbosity_error()
+            transformers.logging.disable_progress_bar()
+            yield transformers
     except InputError:
         raise
     except Exception as error:  # The hub, its HTTP client and the weights' readers share no base class.
@@ -44,10 +51,28 @@ def pretrained(kind: Any, name: str, **options: Any) -> Any:
 
 
 def fingerprint(name: str) -> list[Any]:
-    """For a cache's key, without loading the model: it changes when a local model does."""
+    """For a cache's key, without loading the model: the content of a file or folder, or the revision on the hub."""
     path = Path(name)
-    files = sorted(path.iterdir()) if path.is_dir() else [path] * path.is_file()
-    return [name, *((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)]
+    if not path.exists():
+        return [name, _revision(name)]
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    return [(file.name, _digest(file, *_CHANGES(file.stat()))) for file in files]
+
+
+@lru_cache(4096)
+def _digest(file: Path, *_changes: int) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def _revision(name: str) -> str | None:
+    """Of the copy on this machine. None where there can be none, which loading then explains."""
+    import huggingface_hub as hub
+
+    with suppress(Exception):  # As in `loading`.
+        config = hub.try_to_load_from_cache(name, "config.json") or hub.hf_hub_download(name, "config.json")
+        return Path(config).parent.name
+    return None
 
 
 def prepared(

@@ -82,6 +82,10 @@ def test_resumes_that_cannot_work(refusal, tmp_path, splat_run):
     assert "damaged" in refusal("splat", "--load-dir", tmp_path)
 
 
-def test_several_devices(capture, capsys):
-    assert run("ns-train", "splat", "--data", capture, "--machine.num-devices", 2) == 1
-    assert "one device" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(["--machine.num-devices", 0], "1 or more"), (["--machine.num-machines", 2], "--machine.dist-url")],
+)
+def test_processes_that_cannot_meet(capture, capsys, flags, cause):
+    assert run("ns-train", "splat", "--data", capture, *flags) == 1
+    assert cause in capsys.readouterr().err

@@ -1,0 +1,50 @@
+"""A run's folder: the version of its format, its own views, and what an earlier run left in it."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ns_splat.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+"""Of `config.yml`, `report.json` and checkpoints. It rises with a change that earlier versions would misread."""
+CHECKPOINTS = "nerfstudio_models"
+_REPORTS = ("report.json", "report.html")
+
+
+def check_format(stated: object, source: object) -> None:
+    """What states none is from before runs did, and has format 1."""
+    if str(stated or 1) not in map(str, range(1, FORMAT + 1)):
+        later = f"it was written by a later version of ns-splat, in format {stated}"
+        raise InputError(f"{source}: {later}; this one reads up to {FORMAT}, so upgrade it")
+
+
+def unused_views(run: Path) -> Path:
+    """Where a run keeps its views. Those of an earlier run in the folder stay, as its result needs them."""
+    names = ("views" if number == 1 else f"views-{number}" for number in itertools.count(1))
+    return next(run / name for name in names if not (run / name).exists())
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / "splat.ply").exists() or any((folder / CHECKPOINTS).glob("*.ckpt"))
+
+
+def make_room(run: Path, results: Sequence[str]) -> None:
+    """Moves the checkpoints and results of an earlier run in this folder to `replaced/N`."""
+    if holds_run(run):
+        places = (run / "replaced" / str(number) for number in itertools.count(1))
+        kept = next(place for place in places if not place.exists())
+        kept.mkdir(parents=True)
+        # Under its own name, the config would send nerfstudio's commands to the new run's checkpoints.
+        for name in ("config.yml", "splat.ply", *_REPORTS, *results, CHECKPOINTS):
+            if (run / name).exists():
+                shutil.move(run / name, kept / name.replace(".yml", ".txt"))
+        logger.info(f"The run that was in this folder is now in {kept}.")
+    for name in _REPORTS:  # Those of a refusal.
+        (run / name).unlink(missing_ok=True)

@@ -1,0 +1,120 @@
+"""Starting a run's processes. The host's launcher needs CUDA, knows no `torchrun`, and loses exit codes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from datetime import timedelta
+from multiprocessing.connection import wait
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+from ns_splat import ranks
+from ns_splat.errors import InputError
+from ns_splat.host.stopping import handling
+
+if TYPE_CHECKING:
+    from ns_splat.host.config import SplatTrainerConfig
+
+_PATIENCE = timedelta(days=1)  # Ranks wait through whole stages of rank 0. One that dies is noticed at once.
+_GRACE = 60  # seconds for the others to end, once one process has failed
+
+
+def launch(config: SplatTrainerConfig) -> NoReturn:
+    """Trains as one of `torchrun`'s processes, or in one process for each device of this machine."""
+    machine = config.machine
+    config.choose_device()
+    if dist.is_torchelastic_launched():
+        if machine.num_devices * machine.num_machines != 1:
+            raise InputError("torchrun starts the processes, so leave out --machine.num-devices and num-machines")
+        local, rank, count = (int(os.environ[name]) for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
+        _check_gpus(config, local + 1)
+        _train(config, local, rank, count, "env://")
+    if machine.num_devices < 1 or not 0 <= machine.machine_rank < machine.num_machines:
+        raise InputError("--machine.num-devices must be 1 or more, and machine-rank from 0 to below num-machines")
+    if machine.num_machines > 1 and machine.dist_url == "auto":
+        raise InputError("several machines need --machine.dist-url tcp://HOST:PORT, an address of the first")
+    _check_gpus(config, machine.num_devices)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["nerfstudio.scripts.train"])
+    with tempfile.TemporaryDirectory() as scratch:
+        url = f"file://{scratch}/meeting" if machine.dist_url == "auto" else machine.dist_url
+        threads = max(1, torch.get_num_threads() // machine.num_devices)
+        places = [(config, local, url, threads) for local in range(machine.num_devices)]
+        sys.exit(_supervise([context.Process(target=_work, args=place) for place in places]))
+
+
+def _check_gpus(config: SplatTrainerConfig, needed: int) -> None:
+    if config.machine.device_type == "cuda" and needed > torch.cuda.device_count():
+        raise InputError(f"{needed} processes need a GPU each, and torch finds {torch.cuda.device_count()}")
+
+
+def _supervise(processes: list[Any]) -> int:
+    """Runs them, passes signals on, and gives the first exit code that is not 0."""
+
+    def forward(number: int, _: Any) -> None:
+        for process in processes:
+            if process.is_alive():
+                os.kill(process.pid, number)
+
+    for process in processes:
+        process.start()
+    with handling(forward):
+        while running := [process for process in processes if process.is_alive()]:
+            # Rank 0 may have results to write, or a viewer to serve, long after the others have ended well.
+            failed = any(process.exitcode for process in processes)
+            if not wait([process.sentinel for process in running], _GRACE if failed else None):
+                forward(signal.SIGTERM, None)
+    code = next((process.exitcode for process in processes if process.exitcode), 0)
+    return code if code >= 0 else 128 - code
+
+
+def _work(config: SplatTrainerConfig, local: int, url: str, threads: int) -> NoReturn:
+    def follow_launcher() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_launcher, daemon=True).start()
+    machine = config.machine
+    torch.set_num_threads(threads)
+    if machine.num_machines == 1 and sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    rank = machine.machine_rank * machine.num_devices + local
+    _train(config, local, rank, machine.num_machines * machine.num_devices, url)
+
+
+def _train(config: SplatTrainerConfig, local: int, rank: int, count: int, url: str) -> NoReturn:
+    from nerfstudio.scripts.train import train_loop
+
+    on_gpu = config.machine.device_type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(local)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", url, _PATIENCE, count, rank)
+    train_loop(local, count, config)
+    dist.destroy_process_group()
+    sys.exit(0)
+
+
+@contextmanager
+def quiet_unless_first() -> Iterator[None]:
+    with ExitStack() as stack:
+        if ranks.rank():
+            nowhere = stack.enter_context(open(os.devnull, "w"))
+            stack.enter_context(redirect_stdout(nowhere))
+            stack.enter_context(redirect_stderr(nowhere))
+        yield
+
+
+def let_first_report() -> None:
+    """For another rank that fails. Rank 0 probably fails too, and a launcher would end it before it has said why."""
+    with suppress(RuntimeError):
+        dist.irecv(torch.zeros(1), 0).wait(timedelta(seconds=10))  # type: ignore[union-attr]

@@ -6,19 +6,14 @@ import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
+from ns_splat.files.cache import cache_folder
 from ns_splat.scene.photo import Photo
 
 RESIDENT_BYTES = 256 << 20
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("NS_SPLAT_CACHE") or platformdirs.user_cache_dir("ns-splat"))
 
 
 def spilled(photos: Iterable[Photo]) -> list[Photo]:

@@ -38,45 +38,54 @@ class Hypothesis:
     inliers: Matches
 
 
-def hypotheses(matches: Matches, count: int, rigid: bool, trims: bool = True, clique: bool = True) -> list[Hypothesis]:
-    """At most `count` that rest on different matches, those with the most first."""
-    if len(matches) < _FEWEST:
-        return []
-    if not trims:  # All are then compatible, and form one clique.
-        return _fitted(matches, np.arange(len(matches)), rigid)
-    ratios, tolerances, alike = _measurements(matches)
-    scales, votes = _agreed_scales(ratios, alike & (tolerances < 0.3), rigid)
+class CliqueSearch:
+    """Asked for more hypotheses, it goes on where it was. Each costs a few cliques among `_VERTICES` matches."""
 
-    def around(seed: int) -> tuple[Tensor, Tensor]:
+    def __init__(self, matches: Matches, rigid: bool, trims: bool = True, clique: bool = True) -> None:
+        self._matches, self._rigid, self._clique = matches, rigid, clique
+        self._found: list[Hypothesis] = []
+        self._promise, self._explained, self._seeds = np.full(len(matches), -1.0), np.zeros(len(matches), bool), 0
+        if len(matches) < _FEWEST:
+            return
+        if not trims:  # All are then compatible, and form one clique.
+            self._found = _fitted(matches, np.arange(len(matches)), rigid)
+            return
+        self._ratios, self._tolerances, self._alike = _measurements(matches)
+        self._scales, votes = _agreed_scales(self._ratios, self._alike & (self._tolerances < 0.3), rigid)
+        # A match far from the others gets many votes by chance, but its voters do not agree with each other.
+        for seed in votes.topk(min(_SCREENED, len(matches))).indices.tolist():
+            links = self._around(seed)[1].float()
+            self._promise[seed] = float((links @ links * links).max()) if len(links) else -1
+
+    def best(self, count: int) -> list[Hypothesis]:
+        """At most `count` that rest on different matches, those with the most first."""
+        while (
+            self._seeds < _SEEDS * count
+            and len(self._found) < 2 * count
+            and self._promise.max(initial=0) >= _FEWEST - 3
+        ):
+            self._seeds += 1
+            self._grow(int(self._promise.argmax()))
+        return sorted(self._found, key=lambda hypothesis: -len(hypothesis.inliers))[:count]
+
+    def _grow(self, seed: int) -> None:
+        rows, compatible = self._around(seed)
+        members = np.append(rows.numpy()[maximum_clique(compatible.numpy()) if self._clique else slice(None)], seed)
+        self._promise[members] = -1
+        for new in _fitted(self._matches, members, self._rigid):
+            inliers = agreeing(self._matches, new.fixed_from_moving)
+            if 2 * self._explained[inliers].sum() < inliers.sum():
+                self._found.append(new)
+                self._explained |= inliers
+            self._promise[inliers] = -1
+
+    def _around(self, seed: int) -> tuple[Tensor, Tensor]:
         """The matches that agree with the seed at its scale, and the compatibility graph among them."""
-        fits = alike[seed] & ((ratios[seed] - scales[seed]).abs() < tolerances[seed] + _BIN)
+        scale, matrices = self._scales[seed], (self._alike, self._ratios, self._tolerances)
+        fits = self._alike[seed] & ((self._ratios[seed] - scale).abs() < self._tolerances[seed] + _BIN)
         rows = fits.nonzero()[:_NEIGHBOURS, 0]
-        fits, found, allowed = (
-            matrix.index_select(0, rows).index_select(1, rows) for matrix in (alike, ratios, tolerances)
-        )
-        return rows, fits & ((found - scales[seed]).abs() < allowed + _BIN / 2)
-
-    # A match far from the others gets many votes by chance, but its voters do not agree with each other.
-    promise = np.full(len(matches), -1.0)
-    for seed in votes.topk(min(_SCREENED, len(matches))).indices.tolist():
-        links = around(seed)[1].float()
-        promise[seed] = float((links @ links * links).max()) if len(links) else -1
-    found: list[Hypothesis] = []
-    explained = np.zeros(len(matches), bool)
-    for _ in range(_SEEDS * count):
-        seed = int(promise.argmax())
-        if promise[seed] < _FEWEST - 3 or len(found) >= 2 * count:
-            break
-        rows, compatible = around(seed)
-        members = np.append(rows.numpy()[maximum_clique(compatible.numpy()) if clique else slice(None)], seed)
-        promise[members] = -1
-        for new in _fitted(matches, members, rigid):
-            inliers = agreeing(matches, new.fixed_from_moving)
-            if 2 * explained[inliers].sum() < inliers.sum():
-                found.append(new)
-                explained |= inliers
-            promise[inliers] = -1
-    return sorted(found, key=lambda hypothesis: -len(hypothesis.inliers))[:count]
+        fits, found, allowed = (matrix.index_select(0, rows).index_select(1, rows) for matrix in matrices)
+        return rows, fits & ((found - scale).abs() < allowed + _BIN / 2)
 
 
 def consensus(matches: Matches, found: Similarity, size: float, rigid: bool) -> Similarity | None:

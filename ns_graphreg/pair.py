@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ns_graphreg.cliques import Hypothesis, hypotheses
+from ns_graphreg.cliques import CliqueSearch, Hypothesis
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.icp import icp
 from ns_graphreg.matching import Matches, match_keypoints, match_objects
@@ -73,13 +73,13 @@ class Pair:
         """Those that usually do, and then those for when they have not."""
         (fixed, moving), device, options = self.graphs, self.fixed.gaussians.means.device, self.options
 
-        def found(matches: Matches, count: int) -> list[Hypothesis]:
-            return hypotheses(matches, count, self.rigid, options.trims, options.clique)
+        def search(matches: Matches) -> CliqueSearch:
+            return CliqueSearch(matches, self.rigid, options.trims, options.clique)
 
-        of_objects = found(self._matches[self._matches.of_objects], 12)  # Equal chairs give many cliques.
-        yield [self._after_icp(one, (1.0,)) for one in found(self._matches, 5) + of_objects[:2]]
-        yield [self._after_icp(one, (1.0,)) for one in of_objects[2:]]
-        many = found(match_keypoints(fixed.shapes, moving.shapes, device), 30)
+        objects = search(self._matches[self._matches.of_objects])
+        yield [self._after_icp(one, (1.0,)) for one in search(self._matches).best(5) + objects.best(2)]
+        yield [self._after_icp(one, (1.0,)) for one in objects.best(12)[2:]]  # Equal chairs give many cliques.
+        many = search(match_keypoints(fixed.shapes, moving.shapes, device)).best(30)
         yield [
             self._after_icp(one, (1.5, 0.7, 0.7, 0.3)) for one in by_resemblance(fixed.shapes, moving.shapes, many)[:5]
         ]

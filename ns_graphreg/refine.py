@@ -87,11 +87,13 @@ def _normal_equations(
     pixels = inner.flatten().nonzero()[:, 0]
     pixels = pixels[:: 1 + len(pixels) // _PIXELS]
 
-    depths = torch.stack([twin.own.depth, twin.other.depth]).clamp_min(1e-30).log()
-    own, other = torch.cat([twin.details[0] / _COLOUR, depths[:, None] / _DEPTH], dim=1).flatten(2)
-    residuals, mean = (other - own)[:, pixels], (own + other) / 2
-    across = (mean[:, pixels + 1] - mean[:, pixels - 1]) * (camera.fx / 2)
-    down = (mean[:, pixels + width] - mean[:, pixels - width]) * (camera.fy / 2)
+    around = pixels + pixels.new_tensor([0, 1, width, -1, -width])[:, None]
+    depths = torch.stack([sight.depth.flatten()[around] for sight in (twin.own, twin.other)]).clamp_min(1e-30).log()
+    colours = twin.details[0].flatten(2).index_select(2, around.flatten()).unflatten(2, around.shape)
+    layers = torch.cat([colours / _COLOUR, depths[:, None] / _DEPTH], dim=1)
+    residuals, changes = layers[1, :, 0] - layers[0, :, 0], layers[:, :, 1:3] - layers[:, :, 3:]
+    mean = (changes[0] + changes[1]) / 2
+    across, down = mean[:, 0] * (camera.fx / 2), mean[:, 1] * (camera.fy / 2)
     x, y = (pixels % width + 0.5 - camera.cx) / camera.fx, (pixels // width + 0.5 - camera.cy) / camera.fy
     # How each layer changes at a pixel when the surface there moves by its own depth, along the camera's axes.
     slopes = torch.stack([-across, -down, across * x + down * y], dim=2)
@@ -109,9 +111,8 @@ def _normal_equations(
     rows = rows.flatten(0, 1)
     system = rows.T * weights.flatten() @ rows
     # Detail that only one picture has adds to the curvature, though no step removes it. Left in, it shortens the steps.
-    slopes = torch.stack([own[:3], other[:3]])
-    slopes = torch.stack([slopes[..., pixels + step] - slopes[..., pixels - step] for step in (1, width)], dim=1)
-    common, total = (slopes.prod(dim=0) * weights[:3]).sum(), (slopes.mean(dim=0).square() * weights[:3]).sum()
+    products = (changes[0, :3] * changes[1, :3], mean[:3].square())
+    common, total = ((product * weights[:3, None]).sum() for product in products)
     system[:7, :7] *= (common / total.clamp_min(1e-12)).clamp(_BOLDEST, 1)
     return system.double().numpy(force=True)
 

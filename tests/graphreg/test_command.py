@@ -93,7 +93,7 @@ def test_what_does_not_fit_is_left_out_and_the_rest_is_written(inputs, tmp_path,
 
 
 def test_point_pairs_place_a_splat_without_any_graph(inputs, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("ns_graphreg.pair.hypotheses", lambda *_: [])
+    monkeypatch.setattr("ns_graphreg.cliques.CliqueSearch.best", lambda *_: [])
     world = np.array([[-1, -1.5, 0], [1, -1, 0], [0, 1.5, 0], [1, 1, 0.5]])
     clicked = FRAME.inverse().apply(world + np.random.default_rng(0).normal(size=(4, 3)) * 0.06)
     (tmp_path / "start.json").write_text(

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ns_graphreg import pose_graph
-from ns_graphreg.cliques import consensus, hypotheses, maximum_clique
+from ns_graphreg.cliques import CliqueSearch, consensus, maximum_clique
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.matching import Matches, match_objects
 from ns_graphreg.merge import default_budget
@@ -51,7 +51,7 @@ def test_cliques_find_each_similarity_among_wrong_matches_but_no_mirror(seed, ri
         second.apply(moving[20:34]),
         first.apply(-moving[34:60]),
     )
-    found = hypotheses(Matches(nodes(fixed, first.scale), nodes(moving)), 5, rigid)
+    found = CliqueSearch(Matches(nodes(fixed, first.scale), nodes(moving)), rigid).best(5)
     for hypothesis, true in zip(found[:2], (first, second), strict=True):
         assert distance_between(hypothesis.fixed_from_moving, true, moving) < 1e-2 * true.scale
 

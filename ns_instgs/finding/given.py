@@ -17,7 +17,7 @@ from ns_instgs.finding.masking import Masked
 from ns_splat.errors import InputError
 from ns_splat.files.captures import pictures
 from ns_splat.files.captures.lens import Lens, undistortion_map
-from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.refusal import blaming
 from ns_splat.scene.photo import Photo
 
 MAX_OBJECTS = 1000  # in a photo

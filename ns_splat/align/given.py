@@ -11,8 +11,8 @@ import numpy as np
 
 from ns_splat.align.solving import umeyama
 from ns_splat.errors import InputError
-from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
+from ns_splat.files.refusal import blaming
 from ns_splat.scene.similarity import Similarity
 
 Aliases = Sequence[Path | None]

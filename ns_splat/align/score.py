@@ -51,8 +51,8 @@ def errors(found: Similarity, true: Similarity, probes: np.ndarray, size: float)
 
 def score_run(folder: Path, truth_file: Path) -> dict[str, Any]:
     from ns_splat.align.given import names_of, read_transforms
-    from ns_splat.files.captures.refusal import blaming
     from ns_splat.files.captures.transforms import read_json
+    from ns_splat.files.refusal import blaming
 
     report, truth = read_json(folder / "report.json"), read_transforms(truth_file)
     if not report.get("transforms"):

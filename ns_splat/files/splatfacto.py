@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from ns_splat.errors import InputError
 from ns_splat.files.captures.host_frames import EARLY_HOST_FROM_COLMAP
 from ns_splat.files.captures.layout import colmap_models, transforms_file
-from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
+from ns_splat.files.refusal import blaming
 from ns_splat.files.run_config import RunConfig
 from ns_splat.files.splatfacto_checkpoint import latest_checkpoint, read_checkpoint
 from ns_splat.scene.gaussians import Gaussians

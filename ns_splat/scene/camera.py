@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -33,8 +34,7 @@ class Camera:
 
     def resized(self, width: int, height: int) -> Camera:
         """The same view on another grid of pixels."""
-        x, y = width / self.width, height / self.height
-        return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
+        return on_grid(self, width, height)
 
     def within(self, pixels: int) -> Camera:
         """The same view in about that many pixels, unless it has fewer."""
@@ -70,3 +70,9 @@ class Camera:
         right = np.cross(forward, np.asarray(up))
         rotation = np.stack([axis / np.linalg.norm(axis) for axis in (right, np.cross(forward, right), forward)])
         return Camera(Similarity(rotation, -rotation @ eye), focal, focal, width / 2, height / 2, width, height)
+
+
+def on_grid(intrinsics: Any, width: int, height: int) -> Any:
+    """A dataclass that has a camera's `fx`, `fy`, `cx`, `cy`, `width` and `height`, for a picture of another size."""
+    old, x, y = intrinsics, width / intrinsics.width, height / intrinsics.height
+    return replace(old, fx=old.fx * x, fy=old.fy * y, cx=old.cx * x, cy=old.cy * y, width=width, height=height)

@@ -99,8 +99,7 @@ class Gaussians(Generic[Array]):
         """Moved, turned and scaled. View-dependent colour turns with them."""
         from scipy.spatial.transform import Rotation
 
-        x, y, z, w = Rotation.from_matrix(target_from_source.rotation).as_quat()
-        turn = np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])
+        turn = turning(*np.roll(Rotation.from_matrix(target_from_source.rotation).as_quat(), 1))
         turn_sh = harmonics.rotation_matrix(target_from_source.rotation, self.sh_degree)
         world_means = target_from_source.apply(self._float64_means() + self.origin)
         origin = origin_for(world_means)
@@ -118,6 +117,11 @@ class Gaussians(Generic[Array]):
 
     def _like(self, values: NDArray[np.float64]) -> Any:
         return values.astype(np.float32) if isinstance(self.means, np.ndarray) else self.means.new_tensor(values)
+
+
+def turning(w: float, x: float, y: float, z: float) -> np.ndarray:
+    """The matrix that multiplies `wxyz` columns by this quaternion from the left."""
+    return np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])
 
 
 def origin_for(points: NDArray[np.float64]) -> NDArray[np.float64]:

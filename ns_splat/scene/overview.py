@@ -13,6 +13,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
+from ns_splat.scene.sketch import sketched
 
 _DISTANCES = (1, 2, 3, 4.5, 7)  # in radii of the inner half of the Gaussians
 _TURNS = 6
@@ -22,6 +23,7 @@ _WIDTH, _HEIGHT, _FOCAL = 160, 120, 130.0
 
 def overview(gaussians: Gaussians[Tensor], up: NDArray[np.float64]) -> Camera:
     """Of some views around the middle, the one that shows the most Gaussians: outside an object, inside a room."""
+    gaussians = sketched(gaussians)
     points = sample(gaussians.numpy().means) + gaussians.origin
     centre = np.median(points, axis=0)
     radius = float(np.median(np.linalg.norm(points - centre, axis=1))) or float(gaussians.log_scales.max().exp())

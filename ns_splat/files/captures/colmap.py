@@ -16,8 +16,8 @@ import numpy as np
 from ns_splat.files.captures import colmap_binary, colmap_text
 from ns_splat.files.captures.lens import Lens
 from ns_splat.files.captures.listing import MAX_PHOTOS, Entry, check_count
-from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.seeds import finite_points, read_ply_points
+from ns_splat.files.refusal import blaming
 from ns_splat.scene.photo import Points
 from ns_splat.scene.similarity import Similarity
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_splat.scene.camera import Camera
+from ns_splat.scene.camera import Camera, on_grid
 from ns_splat.scene.similarity import Similarity
 
 MAX_DIAGONAL_DEGREES = 120
@@ -59,8 +59,7 @@ class Lens:
         return self.fisheye or any(self.coefficients)
 
     def resized(self, width: int, height: int) -> Lens:
-        x, y = width / self.width, height / self.height
-        return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
+        return on_grid(self, width, height)
 
     def pinhole(self, camera_from_world: Similarity) -> Camera:
         """The widest pinhole of the same size and shape whose every pixel lies inside the photo."""

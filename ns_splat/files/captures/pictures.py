@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.refusal import blaming
 
 MAX_PHOTO_PIXELS = 175_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm")

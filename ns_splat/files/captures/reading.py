@@ -13,8 +13,8 @@ from ns_splat.errors import InputError
 from ns_splat.files.captures import colmap, layout, pictures, transforms
 from ns_splat.files.captures.capture import Capture, Shot
 from ns_splat.files.captures.listing import Entry
-from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.seeds import read_ply_points
+from ns_splat.files.refusal import blaming
 from ns_splat.progress import working
 from ns_splat.scene.similarity import Similarity
 

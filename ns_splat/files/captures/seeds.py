@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures.listing import MAX_POINTS, check_count
-from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.refusal import blaming
 from ns_splat.files.splats.ply_tables import open_ply
 from ns_splat.scene.photo import Points
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ns_splat.files.captures.lens import Lens
 from ns_splat.files.captures.listing import MAX_PHOTOS, Entry, check_count, check_size
-from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.refusal import blaming
 from ns_splat.scene.camera import OPENCV_FROM_OPENGL
 from ns_splat.scene.similarity import Similarity
 

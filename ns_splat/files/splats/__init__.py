@@ -5,8 +5,6 @@ A format's module is imported when it is needed. Its errors give the cause, and 
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +14,7 @@ import numpy as np
 
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
+from ns_splat.files.refusal import blaming
 from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import assemble, is_sound
 from ns_splat.progress import working
@@ -52,7 +51,7 @@ _DEFAULT_SPZ = SpzOptions()
 @working("Reading the splat")
 def read_splat(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> Gaussians[np.ndarray]:
     """A splat file or a SOG folder, as writable, contiguous, finite float32 arrays. Raises InputError."""
-    with _naming(path):
+    with blaming(path, InputError):
         file = path / _SOG_INDEX if path.is_dir() else path
         if not file.is_file():
             raise InputError(f"it is a folder with no {_SOG_INDEX}, not a splat" if path.is_dir() else "no such file")
@@ -71,7 +70,7 @@ def read_scene(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> InstancedScene[np.
     """`read_splat`, which expands instances, but with them kept. Other formats have only a background."""
     if not (is_instanced(path) and path.is_file()):
         return InstancedScene(read_splat(path, spz))
-    with _naming(path):
+    with blaming(path, InputError):
         return import_module(f"{__name__}.instanced").read_scene(path)
 
 
@@ -82,7 +81,7 @@ def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: Sp
     Instances are expanded for every format but `.instgs`.
     """
     check_output(path)
-    with _naming(path):
+    with blaming(path, InputError):
         name = "compressed_ply" if path.name.lower().endswith(".compressed.ply") else _format_of(path)
         if len(splat) == 0:
             raise InputError("there are no Gaussians to write")
@@ -107,7 +106,7 @@ def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: Sp
 def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
     """Writes glTF with one mesh for each template and a node for each instance. They all look like the first."""
     check_output(path)
-    with _naming(path):
+    with blaming(path, InputError):
         if _format_of(path) != "gltf":
             raise InputError("only .glb and .gltf can share meshes")
         if not scene.templates:
@@ -119,7 +118,7 @@ def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
 
 def check_output(path: Path) -> None:
     """Raises InputError unless `path` names a known format in a place that can be written."""
-    with _naming(path):
+    with blaming(path, InputError):
         _format_of(path)
         target = path.resolve()
         if path.name == _SOG_INDEX:
@@ -149,15 +148,3 @@ def _sound(gaussians: Gaussians[np.ndarray], path: Path) -> Gaussians[np.ndarray
         return gaussians
     copy = assemble(path, len(gaussians), gaussians.sh_degree, lambda rows, block: assign(block, gaussians[rows]))
     return replace(copy, origin=gaussians.origin, antialiased=gaussians.antialiased)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from error
-    except MemoryError as error:
-        raise InputError(f"{path}: it does not fit in this machine's memory") from error

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ns_splat.errors import InputError
+from ns_splat.files.refusal import parsing
 from ns_splat.files.splats import packing
 from ns_splat.files.splats.gltf_buffers import Gltf
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.options import SpzOptions
-from ns_splat.files.splats.rows import assemble, parsing
+from ns_splat.files.splats.rows import assemble
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import for_blocks, joined, transform_in_place
 from ns_splat.scene.extent import needs_origin, sample

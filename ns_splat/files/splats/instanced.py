@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from ns_splat.errors import InputError
+from ns_splat.files.refusal import parsing
 from ns_splat.files.splats.limits import MAX_GAUSSIANS, MAX_INSTANCES, check_count
-from ns_splat.files.splats.rows import is_sound, parsing
+from ns_splat.files.splats.rows import is_sound
 from ns_splat.scene import harmonics
 from ns_splat.scene.gaussians import PARAMETERS, Gaussians
 from ns_splat.scene.instanced import OFFSET_PLANES, SHAPE_PLANES, InstancedScene, Rounded, Template

@@ -7,7 +7,7 @@ from ns_splat.files.splats.rows import LOGIT_LIMIT
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import for_blocks
 from ns_splat.scene.extent import bulk
-from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.gaussians import Gaussians, turning
 
 Floats = NDArray[np.float32]
 
@@ -87,8 +87,7 @@ class AxisFlip:
         self.xyz = np.array(signs, np.float32)
         # A mirror does to an ellipsoid what a half turn about the mirror's normal does.
         kept = self.xyz * self.xyz.prod() > 0
-        w, x, y, z = (1, 0, 0, 0) if kept.all() else (0, *map(int, kept))
-        self.wxyz = np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]], np.float32)
+        self.wxyz = turning(*((1, 0, 0, 0) if kept.all() else (0, *map(int, kept)))).astype(np.float32)
         turn = harmonics.rotation_matrix(np.diag(self.xyz).astype(np.float64), harmonics.MAX_DEGREE)
         self.sh = np.sign(turn.diagonal()).astype(np.float32)
 

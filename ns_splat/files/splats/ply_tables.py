@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from ns_splat.errors import InputError
+from ns_splat.files.refusal import parsing
 from ns_splat.files.splats.limits import MAX_HEADER_BYTES
-from ns_splat.files.splats.rows import are_flat, flatten, parsing, read_rows
+from ns_splat.files.splats.rows import are_flat, flatten, read_rows
 from ns_splat.scene.gaussians import Gaussians
 
 Table = Callable[[slice], np.ndarray]

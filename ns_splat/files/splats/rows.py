@@ -1,8 +1,7 @@
 """What every reader does with its rows: decode them in blocks, clamp what has a limit and drop what has no meaning."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +19,6 @@ LOG_SCALE_LIMIT = 30.0
 LOGIT_LIMIT = 13.815510
 """An opacity of 0 or 1 ends up one millionth short of it."""
 _HUGE = 1e18  # The square of anything larger overflows, so it counts as infinite.
-_MALFORMED: tuple[type[Exception], ...] = (
-    ValueError,
-    TypeError,
-    IndexError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-)
 
 Decode = Callable[[slice, Gaussians[np.ndarray]], None]
 """Fills its second argument with the given rows of a file. Called from several threads."""
@@ -100,15 +91,3 @@ def copy_rows(target: np.ndarray, source: np.ndarray) -> None:
     """Copies the bytes of narrow 2-D slices a row at a time, which is several times faster than assigning them."""
     row = np.dtype((np.void, target.shape[1] * target.itemsize))
     target.view(row)[...] = source.view(row)
-
-
-@contextmanager
-def parsing(what: str, *errors: type[Exception]) -> Iterator[None]:
-    """Reports what goes wrong in following a file's own description of itself as damage to `what`."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except KeyError as error:
-        raise InputError(f"{what} lacks {error}") from error
-    except _MALFORMED + errors as error:
-        raise InputError(f"{what} is damaged or truncated ({error})") from error

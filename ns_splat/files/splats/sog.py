@@ -14,9 +14,10 @@ from PIL.Image import DecompressionBombError
 from PIL.WebPImagePlugin import WebPImageFile
 
 from ns_splat.errors import InputError
+from ns_splat.files.refusal import parsing
 from ns_splat.files.splats import packing
 from ns_splat.files.splats.limits import MAX_HEADER_BYTES, MAX_TEXTURE_BYTES, MAX_TEXTURE_PIXELS, check_count
-from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble, flatten, parsing
+from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble, flatten
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import in_threads
 from ns_splat.scene.gaussians import Gaussians

@@ -11,10 +11,11 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from ns_splat.errors import InputError
+from ns_splat.files.refusal import parsing
 from ns_splat.files.splats import packing, spz_rows
 from ns_splat.files.splats.limits import MAX_HEADER_BYTES, check_count
 from ns_splat.files.splats.options import SpzOptions
-from ns_splat.files.splats.rows import assemble, parsing
+from ns_splat.files.splats.rows import assemble
 from ns_splat.scene.blocks import blocks, for_blocks
 from ns_splat.scene.extent import typical_size
 from ns_splat.scene.gaussians import Gaussians

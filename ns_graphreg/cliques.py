@@ -59,11 +59,7 @@ class CliqueSearch:
 
     def best(self, count: int) -> list[Hypothesis]:
         """At most `count` that rest on different matches, those with the most first."""
-        while (
-            self._seeds < _SEEDS * count
-            and len(self._found) < 2 * count
-            and self._promise.max(initial=0) >= _FEWEST - 3
-        ):
+        while self._seeds < _SEEDS * count and len(self._found) < 2 * count and (self._promise >= _FEWEST - 3).any():
             self._seeds += 1
             self._grow(int(self._promise.argmax()))
         return sorted(self._found, key=lambda hypothesis: -len(hypothesis.inliers))[:count]

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ns_graphreg.register import Layout
     from ns_graphreg.union import Placed
 
-TINTS = ((0.95, 0.45, 0.1), (0.1, 0.55, 0.95), (0.2, 0.8, 0.3), (0.85, 0.25, 0.8), (0.9, 0.85, 0.15), (0.1, 0.8, 0.8))
 _PICTURES_TRIED = 4
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,18 +15,23 @@ _PARTNERS = 2  # for each splat, to close loops
 _ASKED, _KNOWN = 500, 4000  # descriptors of a splat
 
 
-def pairs_to_try(graphs: Sequence[SceneGraph], joined: set[int]) -> Iterator[tuple[int, int]]:
-    """The likeliest first, each with its lower index first. The caller adds the pairs that register to `joined`.
+class Pairing:
+    """A splat is left out only after it has been tried with every joined one."""
 
-    A splat is left out only after it has been tried with every joined one.
-    """
-    affinity = _affinity(graphs)
-    left = sorted(itertools.combinations(range(len(graphs)), 2), key=lambda pair: -affinity[pair])
-    while pair := next((pair for pair in left if len(joined.intersection(pair)) == 1), None):
-        left.remove(pair)
-        yield pair
-    partners = np.argsort(-affinity, axis=1, kind="stable")[:, :_PARTNERS]
-    yield from ((a, b) for a, b in left if {a, b} <= joined and (a in partners[b] or b in partners[a]))
+    def __init__(self, graphs: Sequence[SceneGraph]) -> None:
+        self.joined = {0}
+        """The caller adds both splats of each pair that registers."""
+        affinity = _affinity(graphs)
+        self._left = sorted(itertools.combinations(range(len(graphs)), 2), key=lambda pair: -affinity[pair])
+        self._partners = np.argsort(-affinity, axis=1, kind="stable")[:, :_PARTNERS]
+
+    def take(self, count: int) -> list[tuple[int, int]]:
+        """Up to `count` to try next, each with its lower index first. None when the work is done."""
+        joining = [pair for pair in self._left if len(self.joined.intersection(pair)) == 1]
+        near = [(a, b) for a, b in self._left if a in self._partners[b] or b in self._partners[a]]
+        taken = (joining + [pair for pair in near if self.joined.issuperset(pair)])[:count]
+        self._left = [pair for pair in self._left if pair not in taken]
+        return taken
 
 
 def _affinity(graphs: Sequence[SceneGraph]) -> NDArray[np.float64]:

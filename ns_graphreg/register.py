@@ -12,9 +12,10 @@ from ns_graphreg import pose_graph
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.options import DEFAULTS, Options
 from ns_graphreg.pair import Pair
-from ns_graphreg.pairing import pairs_to_try
+from ns_graphreg.pairing import Pairing
 from ns_graphreg.parts import Part
 from ns_graphreg.verdict import Registration
+from ns_splat import ranks
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
 
@@ -52,16 +53,23 @@ def register(
     """`starts` are rough `world_from_part`, where the world is the first part's frame unless that has one too."""
     given = [*(starts or [None] * len(parts))]
     given[0] = given[0] or Similarity()
-    pairs, edges, joined = {}, [], {0}
-    for fixed, moving in track(pairs_to_try(graphs, joined), "Registering pairs"):
+
+    def start_of(fixed: int, moving: int) -> Similarity | None:
         one, other = given[fixed], given[moving]
-        start = one.inverse() @ other if one and other else None
-        pair = Pair(parts[fixed], parts[moving], (graphs[fixed], graphs[moving]), rigid, options)
-        pairs[fixed, moving] = found = pair.register(start)
-        if found.fixed_from_moving and (seen := found.agreement):
-            joined |= {fixed, moving}
-            weight = seen.likeness**2 * seen.extent * (_GIVEN if start else 1)
-            edges.append(pose_graph.Edge(fixed, moving, found.fixed_from_moving, weight, seen.points))
+        return one.inverse() @ other if one and other else None
+
+    def registered(pair: tuple[int, int]) -> Registration:
+        a, b = pair
+        return Pair(parts[a], parts[b], (graphs[a], graphs[b]), rigid, options).register(start_of(a, b))
+
+    pairs, edges, pairing = {}, [], Pairing(graphs)
+    for batch in track(iter(lambda: pairing.take(ranks.count()), []), "Registering pairs"):
+        for pair, found in zip(batch, ranks.shared_out(batch, registered, "Comparing"), strict=True):
+            pairs[pair] = found
+            if found.fixed_from_moving and (seen := found.agreement):
+                pairing.joined.update(pair)
+                weight = seen.likeness**2 * seen.extent * (_GIVEN if start_of(*pair) else 1)
+                edges.append(pose_graph.Edge(*pair, found.fixed_from_moving, weight, seen.points))
     poses, kept = pose_graph.solve(edges, rigid)
 
     links, log_gains = np.zeros((len(kept), len(parts))), np.zeros((len(kept), 3))

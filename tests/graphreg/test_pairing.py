@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.nodes import Nodes
-from ns_graphreg.pairing import pairs_to_try
+from ns_graphreg.pairing import Pairing
 
 
 def street(places):
@@ -17,13 +18,13 @@ def street(places):
     return [SceneGraph(Nodes.none(), landmarks, Nodes.none()) for landmarks in nodes]
 
 
-def tried(places, graphs):
-    joined, pairs = {0}, []
-    for a, b in pairs_to_try(graphs, joined):
-        pairs.append((a, b))
-        joined |= {a, b} if abs(places[a] - places[b]) == 1 else set()
+def tried(places, graphs, at_once=1):
+    pairing, pairs = Pairing(graphs), []
+    while batch := pairing.take(at_once):
+        pairs += batch
+        pairing.joined.update(*((a, b) for a, b in batch if abs(places[a] - places[b]) == 1))
     assert len(set(pairs)) == len(pairs)
-    return joined, pairs
+    return pairing.joined, pairs
 
 
 def test_a_shuffled_street_takes_about_one_pair_a_splat():
@@ -32,9 +33,10 @@ def test_a_shuffled_street_takes_about_one_pair_a_splat():
     assert len(joined) == 12 and len(pairs) <= 13
 
 
-def test_a_stranger_meets_every_joined_splat_and_likeness_is_only_a_hint():
+@pytest.mark.parametrize("at_once", [1, 8])
+def test_a_stranger_meets_every_joined_splat_and_likeness_is_only_a_hint(at_once):
     places = [0, 3, 1, 9, 2, 4]
     for graphs in (street(places), street([0, 9, 4, 1, 7, 2]), [SceneGraph(*[Nodes.none()] * 3)] * 6):
-        joined, pairs = tried(places, graphs)
+        joined, pairs = tried(places, graphs, at_once)
         assert joined == {0, 1, 2, 4, 5}
         assert {a + b - 3 for a, b in pairs if 3 in (a, b)} == joined

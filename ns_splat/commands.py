@@ -24,8 +24,12 @@ Switch = FlagCreatePairsOff[bool]
 _SPZ = SpzOptions()
 
 
+def _may_be_run(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in RUN_CONFIGS
+
+
 def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
-    if not path.is_dir() and path.suffix.lower() not in RUN_CONFIGS:
+    if not _may_be_run(path):
         return read_splat(path, spz)
     from ns_splat.files.runs import load_splat
 
@@ -101,7 +105,7 @@ class Convert(_Rewrite):
     """More splats in the same frame, to be written with it as one."""
 
     def run(self) -> None:
-        whole = self.input.is_dir() or is_instanced(self.input) or self.input.suffix.lower() in RUN_CONFIGS
+        whole = _may_be_run(self.input) or is_instanced(self.input)
         if whole and is_instanced(self.output) and not self.add and self.sh_degree is None:
             from ns_splat.files.runs import load_scene
 
@@ -212,8 +216,8 @@ class View:
 
     input: Positional[Path]
     """A splat file, a SOG folder or a run."""
-    up: Axis = "-y"
-    """Which way is up. Most tools save splats with y down."""
+    up: Axis | None = None
+    """Which way is up. By default that of a run's photos, or else a guess from the splat's shape."""
     host: str = "127.0.0.1"
     """The address to listen on."""
     port: int | None = None
@@ -221,7 +225,11 @@ class View:
     spz: SpzOptions = _SPZ
 
     def run(self) -> None:
-        gaussians = load(self.input, self.spz)
+        from ns_splat.files.captures import read_capture
+        from ns_splat.files.runs import Source, load_splat
+
+        source = load_splat(self.input) if _may_be_run(self.input) else Source(read_splat(self.input, self.spz))
+        shots = read_capture(source.capture).shots if source.capture else ()
         from ns_splat.host.bare import show
 
-        show(gaussians, _direction(self.up), self.host, self.port)
+        show(source.gaussians, _direction(self.up) if self.up else None, self.host, self.port, shots)

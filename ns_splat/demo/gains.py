@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -27,8 +27,6 @@ from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import scoring
-
-_PSNR = "PSNR on held-out photos"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +70,7 @@ class Results:
         for name, score in zip(names, scores, strict=True):
             true = self.truth[name]
             before = f"{degrees_between(true, Similarity()):.0f}°, {abs(1 / true.scale - 1):.0%}"
-            rows.append((f"Error of {name}: turn, scale", before, f"{score['rre']:.2f}°, {score['rse']:.2%}"))
+            rows.append((f"Pose error of {name}", before, f"{score['rre']:.3f}°, {score['rse']:.3%}"))
         return rows
 
     def _merged(self) -> Gain:
@@ -81,8 +79,8 @@ class Results:
         best = max(first, second, key=lambda splat: scoring.psnr(splat, self.held_out))
         rows = [
             *self._misses(MERGED, WALKS[1:]),
-            (f"{_PSNR} (before: the better splat)", self._psnr(best), self._psnr(merged)),
-            ("Gaussians (before: both splats)", f"{len(first) + len(second):,}", f"{len(merged):,}"),
+            ("PSNR, against the better splat", self._psnr(best), self._psnr(merged)),
+            ("Gaussians, against both splats", f"{len(first) + len(second):,}", f"{len(merged):,}"),
         ]
         pairs = [
             (_drawn(f"{name} alone", splat, photo.camera), _drawn("merged", merged, photo.camera))
@@ -95,22 +93,26 @@ class Results:
         return Gain(MERGED, "Two splats become one", text, rows, pairs)
 
     def _rebuilt(self) -> Gain:
-        splats = self._splat(MERGED), self._splat(REBUILT)
-        rows = [("Gaussians", *(f"{len(splat):,}" for splat in splats)), (_PSNR, *map(self._psnr, splats))]
+        merged, rebuilt = self._splat(MERGED), self._splat(REBUILT)
+        rows = [
+            ("Gaussians", f"{len(merged):,}", f"{len(rebuilt):,}"),
+            ("PSNR", self._psnr(merged), self._psnr(rebuilt)),
+        ]
         pairs = [
-            (_drawn("merged", splats[0], photo.camera), _drawn("rebuilt", splats[1], photo.camera))
+            (_drawn("merged", merged, photo.camera), _drawn("rebuilt", rebuilt, photo.camera))
             for photo in self.held_out[3::5]
         ]
         text = "The merged splat is drawn anew with fewer Gaussians, and fine-tuned. The figures include those steps."
-        return Gain(REBUILT, "It is rebuilt, smaller", text, rows, pairs)  # type: ignore[arg-type]
+        return Gain(REBUILT, "It is rebuilt, smaller", text, rows, pairs)
 
     def _instanced(self) -> Gain:
         report, scene = INSTANCED.report(self.folder), load_scene(self.folder / INSTANCED.run).to("cpu")
-        centres = [instance["centre"] for template in report["templates"] for instance in template["instances"]]
+        truth = json.loads((self.folder / TRUTH).read_bytes())["instances"]
+        before, after = (f"{report[key] / 1e6:.2f} MB" for key in ("bytes_before", "bytes_after"))
         rows = [
-            *instances_by_kind(np.reshape(centres, (-1, 3)), json.loads((self.folder / TRUTH).read_bytes())["objects"]),
-            ("Memory of the repeats", *(f"{report[key] / 1e6:.2f} MB" for key in ("bytes_before", "bytes_after"))),
-            (_PSNR, self._psnr(self._splat(REBUILT)), self._psnr(self._splat(INSTANCED))),
+            *instanced_by_kind(scene.numpy(), truth),
+            ("Memory of the repeats", before, after),
+            ("PSNR", self._psnr(self._splat(REBUILT)), self._psnr(self._splat(INSTANCED))),
         ]
         plain = scene.background.with_sh_degree(0)
         grey = replace(
@@ -121,7 +123,7 @@ class Results:
             for photo in self.held_out[1::5]
         ]
         text = "With no prompt, objects that repeat are found and stored once. Each copy keeps its own colour."
-        return Gain(INSTANCED, "Repeats are stored once", text, rows, pairs)  # type: ignore[arg-type]
+        return Gain(INSTANCED, "Repeats are stored once", text, rows, pairs)
 
     def _grounded(self) -> Gain:
         reference, pairs = self._splat(GROUNDED), []
@@ -137,14 +139,15 @@ class Results:
         return Gain(GROUNDED, "Photos find their place", text, self._misses(GROUNDED, DUSK), pairs)
 
 
-def instances_by_kind(centres: np.ndarray, objects: list[dict]) -> list[tuple[str, str, str]]:
-    """For each kind that repeats, how many of its objects have an instance: one whose centre is in their box."""
-    low, high = np.array([each["box"] for each in objects]).transpose(1, 0, 2)[:, :, None]
-    inside = ((centres >= low) & (centres <= high)).all(axis=2)
-    distances = np.linalg.norm(centres - (low + high) / 2, axis=2)  # Boxes overlap, and an instance counts once.
-    owners = set(np.where(inside, distances, np.inf).argmin(axis=0)[inside.any(axis=0)].tolist())
-    found, totals = Counter(objects[owner]["name"] for owner in owners), Counter(each["name"] for each in objects)
-    return [(f"Instanced, of {total} {name}s", "0", str(found[name])) for name, total in totals.items() if total > 1]
+def instanced_by_kind(scene: InstancedScene[np.ndarray], objects: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    """An object counts if most of the Gaussians in its box belong to instances. Its foot is left out, for the floor."""
+    means, found = scene.expanded().means + scene.background.origin, dict[str, list[bool]]()
+    for each in objects:
+        low, high = np.array(each["bounds"])
+        shares = (Similarity.from_matrix(each["world_from_object"]).inverse().apply(means) - low) / (high - low)
+        inside = ((shares > (0, 0, 0.1)) & (shares < 1)).all(axis=1)
+        found.setdefault(each["name"], []).append(2 * inside[len(scene.background) :].sum() > inside.sum())
+    return [(f"Instanced {name}s, of {len(flags)}", "0", str(sum(flags))) for name, flags in found.items()]
 
 
 def _drawn(caption: str, scene: Gaussians[Tensor] | InstancedScene[Tensor], camera: Camera) -> Picture:

@@ -52,7 +52,7 @@ def walk(side: int, count: int) -> list[Camera]:
 def facing_end(side: int, count: int) -> list[Camera]:
     """From the room's middle towards the wall at that side of x. The two sides' cameras see nothing in common."""
     return [
-        _camera((side * (0.1 + 0.3 * (index % 2)), y, 1.5 + 0.15 * (index % 3)), (side * _HALF[0], -0.4 * y, 0.8))
+        _camera((side * (0.1 + 0.3 * (index % 2)), y, 1.8 + 0.15 * (index % 3)), (side * _HALF[0], -0.4 * y, 0.45))
         for index, y in enumerate(np.linspace(-1.3, 1.3, count))
     ]
 
@@ -67,11 +67,11 @@ def _at(x: float, y: float, degrees: float) -> Similarity:
 
 def _standing(random: np.random.Generator) -> list[Thing]:
     things = [
-        Thing(furniture.bookcase(random), _at(0.16 - _HALF[0], -0.5, 0), "bookcase"),
-        Thing(furniture.sofa(), _at(0.3, _HALF[1] - 0.4, -90), "sofa"),
+        Thing(furniture.bookcase(random), _at(0.16 - _HALF[0], -0.5, 0)),
+        Thing(furniture.sofa(), _at(0.3, _HALF[1] - 0.4, -90)),
     ]
     for x in (-1.2, 1.2):
-        things.append(Thing(furniture.table(random), _at(x, 0, random.uniform(0, 360)), "table"))
+        things.append(Thing(furniture.table(random), _at(x, 0, random.uniform(0, 360))))
         for seat, colour in enumerate(random.permutation(PALETTE[[0, 1, 2, 5]])):
             around = _at(x, 0, 45 + 90 * seat + random.uniform(-12, 12)) @ _at(0.85, 0, 180 + random.uniform(-25, 25))
             things.append(Thing(furniture.armchair(colour), around, "armchair"))

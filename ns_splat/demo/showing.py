@@ -14,9 +14,11 @@ from ns_splat.files.atomic import replacing
 from ns_splat.host.report import Picture
 from ns_splat.scene.photo import Photo
 
+_NOTE = "PSNR is on the held-out photos of both walks. A pose error is that of the rotation and of the scale."
+
 
 def table_of(gains: Sequence[Gain]) -> Table:
-    table = Table("Method", "Measured", box=box.HORIZONTALS)
+    table = Table("Method", "Measured", box=box.HORIZONTALS, caption=_NOTE, caption_justify="left")
     for heading in ("Before", "After"):
         table.add_column(heading, justify="right", no_wrap=True)
     for gain in gains:
@@ -31,5 +33,5 @@ def write_page(path: Path, seed: int, photos: Sequence[Photo], gains: Sequence[G
     pictures = [Picture("A photo of the room", photo.rgb) for photo in photos]
     with replacing(path) as temporary:
         temporary.write_text(
-            pages.get_template("page.html.jinja").render(seed=seed, photos=pictures, gains=gains), "utf-8"
+            pages.get_template("page.html.jinja").render(seed=seed, photos=pictures, gains=gains, note=_NOTE), "utf-8"
         )

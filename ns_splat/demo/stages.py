@@ -37,25 +37,32 @@ class Stage:
         return f"ns-train {self.method} {self.flags} --max-num-iterations {self.steps}"
 
     def report(self, folder: Path) -> dict[str, Any]:
-        return json.loads((folder / self.run / "report.json").read_bytes())
+        """Empty if the run has none."""
+        path = folder / self.run / "report.json"
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+
+    def refusal(self, folder: Path) -> str:
+        report = self.report(folder)
+        return report.get("error") or " ".join(report.get("failures", ()))
 
     def finished_at(self, folder: Path) -> float:
         """Minus infinity, unless the run left its whole result."""
-        path = folder / self.run / "report.json"
-        if not path.is_file() or any(map(self.report(folder).get, ("error", "failures"))):
-            return float("-inf")
-        return path.stat().st_mtime
+        finished = self.report(folder) and not self.refusal(folder)
+        return (folder / self.run / "report.json").stat().st_mtime if finished else float("-inf")
 
     def train(self, folder: Path) -> None:
         """Runs the `ns-train` of this Python, whatever is on the PATH."""
         place = ["--output-dir", "runs", "--experiment-name", self.name, "--timestamp", "run"]
         words = [sys.executable, "-P", "-m", "nerfstudio.scripts.train", *shlex.split(self.command)[1:], *place]
+        (folder / self.run / "report.json").unlink(missing_ok=True)
         log = folder / f"{self.name}.log"
         with log.open("w") as output:
             code = subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output).returncode
         if code:
-            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise InputError(f"ns-train {self.method} failed, see {log}. Run the demo again to go on from here. {last}")
+            reason = self.refusal(folder).rstrip(".") or f"exit code {code}"
+            raise InputError(
+                f"ns-train {self.method} failed: {reason}. See {log}. The demo goes on from here if run again"
+            )
 
 
 FIRST, SECOND = (Stage(walk, "splat", f"--data {walk} --budget 30000", 1500) for walk in WALKS)
@@ -74,4 +81,4 @@ def run_stages(stages: Sequence[Stage], folder: Path, since: float) -> None:
         if not done:
             with working(f"ns-train {stage.method}"):
                 stage.train(folder)
-        since = stage.finished_at(folder)
+        since = max(since, stage.finished_at(folder))

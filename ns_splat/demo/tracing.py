@@ -72,12 +72,12 @@ class Thing:
     solids: Sequence[Solid]
     world_from_thing: Similarity = field(default_factory=Similarity)
     name: str = ""
-    """Copies share one."""
+    """Only of things that have copies, which share it."""
 
     @property
     def bounds(self) -> np.ndarray:
-        """The lowest and the highest corner of a box of the world that holds it."""
-        corners = self.world_from_thing.apply(np.vstack([solid.corners for solid in self.solids]))
+        """The lowest and the highest corner of a box that holds it, in its own frame."""
+        corners = np.vstack([solid.corners for solid in self.solids])
         return np.stack([corners.min(axis=0), corners.max(axis=0)])
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -20,12 +18,6 @@ from ns_splat.host.flags import Switch, specification
 from ns_splat.vision.sam import SAM
 
 MAX_SPLATS = 32
-
-
-def unused_views(run: Path) -> Path:
-    """Where a run keeps its views. Those of an earlier run in the folder stay, as its result needs them."""
-    names = ("views" if number == 1 else f"views-{number}" for number in itertools.count(1))
-    return next(run / name for name in names if not (run / name).exists())
 
 
 def _trainer(config: GraphRegTrainerConfig, **options: Any) -> Any:
@@ -84,13 +76,6 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
             raise InputError("a resumed run keeps its splats where they were placed; start a new run for other inputs")
         self.splats = splats
         self.check_writes(splats)
-        # The views lie in the run, wherever that is now. A resumed run gets its own, so that the other can go.
-        resumed = (self.load_checkpoint.parent if self.load_checkpoint else self.load_dir).resolve()
-        name = Path(stored["data"]).name
-        views, own = (resumed if (resumed / name).is_dir() else resumed.parent) / name, self.get_base_dir() / name
-        if views != own:
-            shutil.copytree(views, own := unused_views(self.get_base_dir()))
-        self.use_capture(own)
 
     def refusal_facts(self) -> dict[str, Any]:
         return nothing_placed(self.splats)

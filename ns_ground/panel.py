@@ -70,7 +70,8 @@ class Collections(MethodPanel):
     def overlaid(self, rgb: Tensor, depths: Tensor, camera: Camera) -> Tensor:
         """With the cameras, or the chosen photo. That is cast onto the surfaces, so it fits from any viewpoint."""
         if (view := self._photos.get(self._photo.value)) is None:
-            return marked(rgb, camera, self._frustums if self._show_cameras.value else ())
+            frustums = self._frustums if self._show_cameras.value else ()
+            return marked(rgb / 2 if frustums and self._above.value else rgb, camera, frustums)
         taken, local = camera_of(view), camera.rays(cell_centres(camera, camera.height, camera.width))
         points = camera.camera_from_world.inverse().apply(local * depths.reshape(-1, 1).numpy(force=True))
         pixels, ahead = taken.project(points)

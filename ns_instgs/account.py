@@ -41,11 +41,12 @@ def add_to(account: Account, before: Gaussians[Tensor], outcome: Outcome, camera
             f"Of the {outcome.found} copies found, {outcome.found - count} did not fit and stayed plain."
         )
     sizes = [("input", facts["bytes_before"] / 1e6), ("result", facts["bytes_after"] / 1e6)]
-    account.plots.append(Bars("Memory of the repeated objects", sizes, "{:.3g} MB", ["input"]))
+    account.plots.append(Bars("Memory of the repeats", sizes, "{:.3g} MB", ["input"]))
     text = (
         f"Sharing gives {factors['sharing']:.1f}x, leaner templates {factors['leaner_template']:.1f}x"
         f" and compact numbers {factors['compact_numbers']:.1f}x."
         f" Instanced, the scene renders at {rates[1]:.0f} frames a second, and the input at {rates[0]:.0f}."
+        " The other counts and frame rates on this page are those of the expanded scene."
     )
     table = [["Template", "Label", "Instances", "Gaussians", "Memory"]] + [
         [str(number), entry["label"], str(len(entry["instances"])), f"{entry['gaussians']:,}", _saving(entry)]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ns_reorg.blending_depth import blending_depth, heat, top_of
 from ns_splat.host.account import Account
-from ns_splat.host.report import Picture, Section
+from ns_splat.host.report import Bars, Picture, Section
 from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -28,7 +28,7 @@ def tell(account: Account, before: Gaussians[Tensor], after: Gaussians[Tensor], 
         rows.append([blending_depth(splat, camera, stride).float() for splat in (before, after)])
     old, new = (float(torch.stack([row[side].mean() for row in rows]).mean()) for side in (0, 1))
     account.facts |= {"blending_depth_before": old, "blending_depth_after": new}
-    account.lines.append(f"A pixel blends {new:.0f} Gaussians, and {old:.0f} in the input.")
+    account.plots.append(Bars("Blending depth", [("input", old), ("result", new)], "{:.1f}", ["input"]))
     top = top_of(*(depths for row in rows for depths in row))
     pictures = [
         Picture(f"{name}, {depths.mean():.1f} on average", as_bytes(heat(depths / top)))

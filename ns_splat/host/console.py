@@ -18,7 +18,7 @@ from shared_cuda import KernelError
 def say(line: str) -> None:
     print(line, flush=True)
     # The host redraws its table of steps over the lines above the cursor. It must begin a new one below this line.
-    for table in writer.EVENT_WRITERS:
+    for table in writer.EVENT_WRITERS if sys.stdout.isatty() else ():
         if isinstance(table, writer.LocalWriter) and table.has_printed:
             del table.past_mssgs[2 : len(table.past_mssgs) - table.banner_len]
             table.has_printed = False

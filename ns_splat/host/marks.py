@@ -16,7 +16,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import as_bytes
 
 _HEIGHT = 500  # Marks grow with the picture, and have their stated sizes in one of this height.
-_FAR_OFF = 1e5  # pixels
+_LINE, _FAR_OFF = 1.5, 1e5  # pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ def marked(rgb: Tensor, camera: Camera, marks: Sequence[Marks]) -> Tensor:
         pixels, depths = camera.project(points)
         usable = (depths > 0) & (np.abs(pixels) < _FAR_OFF).all(axis=1)
         for ends in pixels[links[usable[links].all(axis=1)]]:
-            pen.line(ends.ravel().tolist(), each.colour, max(1, round(pixel)))
+            pen.line(ends.ravel().tolist(), each.colour, max(1, round(_LINE * pixel)))
         for centre in pixels[camera.sees(points)] if each.radius else ():
             pen.ellipse([*(centre - each.radius * pixel), *(centre + each.radius * pixel)], each.colour)
     return torch.from_numpy(np.array(picture)).to(rgb) / 255

@@ -13,7 +13,7 @@ from ns_splat.scene.extent import sample
 Colour = tuple[int, int, int]
 
 _TINTS = ((25, 140, 240), (245, 165, 25), (50, 200, 80), (190, 80, 230), (25, 205, 205), (225, 225, 70))
-_SIZE, _GROUND, _ARROW = np.array([900, 600]), (24, 26, 32), 16
+_SIZE, _GROUND, _ARROW = np.array([900, 600]), (24, 26, 32), 26
 
 
 def tint(index: int) -> Colour:

@@ -76,7 +76,7 @@ def write_results(
     account = replace(
         account,
         lines=[*account.lines, *_summary(facts)],
-        plots=[*account.plots, *_plots(facts)],
+        plots=[*_plots(facts), *account.plots],
         pictures=account.pictures or (pictures.pop(0) if pictures else []),
         files=files,
         commands=commands | account.commands,

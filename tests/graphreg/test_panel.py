@@ -8,7 +8,7 @@ from ns_splat.align.given import read_transforms
 from ns_splat.align.score import errors
 from ns_splat.host.plan import tint
 from tests.graphreg import yard
-from tests.host.browsing import browser, is_colourful, share_of, viewing  # noqa: F401
+from tests.host.browsing import browser, share_of, viewing  # noqa: F401
 from tests.host.conftest import train
 
 
@@ -18,7 +18,7 @@ def is_blue(picture):
 
 def test_tints_graphs_and_picking_point_pairs_after_a_refusal(browser, tmp_path, monkeypatch, capsys):  # noqa: F811
     """Both inputs have the same cameras, so a point of one lies at the same pixel as its twin in the other."""
-    monkeypatch.setattr("ns_graphreg.pair.hypotheses", lambda *_: [])
+    monkeypatch.setattr("ns_graphreg.cliques.CliqueSearch.best", lambda *_: [])
     frame = yard.frame(3)
     parts = [yard.part(-2, 2, 0, pose, photos=2) for pose in (None, frame)]
     runs = [yard.write_run(tmp_path / name, part) for name, part in zip(["a <i>", "b {1}"], parts, strict=True)]
@@ -27,14 +27,14 @@ def test_tints_graphs_and_picking_point_pairs_after_a_refusal(browser, tmp_path,
     assert "<i>/" not in (page := (folder / "report.html").read_text()) and "a &lt;i&gt;" in page
 
     with viewing(browser, folder, tmp_path) as (user, model):
-        assert not is_blue(user.sees(is_colourful))
+        assert not is_blue(user.sees(lambda picture: picture.mean() > 0.2))
         # Keypoint graphs have no objects, and a refusal has no matches.
         points = model.gaussians.means[::40].double()
         model.findings["inputs"][0] |= {"objects": points[::2], "links": [[0, 1]]}
         model.findings["pairs"][0]["matched"] = points[1::2]
         for box, colour in (("Scene graphs", tint(0)), ("Matched nodes", (255, 255, 255))):
             user.ticks(box)
-            user.sees(lambda picture, colour=colour: share_of(picture, colour, 0.2) > 2e-3 and picture.mean() < 0.3)
+            user.receives(lambda picture, colour=colour: share_of(picture, colour, 0.2) > 2e-3 and picture.mean() < 0.3)
             user.ticks(box)
         user.chooses("Show", "Tinted by source")
         user.sees(is_blue)

@@ -32,7 +32,21 @@ class Visit:
     """What a user does on the page. The last screenshot is kept in `folder`."""
 
     def __init__(self, page, folder):
-        self.page, self.path = page, folder / "page.png"
+        self.page, self.path, self._sent = page, folder / "page.png", None
+        page.on("websocket", lambda socket: socket.on("framereceived", self._keep))
+
+    def _keep(self, frame):
+        from msgspec import msgpack  # As viser does.
+
+        for message in msgpack.decode(frame):
+            self._sent = message.get("rgb_bytes", self._sent)
+
+    def receives(self, judge):
+        """For thin marks. A browser without a GPU lowers its own resolution until a screenshot loses them."""
+        deadline = time.monotonic() + PATIENCE
+        while not (self._sent and judge(np.asarray(Image.open(io.BytesIO(self._sent))) / 255)):
+            assert time.monotonic() < deadline, "the page was never sent it"
+            self.page.wait_for_timeout(100)
 
     def sees(self, judge):
         """Waits until `judge` accepts the picture of the scene, and returns that."""
@@ -62,8 +76,9 @@ class Visit:
 def visiting(browser, port, folder):
     with browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page:
         page.set_default_timeout(1000 * PATIENCE)
+        user = Visit(page, folder)
         page.goto(f"http://127.0.0.1:{port}")
-        yield Visit(page, folder)
+        yield user
 
 
 @contextmanager

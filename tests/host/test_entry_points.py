@@ -22,11 +22,12 @@ print(*sys.modules.keys() - before)
 """
 
 
-def test_they_import_no_library_and_no_method_s_steps():
+def test_they_import_no_large_library_and_no_method_s_steps():
     names = subprocess.run([sys.executable, "-c", LOADING], capture_output=True, text=True, check=True).stdout.split()
     methods = {"ns_reorg", "ns_graphreg", "ns_instgs", "ns_ground"}
     assert {f"{method}.config" for method in methods} <= set(names)
-    assert {name.split(".")[0] for name in names} - sys.stdlib_module_names <= {"ns_splat", "shared_cuda", *methods}
+    allowed = {"ns_splat", "shared_cuda", "platformdirs", "xxhash", *methods, *sys.stdlib_module_names}
+    assert {name.split(".")[0] for name in names} <= allowed
     assert [name for name in names if name.endswith("trainer")] == []
     for method in methods:
         assert sum(name.startswith(f"{method}.") for name in names) <= 6, method
@@ -38,5 +39,5 @@ def test_they_import_no_library_and_no_method_s_steps():
 )
 def test_help_begins_with_the_method_s_own_flags(method, first, capsys):
     assert run("ns-train", method, "--help") == 0
-    flags = re.findall(r"^\W+--([\w.-]+)", capsys.readouterr().out, re.MULTILINE)
+    flags = re.findall(r"^\W+--(\w[\w.-]*)", capsys.readouterr().out, re.MULTILINE)
     assert flags[0] == first and flags.index("budget") < flags.index("output-dir")

@@ -9,9 +9,10 @@ from ns_splat.scene.similarity import Similarity
 
 
 def box(sides, count=1500):
-    """A floor at z = 0 and two walls, of small round Gaussians."""
-    points = np.random.default_rng(0).random((count, 3)) * sides
-    points[np.arange(count), np.arange(count) % 4 % 3 - 1] = 0
+    """A floor at z = 0 and four walls, of small round Gaussians."""
+    points, faces = np.random.default_rng(0).random((count, 3)), np.arange(count) % 6
+    points[np.arange(count), faces % 3] = np.isin(faces, (3, 4))
+    points *= sides
     rest = [np.full((count, 3), -4), np.tile([1, 0, 0, 0], (count, 1)), np.ones(count), np.zeros((count, 3, 1))]
     return Gaussians(*(np.float32(array) for array in [points, *rest])).to("cpu")
 

@@ -11,7 +11,7 @@ from tyro.conf import Suppress
 from ns_reorg.model import ReorgModel
 from ns_splat.errors import InputError
 from ns_splat.host.config import SplatTrainerConfig
-from ns_splat.host.flags import specification
+from ns_splat.host.flags import Switch, specification
 from ns_splat.training.budget import parse_size
 
 MAX_ROUNDS = 100
@@ -37,7 +37,7 @@ class ReorgTrainerConfig(SplatTrainerConfig):
     --output file such as 5MB. A splat without photos needs one that is smaller than itself."""
     rounds: int = 1
     """Reorganisations, which share the steps. 0 only trains further."""
-    paper: bool = False
+    paper: Switch = False
     """Reorganise and fine-tune exactly as the paper does."""
 
     KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (*SplatTrainerConfig.KEPT_ON_RESUME, "rounds", "splat", "paper")

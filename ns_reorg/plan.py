@@ -20,6 +20,16 @@ FINE_TUNE = Recipe(bands_from=(), densify_from=0.15, shrinks=((0.05, 4.0), (0.4,
 PAPER = replace(CONTINUE, position_rate=1.6e-4, position_decay=0.01, opacity_rate=0.05, settle_decay=1.0)
 """The rates of standard 3DGS, with no densification."""
 
+SHRINK = replace(
+    CONTINUE,
+    position_rate=2e-4,
+    position_decay=0.05,
+    scale_rate=0.02,
+    rotation_rate=0.002,
+    opacity_rate=0.05,
+    colour_rate=0.005,
+)
+
 _ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.
 
 
@@ -34,6 +44,11 @@ def stages(
         Stage(f"round {index + 1}", recipe, 1 / rounds, partial(reorganise, seed=seed + index))
         for index in range(rounds)
     ]
+
+
+def without_photos(renders: Sequence[Photo]) -> list[Stage]:
+    """The input is its own truth here, so its most visible Gaussians are a far better start than new ones."""
+    return [Stage("shrink", SHRINK, prepare=partial(most_visible, photos=renders))]
 
 
 def fitting(size: FileSize, photos: Sequence[Photo]) -> Stage:

@@ -61,6 +61,8 @@ class ReorgTrainer(ImprovingTrainer):
         config, photos, size = self.config, self.pipeline.datamanager.train_photos, self._file_size()
         first = super().stages() if config.splat is None else []
         rounds = plan.stages(photos, config.rounds, config.machine.seed, config.pipeline.model.rim, config.paper)
+        if self.generated and not config.paper:
+            rounds = plan.without_photos(photos)
         return first + rounds + ([] if size is None else [plan.fitting(size, photos)])
 
     def train_iteration(self, step: int) -> Any:
@@ -79,7 +81,7 @@ class ReorgTrainer(ImprovingTrainer):
         if len(model.gaussians) >= len(model.before) and not shortfall <= 0:
             logger.warning(f"{worse}, so the input is kept as the result. {advice}")
             model.gaussians = model.before
-        elif not (shortfall <= _NOTICEABLE or self._rendered):
+        elif not (shortfall <= _NOTICEABLE or self.generated):
             logger.warning(f"{worse}, with {len(model.gaussians) / len(model.before):.0%} of its Gaussians. {advice}")
         if size := self._file_size():
             model.gaussians = size.trimmed(model.gaussians, data.train_photos)

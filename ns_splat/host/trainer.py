@@ -40,7 +40,8 @@ class SplatTrainer(MethodTrainer):
 
     def stages(self) -> list[Stage]:
         model = self.config.pipeline.model
-        return [Stage("train", Recipe(bands_from=Recipe.bands_from[: model.sh_degree], rim=model.rim))]
+        recipe = Recipe(bands_from=Recipe.bands_from[: model.sh_degree], strategy=self.config.strategy, rim=model.rim)
+        return [Stage("train", recipe)]
 
     def step_count(self, stages: list[Stage]) -> int:
         cameras, trainings = self.pipeline.datamanager.train_cameras, sum(stage.share for stage in stages)

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from ns_splat.errors import InputError
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import scoring
-from ns_splat.training.budget import parse_budget
+from ns_splat.training.budget import parse_budget, parse_size
 from ns_splat.training.framing import find_frame
 from tests.scenes import generated
 
@@ -60,3 +60,10 @@ def test_a_wholly_masked_photo_is_not_scored(trained):
     gaussians, _, (photo, *_) = trained
     blank = replace(photo, mask=np.zeros(photo.rgb.shape[:2], bool))
     assert scoring.figures(gaussians, [blank, photo])["psnr"] == [scoring.score(gaussians, photo).psnr]
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("5MB", 5_000_000), ("800 kB", 800_000), ("1.5MiB", 1_572_864), ("5M", None), ("ib", None)]
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size

@@ -1,0 +1,36 @@
+"""`ns-train reorg` as the way to a smaller splat."""
+
+import pytest
+
+from ns_splat.files.splats import read_splat, write_splat
+from tests.host.conftest import report, run, train
+from tests.host.test_refusals import refusal  # noqa: F401
+from tests.scenes import generated, psnr, split
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.sog"])
+def test_the_output_fills_its_size(tmp_path, splat_run, name):
+    write_splat(read_splat(splat_run / "splat.ply"), tmp_path / name)
+    limit = (tmp_path / name).stat().st_size * 2 // 3
+    flags = ["--output", tmp_path / name, "--budget", f"{limit}B", "--max-num-iterations", 250]
+    facts = report(train(tmp_path, "reorg", "--splat", splat_run, *flags))
+    assert 0.85 * limit < (tmp_path / name).stat().st_size <= limit
+    assert len(read_splat(tmp_path / name)) == facts["gaussians"] < 1200
+    assert facts["scores"]["held_out"]["result"]["psnr"] > 24
+
+
+def test_a_size_that_cannot_be_met_is_refused(refusal, tmp_path, splat_run):  # noqa: F811
+    assert "--output" in refusal("reorg", "--splat", splat_run, "--budget", "1MB")
+    for size in ("100B", "900GB"):
+        assert "a.ply" in refusal("reorg", "--splat", splat_run, "--budget", size, "--output", tmp_path / "a.ply")
+
+
+def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, splat_run):  # noqa: F811
+    bare = tmp_path / "bare.ply"
+    bare.write_bytes((splat_run / "splat.ply").read_bytes())
+    assert "--budget" in refusal("reorg", "--splat", bare)
+    folder = train(tmp_path, "reorg", "--splat", bare, "--budget", "50%", "--max-num-iterations", 60)
+    result, photos = read_splat(folder / "splat.ply").to("cpu"), split(generated()[0])[1]
+    assert len(result) == 600
+    assert psnr(result, photos) > psnr(read_splat(bare).to("cpu"), photos) - 3
+    assert run("ns-eval", "--load-config", folder / "config.yml", "--output-path", tmp_path / "scores.json") == 0

@@ -134,6 +134,9 @@ class GroundTrainer(SplatTrainer):
             training = self.course
         self.course = Schedule(training, stored["placing_steps"], stored["step"])
 
+    def is_sound(self) -> bool:
+        return self.course.training is None or bool(self.course.training.is_sound())
+
     def splat_capture(self) -> tuple[Path | None, bool]:
         return self.inputs.capture, self.inputs.rendered
 
@@ -145,8 +148,6 @@ class GroundTrainer(SplatTrainer):
                 return super().train_iteration(step)
             finally:
                 self.course, schedule.step = schedule, schedule.training.step
-        if 0 < schedule.training_steps == schedule.step:
-            self.save_checkpoint()
         with self.unlocked():
             searched, time = [outcome for outcome in self.outcomes if outcome.search], schedule.round()
             if time is not None:

@@ -19,6 +19,7 @@ from ns_instgs.judging import INSTANCE_TOLERANCE, SCENE_TOLERANCE, Verdict, judg
 from ns_instgs.merging import merged, seen_in
 from ns_instgs.sharing import Shared
 from ns_instgs.tuning import Tuning
+from ns_splat import ranks
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.training.course import Course, Stage
@@ -90,9 +91,11 @@ class InstancingCourse(Course):
         self._fit.take_over(before)
 
     def advance(self) -> Comparison:
-        comparison, fit = super().advance(), self._fit
-        if isinstance(fit, JointFit) and self._time_at(self.step - 1) < self.tuning.trial <= self._time_at(self.step):
-            self._keep_within(fit, self._judge(fit), INSTANCE_TOLERANCE + _UNSETTLED)
+        first, comparison, fit = self.step, super().advance(), self._fit
+        if isinstance(fit, JointFit) and self._time_at(first) < self.tuning.trial <= self._time_at(self.step):
+            verdict = ranks.from_first(None if ranks.rank() else self._judge(fit))
+            self._keep_within(fit, verdict, INSTANCE_TOLERANCE + _UNSETTLED)
+            fit.agree()
             if not fit.shared:
                 self._end()
         return comparison

@@ -1,8 +1,9 @@
-"""The training step of an instanced scene: background, templates, offsets and poses together."""
+"""What the training step does for an instanced scene: background, templates, offsets and poses together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,16 +11,17 @@ from torch import Tensor
 
 from ns_instgs.sharing import Shared, planes_of
 from ns_instgs.tuning import Tuning
+from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import OFFSET_PLANES, InstancedScene
-from ns_splat.scene.rendering import parameters_of, render, view_of
+from ns_splat.scene.rendering import render
 from ns_splat.scene.viewing import viewing_distance
-from ns_splat.training import exposure
+from ns_splat.training import batching, exposure
 from ns_splat.training.fit import Fit
 from ns_splat.training.state import packed
 from ns_splat.training.targets import Targets
-from shared_cuda import Comparison, Instances, Planes, Tally, bounding_radius, compare, rasterise
+from shared_cuda import Instances, Planes, Tally, bounding_radius
 
 _DENSIFICATIONS = 20
 _THINNING = 0.7  # Templates reach their final size after this share of them.
@@ -30,6 +32,8 @@ class JointFit(Fit):
     """`gaussians` is the background around the instances. The rest of it is `fixed`: trained further, it would only
     fit these photos more closely, and other views less."""
 
+    _EXPOSE_FROM = 0.0
+
     def __init__(
         self,
         around: Gaussians[Tensor],
@@ -38,8 +42,12 @@ class JointFit(Fit):
         targets: Targets,
         tuning: Tuning,
     ) -> None:
-        super().__init__(around, targets, tuning.background, len(around))
-        self.fixed, self.shared, self.tuning = fixed, list(shared), tuning
+        photos = {"shrinks": tuning.template.shrinks, "ssim_weight": tuning.template.ssim_weight}
+        recipe = replace(tuning.background, bands_from=(), overdraw_price=0.0, **photos)  # type: ignore[arg-type]
+        super().__init__(around, targets, recipe, len(around))
+        self.fixed, self.shared = fixed, list(shared)
+        relaxation = tuning.relaxation * ranks.count()
+        self.tuning = replace(tuning, template=batching.batched(tuning.template), relaxation=relaxation)
         self._drawn_fixed = [_as_instance(fixed)] if len(fixed) else []
 
     @property
@@ -55,33 +63,28 @@ class JointFit(Fit):
             target = self.targets.get(index, self.tuning.template.shrink(0))
             exposure.follow(self._log_gains, index, render(before, target.camera), target)
 
-    def step(self, step: int, start: float, end: float) -> Comparison:
-        tuning, recipe = self.tuning, self.tuning.template
-        self._adam.rates, self._adam.leading_rates = self.recipe.rates(start, self._distance)
-        index = self.targets.index_at(step)
-        target, backdrop = self.targets.get(index, recipe.shrink(start)), self.targets.background_at(step, index)
-        trained = [each.instances(Tally(recipe.overdraw_price, _FAINT, each.demand)) for each in self.shared]
-        rendering = rasterise(
-            parameters_of(self.gaussians),
-            view_of(self.gaussians, target.camera),
-            instances=self._drawn_fixed + trained,
-            background=backdrop,
-            gain=self._log_gains[index].exp(),
-            optimiser=self._adam,
-        )
-        comparison = compare(rendering.image, target.over(backdrop), target.mask, recipe.ssim_weight, True)
-        rendering.image.backward(comparison.gradient)
+    def _instances(self) -> list[Instances]:
+        price = self.tuning.template.overdraw_price
+        return self._drawn_fixed + [each.instances(Tally(price, _FAINT, each.demand)) for each in self.shared]
 
-        before, now = (int(_DENSIFICATIONS * time / recipe.densify_until) for time in (start, end))
-        with torch.no_grad():
-            self.gaussians.log_scales.clamp_(max=self._limits)
-            exposure.follow(self._log_gains, index, rendering, target)
+    def _also_trained(self) -> list[Tensor]:
+        return [values for each in self.shared for values in each.tensors.values()]
+
+    def _demands(self, time: float) -> list[Tensor]:
+        return [each.demand for each in self.shared]
+
+    def _maintain(self, step: int, start: float, end: float) -> None:
+        tuning, until = self.tuning, self.tuning.template.densify_until
+        for each in self.shared:
+            each.adam.betas = self._adam.betas
+            each.step(tuning, start, self._distance)
+        before, now = (int(_DENSIFICATIONS * time / until) for time in (start, end))
+        if now > before and start < until:
+            self.is_sound()
             for each in self.shared:
-                each.step(tuning, start, self._distance)
-                if now > before and start < recipe.densify_until:
-                    each.straighten()
-                    each.densify(each.count_at(min(1.0, now / _DENSIFICATIONS / _THINNING), tuning), tuning.turnover)
-        return comparison
+                each.straighten()
+                each.densify(each.count_at(min(1.0, now / _DENSIFICATIONS / _THINNING), tuning), tuning.turnover)
+            self.agree()
 
     def make_plain(self, before: Gaussians[Tensor], kept: Sequence[Sequence[bool]]) -> None:
         """Instances that are not `kept` get their Gaussians of `before` back, and so does one that is left alone."""

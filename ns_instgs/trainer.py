@@ -67,8 +67,6 @@ class InstgsTrainer(ImprovingTrainer):
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         course, model = self.course, self.pipeline.model
         if course.awaits_repeats:
-            if course.step:
-                self.save_checkpoint()
             with self.unlocked():
                 self._search()
         found: tuple[Tensor, dict[str, Tensor], dict[str, Any]] = torch.zeros(()), {}, {}

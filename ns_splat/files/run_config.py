@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from ns_splat.files.captures.listing import check_size
-from ns_splat.files.captures.refusal import blaming
+from ns_splat.files.refusal import blaming
 
 MAX_CONFIG_BYTES = 1 << 20
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ns_splat.errors import InputError
-from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
 from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS
+from ns_splat.files.refusal import blaming
 from ns_splat.files.run_config import RunConfig
 from ns_splat.files.run_folder import check_format
 from ns_splat.files.splatfacto import read_splatfacto

@@ -24,10 +24,6 @@ logger = logging.getLogger(__name__)
 class ImprovingTrainer(SplatTrainer):
     _given: tuple[Path, Source] | None = None
 
-    @property
-    def _rendered(self) -> bool:
-        return self.generated
-
     def read_splat(self, path: Path) -> Source:
         """For `read_input`. Sets `budget`, and takes a run's capture and split unless flags name others."""
         config, source = self.config, load_splat(path)

@@ -76,7 +76,7 @@ class MethodTrainer(Trainer):
         self.stop = Stop()
         with self._reporting_refusals():
             self._resumed = self._join() if ranks.rank() else self._open()
-        super().__init__(self.config, local_rank, world_size)
+            super().__init__(self.config, local_rank, world_size)
 
     def read_input(self) -> None:
         """Reads the other inputs, and may call `config.use_capture` or `keep_views`. Not called on a resume."""
@@ -315,6 +315,5 @@ class MethodTrainer(Trainer):
 
     def _say_how_to_go_on(self) -> None:
         if self.keeper.resumable:
-            done = self.keeper.step
-            when = "before the first checkpoint" if done is None else f"after {done} of {self.course.steps} steps"
-            say(f"Stopped {when}. To go on:\n  {results.resume_command(self.config)}")
+            when = "" if self.keeper.step is None else f" after {self.keeper.step} of {self.course.steps} steps"
+            say(f"Stopped{when}. To go on:\n  {results.resume_command(self.config)}")

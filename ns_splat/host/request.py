@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ns_splat.files.atomic import replacing
-from ns_splat.files.captures.refusal import blaming
 from ns_splat.files.captures.transforms import read_json
+from ns_splat.files.refusal import blaming
 from ns_splat.files.run_folder import CHECKPOINTS, check_format
 
 if TYPE_CHECKING:

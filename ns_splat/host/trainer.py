@@ -68,10 +68,17 @@ class SplatTrainer(MethodTrainer):
     def stored(self) -> dict[str, Any]:
         return {"budget": self.budget}
 
+    def is_sound(self) -> bool:
+        return self.course.is_sound()
+
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
-        comparison = self.course.advance()
-        self.pipeline.model.gaussians = self.course.gaussians
-        self.journal.note_step(self.course, comparison.mse)
+        if step >= self.course.step:  # Several ranks take as many of the host's steps at once.
+            self._comparison = self.course.advance()
+            self.pipeline.model.gaussians = self.course.gaussians
+            self.journal.note_step(self.course, self._comparison.mse)
+            if self.course.between_stages:
+                self.keeper.clock.ring()
+        comparison = self._comparison
         metrics = {"psnr": -10 * comparison.mse.log10(), "gaussians": len(self.course.gaussians)}
         return comparison.loss, {"l1": comparison.l1, "ssim": 1 - comparison.ssim}, metrics
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ns_splat import ranks
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.fit import Fit
 from ns_splat.training.recipe import CONTINUE, Recipe
@@ -66,12 +67,23 @@ class Course:
         """The one that took the last step, or that takes the first."""
         return self.stages[max(0, self._index)] if self._index < len(self.stages) else _EXTRA
 
+    @property
+    def between_stages(self) -> bool:
+        return self.step in self._ends
+
+    def is_sound(self) -> bool:
+        """As `Fit.is_sound`."""
+        return self._fit is None or self._fit.is_sound()
+
     def advance(self) -> Comparison:
-        """One step."""
+        """One step for each rank, or what remains of the stage."""
         while self._fit is None or self.step >= self._ends[self._index]:
             self._begin_next_stage()
-        comparison = self._fit.step(self.step, self._time_at(self.step), self._time_at(self.step + 1))
-        self.step += 1
+            assert self._fit is not None
+            self._fit.agree()
+        after = min(self.step + ranks.count(), self._ends[self._index])
+        comparison = self._fit.step(self.step, self._time_at(self.step), self._time_at(after))
+        self.step = after
         return comparison
 
     def run(self) -> Gaussians[Tensor]:

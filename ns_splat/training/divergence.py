@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -33,14 +33,15 @@ class Watch:
         self._steps += 1
         return self._steps % _WINDOW == 0
 
-    def check(self, parameters: Iterable[Tensor]) -> bool:
+    def check(self, parameters: Sequence[Tensor]) -> bool:
         """Raises `Diverged`, or says whether the last step looked sound too, so that its state is worth keeping."""
         if not self._errors:
             return True
-        for values in parameters:
-            if not values.sum().isfinite() and values.isfinite().float().mean() < 1 - _BROKEN:
+        found = torch.stack([*self._errors, *(values.detach().sum() for values in parameters)]).tolist()
+        errors, sums = found[: len(self._errors)], found[len(self._errors) :]
+        for values, total in zip(parameters, sums, strict=True):
+            if not math.isfinite(total) and values.isfinite().float().mean() < 1 - _BROKEN:
                 raise Diverged("its parameters are no longer finite")
-        errors = torch.stack(list(self._errors)).tolist()
         if not math.isfinite(sum(errors)):
             raise Diverged("its loss is no longer finite")
         usual, limit = statistics.median(errors), max(_HOPELESS, _RISE * self._best)

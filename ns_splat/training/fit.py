@@ -9,28 +9,31 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.scene.viewing import viewing_distance
-from ns_splat.training import exposure, mcmc
+from ns_splat.training import batching, exposure, mcmc
 from ns_splat.training.densify import densified
+from ns_splat.training.divergence import Watch
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
 from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Targets
-from shared_cuda import Adam, Comparison, Tally, compare, nearest, rasterise
+from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, nearest, rasterise
 
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
 _MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera.
 _FAINT = 0.15  # Only these pay for overdraw. Charging solid ones shrinks the few that cover plain walls and sky.
 _MAX_RIM = 0.03  # of the budget
-_EXPOSE_FROM = 0.05  # Before this the render is too rough to judge a photo's exposure by.
 
 
 class Fit:
     """Fits Gaussians to photos by one recipe, with a fresh optimiser. It changes the Gaussians in place."""
+
+    _EXPOSE_FROM = 0.05  # Before this the render is too rough to judge a photo's exposure by.
 
     def __init__(
         self,
@@ -43,49 +46,96 @@ class Fit:
         """`spared` count towards the budget, and join after the last densification, which would have dropped them."""
         if spared is not None and not recipe.densify_until:
             gaussians, spared = together(gaussians, spared), None
-        self.gaussians, self.targets, self.recipe, self.budget = gaussians, targets, recipe, budget
+        self.gaussians, self.targets, self.recipe, self.budget = gaussians, targets, batching.batched(recipe), budget
         self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
         self._first_count = len(gaussians)
         cameras = [photo.camera for photo in targets.photos]
         self._distance = viewing_distance(gaussians, cameras)
-        self._adam = Adam({}, betas=(0.9, 0.99))
+        self._adam, self._watch = Adam({}, betas=batching.betas()), Watch()
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
         self._demand = gaussians.means.new_zeros(len(gaussians), 3)
         self._limits = self._size_limits()
 
     def step(self, step: int, start: float, end: float) -> Comparison:
-        """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`."""
+        """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`.
+
+        Further ranks train on the photos of the next steps.
+        """
         recipe = self.recipe
         self._raise_sh_degree(recipe.sh_degree(start))
         self._adam.rates, self._adam.leading_rates = recipe.rates(start, self._distance)
-        index = self.targets.index_at(step)
-        target = self.targets.get(index, recipe.shrink(start))
-        background = self.targets.background_at(step, index)
-        densifying = start < recipe.densify_until
         if recipe.strategy == "mcmc":
             mcmc.press(self.gaussians, self._adam, self._distance)
+        parameters = parameters_of(self.gaussians)
+        if ranks.count() == 1:
+            comparison = self._look(step, start, parameters, self._adam)
+        else:
+            parameters = Parameters(*(values.detach().requires_grad_() for values in parameters))
+            with batching.pooling([*parameters, *self._also_trained()], self._demands(start), self._log_gains):
+                comparison = self._look(step + ranks.rank(), start, parameters, None)
+            self._adam.step(parameters._asdict())
+        with torch.no_grad():
+            self.gaussians.log_scales.clamp_(max=self._limits)
+            if not ranks.rank() and self._watch.note(comparison.mse):
+                self.is_sound()
+            self._maintain(step, start, end)
+        return comparison
+
+    def is_sound(self) -> bool:
+        """Whether the last step looked right. Raises `Diverged` if training has gone wrong. It waits for the device."""
+        return self._watch.check([*parameters_of(self.gaussians), *self._also_trained()])
+
+    def agree(self) -> None:
+        """Gives all ranks the state of rank 0, after a choice in which a GPU's rounding could have parted them."""
+        gaussians, state = ranks.from_first((packed(self.gaussians), self.state_dict()))
+        if ranks.rank():
+            self.gaussians = unpacked(gaussians, self.gaussians.means.device)
+            self.load_state_dict(state)
+
+    def _look(self, step: int, time: float, parameters: Parameters, optimiser: Adam | None) -> Comparison:
+        """The forward and the backward pass on one photo."""
+        recipe, index = self.recipe, self.targets.index_at(step)
+        target, background = self.targets.get(index, recipe.shrink(time)), self.targets.background_at(step, index)
+        demand = self._demand if time < recipe.densify_until else None
         rendering = rasterise(
-            parameters_of(self.gaussians),
+            parameters,
             view_of(self.gaussians, target.camera),
+            instances=self._instances(),
             background=background,
             gain=self._log_gains[index].exp(),
-            optimiser=self._adam,
-            tally=Tally(recipe.overdraw_price, _FAINT, self._demand if densifying else None),
+            optimiser=optimiser,
+            tally=Tally(recipe.overdraw_price, _FAINT, demand) if recipe.overdraw_price or demand is not None else None,
         )
         comparison = compare(rendering.image, target.over(background), target.mask, recipe.ssim_weight, True)
         rendering.image.backward(comparison.gradient)
-
-        with torch.no_grad():
-            self.gaussians.log_scales.clamp_(max=self._limits)
-            if recipe.strategy == "mcmc":
-                mcmc.shake(self.gaussians, recipe.position_decay**start, self._distance, step)
-            if start >= _EXPOSE_FROM:
+        if time >= self._EXPOSE_FROM:
+            with torch.no_grad():
                 exposure.follow(self._log_gains, index, rendering, target)
-            if densifying:
-                before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
-                if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
-                    self._densify(now / _DENSIFICATIONS)
         return comparison
+
+    def _instances(self) -> list[Instances]:
+        """What is drawn beside the Gaussians."""
+        return []
+
+    def _also_trained(self) -> list[Tensor]:
+        """The tensors of those that get gradients."""
+        return []
+
+    def _demands(self, time: float) -> list[Tensor]:
+        """What the tallies add to."""
+        return [self._demand] if time < self.recipe.densify_until else []
+
+    def _maintain(self, step: int, start: float, end: float) -> None:
+        """What follows the Gaussians' Adam step."""
+        recipe = self.recipe
+        if recipe.strategy == "mcmc":
+            mcmc.shake(self.gaussians, recipe.position_decay**start, self._distance, step)
+        if start < recipe.densify_until:
+            before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
+            if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
+                self.is_sound()
+                self._densify(now / _DENSIFICATIONS)
+                self.agree()
 
     def whole(self) -> Gaussians[Tensor]:
         """The Gaussians, with those that are still spared."""

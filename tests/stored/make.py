@@ -1,4 +1,4 @@
-"""Stores tiny runs of the installed version: `python -m tests.stored.make VERSION`. Stored ones are never made again."""
+"""Stores tiny runs of the installed version: `python -m tests.stored.make VERSION`. Keep those of earlier ones."""
 
 import os
 import signal

@@ -1,1 +1,0 @@
-from ns_splat.files.refusal import blaming as blaming

@@ -13,11 +13,11 @@ from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer import Viewer
 
 from ns_splat.files.captures import Shot
-from ns_splat.host.console import refusing, say
+from ns_splat.host.console import say
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.pipeline import SplatPipelineConfig
+from ns_splat.scene.extent import bulk
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.overview import overview
 from ns_splat.scene.viewing import viewing_distance
 
 
@@ -34,12 +34,9 @@ def opened(
 ) -> Viewer:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     gaussians = splat.to(device)
-    with refusing():
-        cameras = [shot.camera for shot in shots] or [
-            overview(gaussians, np.array([0.0, -1.0, 0.0]) if up is None else up)
-        ]
+    distance = viewing_distance(splat, [shot.camera for shot in shots]) if shots else bulk(splat.means)[1]
     config = SplatPipelineConfig()
-    config.datamanager.dataparser.frame = HostFrame.around(gaussians.origin, viewing_distance(gaussians, cameras))
+    config.datamanager.dataparser.frame = HostFrame.around(gaussians.origin, distance)
     pipeline = config.setup(device=device)
     pipeline.model.gaussians = gaussians
     pipeline.model.scene_view.shots, pipeline.model.scene_view.up = shots, up

@@ -39,17 +39,18 @@ def write_results(
     splats = {"result": gaussians} if before is None else {account.before: before, "result": gaussians}
     held_out, training = (data.held_out_photos, data.train_photos) if account.scored else ([], [])
     splits = {"held_out": held_out, "training": spread(training, _SCORED_TRAINING_PHOTOS)}
-    scores = {
-        split: {name: scoring.means(scoring.figures(splat, photos)) for name, splat in splats.items()}
-        for split, photos in splits.items()
-        if photos
-    }
-    shown = spread(held_out or training, _SHOWN_PHOTOS)
-    pictures = [
-        [Picture(photo.name, photo.rgb)]
-        + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]
-        for photo in shown
-    ]
+    with working("Scoring the result"):
+        scores = {
+            split: {name: scoring.means(scoring.figures(splat, photos)) for name, splat in splats.items()}
+            for split, photos in splits.items()
+            if photos
+        }
+        shown = spread(held_out or training, _SHOWN_PHOTOS)
+        pictures = [
+            [Picture(photo.name, photo.rgb)]
+            + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]
+            for photo in shown
+        ]
     if pipeline.foreign_split and held_out:
         logger.warning(FOREIGN_SPLIT)
     journal.lap("evaluate")
@@ -141,7 +142,8 @@ def _summary(facts: dict[str, Any]) -> list[str]:
     for name in scores.keys() - {"result"}:
         gain, speed = result["psnr"] - scores[name]["psnr"], result["fps"] / scores[name]["fps"]
         share = facts["gaussians"] / facts["input_gaussians"]
-        lines.append(f"Against the {name}: {gain:+.2f} dB, {share:.0%} of the Gaussians, {speed:.2f}x the frame rate.")
+        against = f"Against the {name}: {gain:+.2f} dB, {share:.0%} of the Gaussians, {speed:.2f}x the frame rate."
+        lines.append(f"It is the {name}, unchanged." if (gain, share) == (0, 1) else against)
     return lines
 
 

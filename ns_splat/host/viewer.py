@@ -18,7 +18,7 @@ from ns_splat.host.icons import read_icons_once
 from ns_splat.host.panel import MethodPanel
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import spread, viewing_distance
 
 if TYPE_CHECKING:
     from viser import CameraHandle, ClientHandle
@@ -108,8 +108,11 @@ class SceneView(MethodPanel):
     def _aim_from_afar(self, up: np.ndarray) -> None:
         from ns_splat.scene.overview import overview
 
+        gaussians = self.model.gaussians
         with refusing():
-            self._aim(overview(self.model.gaussians, up), up)
+            camera = overview(gaussians, up)
+        self.distance = self.viser_from_world.scale * viewing_distance(gaussians, [camera])
+        self._aim(camera, up)
 
     def _turn(self) -> None:
         self._ups = [*self._ups[1:], self._ups[0]]

@@ -53,5 +53,5 @@ def ups_of_shape(gaussians: Gaussians[Tensor]) -> list[Vector]:
     usual = max(ups, key=lambda up: float(up @ _USUAL))
     flat = extents[order[0]] < _FLAT * extents[order[1]]
     if usual @ _USUAL > _NEAR_USUAL and (not flat or skews @ axes @ usual > _BOTTOM_HEAVY):
-        ups.sort(key=lambda up: up is not usual)
+        ups.sort(key=lambda up: (-abs(float(up @ usual)), up is not usual))
     return ups

@@ -44,7 +44,7 @@ class ReorgTrainerConfig(SplatTrainerConfig):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Runs of 0.2.0 name the plain model, which has no panel."""
-        self.__dict__.update(state)
+        super().__setstate__(state)
         self.pipeline.model._target = ReorgModel
 
     def settle(self) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import tyro
 from scipy.spatial.transform import Rotation
+from scipy.special import expit, logit
 
 from ns_splat.files.captures import load_photos, read_capture, write_capture
 from ns_splat.files.splats import read_splat, write_splat
@@ -20,15 +21,18 @@ from ns_splat.scene.similarity import Similarity
 
 
 def subdivided(source: Gaussians[np.ndarray], count: int) -> Gaussians[np.ndarray]:
-    """The same scene in `count` Gaussians. Each becomes several smaller ones that cover a little more than it did."""
+    """The same scene in `count` Gaussians. Each becomes several that are smaller and fainter, and overlap."""
     rows = np.arange(count) * len(source) // count
-    shrink = min(1.0, 1.1 * math.sqrt(len(source) / count))
+    shrink = min(1.0, len(source) / count) ** (1 / 3)
     random = np.random.default_rng(0).standard_normal((count, 3), np.float32)
     result = source[rows]
     turns = Rotation.from_quat(source.wxyz[:, [1, 2, 3, 0]]).as_matrix().astype(np.float32)
     axes = math.sqrt(1 - shrink**2) * turns * np.exp(source.log_scales)[:, None]
     result.means[:] += np.einsum("nij,nj->ni", axes[rows], random)
-    return replace(result, log_scales=result.log_scales + np.float32(math.log(shrink)))
+    # Antialiased, those below a pixel do not swell.
+    opacities = (expit(result.logit_opacities) * 1.5 * shrink).clip(1e-6, 0.99)
+    log_scales = result.log_scales + np.float32(math.log(shrink))
+    return replace(result, log_scales=log_scales, logit_opacities=logit(opacities), antialiased=True)
 
 
 def splat(source: Path, output: Path, count: int, frame: int, /) -> None:

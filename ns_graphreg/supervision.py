@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,10 +18,12 @@ from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of, view_of
+from ns_splat.scene.sketch import sketched
 from ns_splat.scene.stand_ins import rendered_photos, split
 from shared_cuda import rasterise
 
 _SHRINK = 4
+_SOME = 4000  # Gaussians, which tell whether a part is in view.
 _FINER, _FAR_FINER = 0.4, 1.2  # differences of log size
 _MOSTLY = 0.4
 _MARGIN = 0.1  # of log depth
@@ -30,12 +33,13 @@ def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Phot
     """Those to train on and those held out, each named `label-name`."""
     training: list[Photo] = []
     held_out: list[Photo] = []
+    grain = cache(_with_sizes)
     for part, label in zip(placed, labels, strict=True):
         splits = part.photos, part.held_out
         if not part.photos:
-            others = [other.gaussians for other in placed if other is not part]
+            others = [grain(other) for other in placed if other is not part]
             views = rendered_photos(part.gaussians, part.cameras)
-            views = [replace(view, mask=_trusted(part.gaussians, view.camera, others)) for view in views]
+            views = [replace(view, mask=_trusted(grain(part), view.camera, others)) for view in views]
             splits = split([view for view in views if not view.wholly_masked])
         for kept, photos in zip((training, held_out), splits, strict=True):
             kept += [replace(photo, name=f"{label}-{photo.name.replace('/', '-')}") for photo in photos]
@@ -47,8 +51,10 @@ def _trusted(own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[
     small = camera.resized(camera.width // _SHRINK, camera.height // _SHRINK)
     alpha, log_size, log_depth = _grain(own, small)
     outdone, filled = torch.zeros(2, *alpha.shape, dtype=torch.bool, device=alpha.device)
-    in_view = (other for other in others if camera.sees(sample(other.means).numpy(force=True) + other.origin).any())
-    for other_alpha, other_size, other_depth in (_grain(other, small) for other in in_view):
+    for other in others:
+        if not camera.sees(sample(other.means, _SOME).numpy(force=True) + other.origin).any():
+            continue
+        other_alpha, other_size, other_depth = _grain(other, small)
         finer, behind = log_size - other_size, other_depth - log_depth
         filled |= (other_alpha > 0.1) & (alpha < 0.9)
         outdone |= (other_alpha > 0.5) & (behind < _MARGIN) & (finer > _FINER)  # It is sharper, or has more in front.
@@ -60,9 +66,15 @@ def _trusted(own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[
     return mask.numpy(force=True)
 
 
-def _grain(gaussians: Gaussians[Tensor], camera: Camera) -> tuple[Tensor, Tensor, Tensor]:
+def _with_sizes(part: Placed) -> Gaussians[Tensor]:
+    """A sketch that has, for colours, the log sizes of the Gaussians that it was drawn from."""
+    sizes = part.gaussians.log_scales.amax(dim=1)
+    return sketched(replace(part.gaussians, sh=sizes[:, None, None].repeat(1, 3, 1)))
+
+
+def _grain(sized: Gaussians[Tensor], camera: Camera) -> tuple[Tensor, Tensor, Tensor]:
     """Per pixel: alpha, and the log size and log depth of the Gaussians there."""
-    sizes = gaussians.log_scales.amax(dim=1, keepdim=True)
-    found = rasterise(parameters_of(gaussians), view_of(gaussians, camera), features=sizes, with_depth=True)
+    sizes = sized.sh[:, 0].contiguous()
+    found = rasterise(parameters_of(sized), view_of(sized, camera), features=sizes, with_depth=True)
     assert found.depth is not None
     return found.alpha, found.image[..., 0] / found.alpha.clamp_min(1e-6), found.depth.clamp_min(1e-30).log()

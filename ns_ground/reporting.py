@@ -15,7 +15,7 @@ from ns_ground.grounding import Outcome
 from ns_splat.align.placement import Placement
 from ns_splat.files.captures import load_photos
 from ns_splat.host.account import Account
-from ns_splat.host.plan import plan, tint
+from ns_splat.host.plan import Colour, plan, tint
 from ns_splat.host.report import Bars, Picture, Section
 from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
@@ -70,7 +70,7 @@ def trimmed(hypothesis: Hypothesis, names: Sequence[str]) -> list[str]:
 
 def _map(gaussians: Gaussians[Tensor], outcomes: Sequence[Outcome], entries: Sequence[dict[str, Any]]) -> list[Picture]:
     """The placed cameras on the reference, if there are any."""
-    cameras, key = [], {}
+    cameras, key = [], dict[str, Colour]()
     for outcome, entry in zip(outcomes, entries, strict=True):
         if at := outcome.world_from_source:
             key[entry["name"]] = colour = tint(len(key))

@@ -54,7 +54,7 @@ class Panel(MethodPanel):
         self._template = gui.add_number("Template", 1, min=1, step=1)
         self._instance = gui.add_number("Instance", 1, min=1, step=1)
         for number in (self._template, self._instance):
-            number.on_update(lambda event: event.client and self._act(self._describe))
+            number.on_update(lambda event: self._act(self._describe) if event.client else None)
         self._colour = gui.add_rgb("Colour", (200, 40, 40))
         self._add_button("Recolour the template", self._recolour)
         self._shift = gui.add_vector3("Shift", (0.0, 0.0, 0.0), step=0.1, hint="In the object's radii")
@@ -87,8 +87,11 @@ class Panel(MethodPanel):
         self._status.content = "Click an object."
 
     def _pick(self, click: ViewerClick) -> None:
-        point, gaps = self.surface_at(click), {}
-        for t, template in enumerate(self.scene.templates if point is not None else ()):
+        if (point := self.surface_at(click)) is None:
+            self._act(lambda: "Nothing is there.")
+            return
+        gaps = {}
+        for t, template in enumerate(self.scene.templates):
             means = template.gaussians().means
             for i, placement in enumerate(template.placements):
                 gaps[t, i] = np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / bulk(means)[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,7 +56,8 @@ class MethodPanel(ViewerControl):
         self.opened = True
 
     def redraw(self) -> None:
-        self.viewer._trigger_rerender()
+        with suppress(KeyError):  # A page is just opening or closing.
+            self.viewer._trigger_rerender()
 
     def redrawing(self, control: Any, before: Callable[[], object] = lambda: None) -> Any:
         """The control, whose changes now call `before` and give a new picture."""

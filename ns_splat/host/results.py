@@ -149,9 +149,9 @@ def _summary(facts: dict[str, Any]) -> list[str]:
 
 def _plots(facts: dict[str, Any]) -> list[Bars]:
     """Where there is something to compare the result with."""
-    split, scores = next(iter(facts["scores"].items()), ("", {}))
-    if len(scores) < 2:
+    if not facts["scores"] or facts["input_gaussians"] is None:
         return []
+    split, scores = next(iter(facts["scores"].items()))
     psnr, fps = ([(name, score[figure]) for name, score in scores.items()] for figure in ("psnr", "fps"))
     counts, before = (facts["input_gaussians"], facts["gaussians"]), scores.keys() - {"result"}
     return [

@@ -91,6 +91,7 @@ class SceneView(MethodPanel):
 
     def go_to(self, camera: Camera, ahead: float = 0.0, client: ClientHandle | None = None) -> None:
         """Gives one page, or all, the view of a camera of the world, upright."""
+        assert self.up is not None
         camera = camera.transformed(self.viser_from_world)
         forward = camera.camera_from_world.rotation[2]
         for each in self.viser_server.get_clients().values() if client is None else [client]:

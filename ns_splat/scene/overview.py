@@ -18,7 +18,7 @@ from ns_splat.scene.sketch import sketched
 
 _DISTANCES = (1, 2, 3, 4.5, 7)  # in radii of the inner half of the Gaussians
 _TURNS = 6
-_ELEVATIONS = (0.15, 0.4)
+_ELEVATIONS, _BELOW = (0.15, 0.4, -2.0), 0.5  # A view from below counts for less. It is for when `up` is wrong.
 _VEIL = 0.002  # A Gaussian that fills more of the picture is in the way, as a wall is from outside.
 _COARSE = 50  # In a splat of few Gaussians, it must also fill this many times an even share.
 _WIDTH, _HEIGHT, _FOCAL = 160, 120, 130.0
@@ -42,7 +42,9 @@ def overview(gaussians: Gaussians[Tensor], up: NDArray[np.float64]) -> Camera:
         shares = lift(gaussians, view, ones) / ones.numel()
         detail = float(torch.sum(shares**0.25))  # Many small shares beat a few large ones.
         clear = 1 - float(shares[shares > max(_VEIL, _COARSE / len(shares))].sum())
-        return detail * (clear * float(view.sees(points).mean())) ** 2
+        return (
+            (1 if (view.centre - centre) @ up > 0 else _BELOW) * detail * (clear * float(view.sees(points).mean())) ** 2
+        )
 
     angles = np.linspace(0, 2 * np.pi, _TURNS, endpoint=False)
     return max(itertools.starmap(camera, itertools.product(_DISTANCES, angles, _ELEVATIONS)), key=shown)

@@ -109,10 +109,13 @@ def test_reorg_s_panel_opens_on_a_run_that_names_the_plain_model(browser, reorg_
 
 def test_a_bare_splat(browser, splat_run, tmp_path):
     port = free_port()
-    with serving("ns-splat", "view", splat_run / "splat.ply", "--up", "z", "--port", port) as addresses:
+    with serving("ns-splat", "view", splat_run / "splat.ply", "--port", port) as addresses:
         assert addresses == [("127.0.0.1", port)]
         with visiting(browser, port, tmp_path) as user:
-            user.sees(is_colourful)
+            user.reads("Resolution: 1200")
+            first = user.sees(is_colourful)
+            user.presses("Try another way up")
+            user.sees(lambda picture: np.abs(picture - first).mean() > 0.05)
 
 
 @contextmanager

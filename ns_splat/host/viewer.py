@@ -45,6 +45,10 @@ class SceneView(MethodPanel):
     _sketch: tuple[Gaussians[Tensor], Gaussians[Tensor]] | None = None
 
     def __init__(self) -> None:
+        from viser import _client_autobuild
+
+        # Its page comes built. The check goes through every process of the machine, and fails if one ends meanwhile.
+        _client_autobuild.ensure_client_is_built = lambda: None
         read_icons_once()
 
     def build(self, gui: Any) -> None:

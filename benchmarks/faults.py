@@ -3,7 +3,8 @@
     python benchmarks/faults.py [--methods splat ground] [--kills 20] [--interrupts 4]
 
 Each attempt starts with an empty cache and is resumed with `--load-dir`. Exits with 1 if any lost a checkpoint,
-failed to resume, or ended with another quality. Moments are drawn in CPU time, so a busy machine does not bias them.
+failed to resume, or ended with another quality. Moments are drawn in CPU time, so that a busy machine does not bias
+them, from when the run has a folder.
 """
 
 from __future__ import annotations
@@ -124,6 +125,20 @@ def start(folder: Path, method: str, *given: object, full_after: float | None = 
     return result, fork(work)
 
 
+def spend(pid: int, run: Path, seconds: float = 0.0) -> float:
+    """Waits until the run has a folder, and has used that much CPU time since. Gives the time before."""
+    process = psutil.Process(pid)
+
+    def wait_for(reached: Callable[[], bool]) -> None:
+        while process.status() != psutil.STATUS_ZOMBIE and not reached():
+            time.sleep(0.004)
+
+    wait_for(lambda: any(run.glob("[rc]*")))  # Its request or its config.
+    before = float(sum(process.cpu_times()[:2]))
+    wait_for(lambda: sum(process.cpu_times()[:2]) >= before + seconds)
+    return before
+
+
 def finish(pid: int) -> tuple[int, float]:
     """The exit code and the CPU time."""
     _, status, used = os.wait4(pid, 0)
@@ -144,23 +159,19 @@ def attempt(folder: Path, method: str, fault: str, moment: float, whole: Path) -
     given = METHODS[method].split()
     first, pid = start(folder / "first", method, *given, full_after=moment if fault == "full disk" else None)
     if fault != "full disk":
-        process = psutil.Process(pid)
-        while process.status() != psutil.STATUS_ZOMBIE and sum(process.cpu_times()[:2]) < moment:
-            time.sleep(0.004)
+        spend(pid, first, moment)
         os.kill(pid, signal.SIGKILL if fault == "kill" else signal.SIGINT)
     code, log = finish(pid)[0], (folder / "first/log").read_text()
     checkpoints = list(first.glob("nerfstudio_models/*"))
     counts = Counter({"attempts": 1, "had ended": code == 0, "before a checkpoint": not checkpoints})
     counts["in a write"] = any(first.glob(".partial*"))
     counts["LOST A CHECKPOINT"] = finish(fork(lambda: any(not read_checkpoint(path) for path in checkpoints)))[0] != 0
-    begun = bool(checkpoints) or (first / "request.json").exists()
-    counts["before the run had a folder"] = not begun
-    if begun and fault != "kill":
+    if fault != "kill":
         expected = {"Ctrl-C": (0, 130), "full disk": (1,)}[fault]
         said = "Traceback" not in log and (code == 0 or "--load-dir" in log)
         counts["DID NOT END CLEANLY"] = code not in expected or not said
 
-    second, pid = start(folder / "second", method, *(["--load-dir", first] if begun else given))
+    second, pid = start(folder / "second", method, "--load-dir", first)
     if finish(pid)[0]:
         counts["DID NOT RESUME"] = 1
         return counts
@@ -187,7 +198,7 @@ def main() -> None:
     assert finish(fork(write_inputs))[0] == 0
     for method in options.methods:
         whole, pid = start(scratch / method / "whole", method, *METHODS[method].split())
-        code, seconds = finish(pid)
+        before, (code, seconds) = spend(pid, whole), finish(pid)
         if code:
             sys.exit((scratch / method / "whole/log").read_text())
         print(f"{method}: {seconds:.1f} s of CPU, {', '.join(stages(scratch / method))}")
@@ -196,7 +207,9 @@ def main() -> None:
             total = Counter[str]()
             for number in range(times):
                 folder = scratch / method / f"{fault} {number}"
-                moment = seconds * (0.6 if fault == "full disk" else (number + moments.random()) / times)
+                moment = (
+                    0.6 * seconds if fault == "full disk" else (seconds - before) * (number + moments.random()) / times
+                )
                 total += (counts := +attempt(folder, method, fault, moment, whole))
                 if any(name.isupper() for name in counts):
                     failed = True

@@ -81,7 +81,8 @@ def _connected() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # gloo has no class of its own for this.
-        raise ConnectionError(f"another process of the run has ended or cannot be reached ({error})") from error
+        cause = str(error).rpartition("] ")[2].partition(". ")[0]
+        raise ConnectionError(f"another process of the run has ended or cannot be reached ({cause})") from error
 
 
 def _encoded(value: Any) -> bytes:
@@ -91,4 +92,8 @@ def _encoded(value: Any) -> bytes:
 
 def _decoded(content: bytes) -> Any:
     """What lay on the sender's GPU goes to this rank's."""
-    return torch.load(io.BytesIO(content), lambda data, on: data if on == "cpu" else data.cuda(), weights_only=False)
+
+    def place(storage: Any, where: str) -> Any:
+        return storage if where == "cpu" else storage.cuda()
+
+    return torch.load(io.BytesIO(content), place, weights_only=False)

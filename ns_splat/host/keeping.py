@@ -76,12 +76,13 @@ class Keeper:
 
     def claim(self, results: Sequence[str], step: int) -> None:
         """Makes the folder this run's, now that its inputs are accepted. `results` are the method's own files."""
+        assert self.config.data is not None
         folder = self.config.get_base_dir()
         sweep(folder)
         if self._in_place:
             self.step = step
         else:
-            views = [path.name for path in folder.glob("views*") if path != self.config.data]
+            views = [path.name for path in folder.glob("views*") if not self.config.data.is_relative_to(path)]
             make_room(folder, [*results, *views])
         self.config.write()
 

@@ -4,6 +4,7 @@ project(shared_cuda LANGUAGES CXX)
 
 option(SPLAT_CUDA "Build the CUDA back end if a working nvcc is found" ON)
 option(SPLAT_TEST_MODULES "Also build the back ends that only tests use" OFF)
+set(SPLAT_SANITISE "" CACHE STRING "What -fsanitize the CPU back ends get. tests/kernels/sanitise.py sets it")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,6 +17,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 
 set(CSRC ${CMAKE_CURRENT_SOURCE_DIR}/shared_cuda/csrc)
+set(QUICK_BUILD -Dalways_inline=)  # Compiles several times faster, for what only tests run.
 
 function(add_backend name)
   nanobind_add_module(_${name} NOMINSIZE ${CSRC}/bindings.cpp ${ARGN})
@@ -31,22 +33,29 @@ function(add_cpu_backend name lanes)
   target_compile_options(_${name} PRIVATE
     -fno-math-errno -fno-trapping-math -fno-strict-aliasing -ffp-contract=fast -fopenmp-simd -Wno-psabi ${ARGN})
   target_link_libraries(_${name} PRIVATE Threads::Threads)
-  if(OpenMP_CXX_FOUND AND NOT name STREQUAL "portable16")
+  if(SPLAT_SANITISE)
+    target_compile_options(_${name} PRIVATE -Og ${QUICK_BUILD} -g1 -fsanitize=${SPLAT_SANITISE} -fno-sanitize-recover=all)
+    target_link_options(_${name} PRIVATE -fsanitize=${SPLAT_SANITISE})
+  endif()
+  # ThreadSanitizer cannot see OpenMP's barriers.
+  if(OpenMP_CXX_FOUND AND NOT name STREQUAL "portable16" AND NOT SPLAT_SANITISE STREQUAL "thread")
     target_link_libraries(_${name} PRIVATE OpenMP::OpenMP_CXX)
   endif()
 endfunction()
 
-set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp instances.cpp project.cpp tally.cpp tiling.cpp)
+set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp instances.cpp project.cpp tally.cpp tiling.cpp
+  walk.cpp)
 # Tiles are counted and then filled by two copies of one formula, which must round alike.
 set_source_files_properties(${CSRC}/cpu/tiling.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_cpu_backend(baseline 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_backend(avx2 8 -march=haswell -mtune=skylake)
+  # Tuned for an Intel processor, the compiler would gather, which is slow on AMD's and on patched ones.
+  add_cpu_backend(avx2 8 -march=haswell -mtune=generic)
   add_cpu_backend(avx512 16 -march=skylake-avx512 -mprefer-vector-width=512)
 endif()
 if(SPLAT_TEST_MODULES)
   # AVX-512's tiles, and the code for processors without x86 intrinsics or OpenMP, on any machine.
-  add_cpu_backend(portable16 16 -O1)
+  add_cpu_backend(portable16 16 -O1 ${QUICK_BUILD})
 endif()
 
 set(CUDA_KERNELS adam.cu blend.cu blend_backward.cu compare.cu instances.cu nearest.cu project.cu project_backward.cu

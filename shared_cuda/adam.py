@@ -36,8 +36,6 @@ class Adam:
     """Another rate for the first value along a tensor's last axis, such as the base colour among the harmonics."""
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-15
-    skip_unseen: bool = False
-    """Whether a step inside `project` passes over the Gaussians that the view does not draw."""
     steps: int = 0
     moments: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """The running mean and mean square of each gradient, made as zeros at first use."""

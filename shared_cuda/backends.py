@@ -64,6 +64,9 @@ def using(name: str) -> Iterator[None]:
 
 @functools.cache
 def load(name: str) -> ModuleType:
+    # glibc hands freed blocks back to the system unless it has seen a larger one freed, of up to 32 MiB. Every
+    # step would then fault its pictures and lists in again.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
     return importlib.import_module("shared_cuda.fallback" if name == "gsplat" else f"shared_cuda._{name}")
 
 
@@ -111,4 +114,4 @@ def call_in(backend: ModuleType, kernel: str, device: torch.device, *arguments: 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     """As a kernel takes its inputs."""
-    return tensor.detach().contiguous()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous()

@@ -120,7 +120,6 @@ class _Project(torch.autograd.Function):
             None if d_colours is None else dense(d_colours),
             sinks,
             constants,
-            adam is not None and adam.skip_unseen,
             d_pose,
         )
         return None, None, None, None, None, d_pose, *(sink.gradient for sink in sinks)

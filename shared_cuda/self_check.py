@@ -111,7 +111,7 @@ class _Trial:
 
         before, d_pose = [tensor.clone() for tensor in tensors], self.blank(3, 4)
         sinks = [self.sink(tensor, self.blank(*tensor.shape)) for tensor in tensors]
-        self.run("project_backward", *projection, d_footprints, d_colours, sinks, _STEP, False, d_pose)
+        self.run("project_backward", *projection, d_footprints, d_colours, sinks, _STEP, d_pose)
         yield "the pose's gradient", d_pose.flatten()
         for name, sink, old, new in zip(Parameters._fields, sinks, before, tensors, strict=True):
             assert sink.gradient is not None

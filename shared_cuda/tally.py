@@ -25,6 +25,8 @@ class Tally:
 
     def attach(self, footprints: Float[Tensor, "n 8"], view: View, copies: int = 1) -> None:
         """With `copies`, the footprints are those of so many instances, and each counts as a view of the template."""
+        if not self.price and self.demand is None:
+            return
         values = dense(footprints)
 
         def hook(gradient: Tensor | None) -> Tensor:

@@ -6,9 +6,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <climits>
 #include <optional>
 #include <stdexcept>
+#include <string>
 
 #include "kernels.h"
 #ifdef SPLAT_DEVICE_MEMORY
@@ -48,17 +50,34 @@ Array<T> array(nb::handle tensor) {
     return result;
 }
 
-// The memory of a tensor that must hold `size` values. The caller's reference keeps it alive.
+using Shape = std::vector<size_t>;
+
+template <class T>
+Shape shape_of(const Array<T>& found) {
+    return Shape(found.shape_ptr(), found.shape_ptr() + found.ndim());
+}
+
+std::string text_of(const Shape& shape) {
+    std::string text;
+    for (size_t side : shape) text += (text.empty() ? "" : ", ") + std::to_string(side);
+    return "(" + text + ")";
+}
+
+// The memory of a tensor that must have this shape. The caller's reference keeps it alive.
 template <class T = float>
-T* data(nb::handle tensor, size_t size) {
+T* data(nb::handle tensor, const Shape& shape) {
     Array<T> found = array<T>(tensor);
-    if (found.size() != size) throw std::invalid_argument("a tensor has the wrong size");
-    return found.data();
+    if (shape_of(found) == shape) return found.data();
+    throw std::invalid_argument("a tensor has the wrong size: " + text_of(shape_of(found)) + " for " + text_of(shape));
 }
 
 template <class T = float>
-T* optional(nb::handle tensor, size_t size) {
-    return tensor.is_none() ? nullptr : data<T>(tensor, size);
+T* optional(nb::handle tensor, const Shape& shape) {
+    return tensor.is_none() ? nullptr : data<T>(tensor, shape);
+}
+
+void require(bool condition, const char* otherwise) {
+    if (!condition) throw std::invalid_argument(otherwise);
 }
 
 // Wraps shared_cuda.backends.Launch. Kernels run without the GIL and take it back to allocate.
@@ -89,38 +108,41 @@ private:
     nb::list temporaries;
 };
 
-int count_of(nb::handle tensor) {
+size_t count_of(nb::handle tensor) {
     size_t rows = nb::len(tensor);
     if (rows > INT_MAX / 2) throw std::length_error("too many Gaussians");
-    return int(rows);
+    return rows;
 }
 
-Gaussians gaussians_of(nb::tuple tensors) {
+bool is_whole_degree(size_t k) { return k == 1 || k == 4 || k == 9 || k == 16; }
+
+Gaussians gaussians_of(nb::handle tensors) {
     size_t n = count_of(tensors[0]);
     Array<float> sh = array<float>(tensors[4]);
-    int k = sh.ndim() == 3 ? int(sh.shape(2)) : 0;
-    if (k != 1 && k != 4 && k != 9 && k != 16) throw std::invalid_argument("sh must be (n, 3, 1|4|9|16)");
-    return {int(n), k, data(tensors[0], 3 * n), data(tensors[1], 3 * n), data(tensors[2], 4 * n),
-            data(tensors[3], n), data(tensors[4], 3 * k * n)};
+    size_t k = sh.ndim() == 3 ? sh.shape(2) : 0;
+    require(is_whole_degree(k), "sh must be (n, 3, 1|4|9|16)");
+    return {int(n), int(k), data(tensors[0], {n, 3}), data(tensors[1], {n, 3}), data(tensors[2], {n, 4}),
+            data(tensors[3], {n}), data(tensors[4], {n, 3, k})};
 }
 
 // From shared_cuda.instancing.Planes.
-Planes planes_of(nb::handle planes, size_t rows, size_t count) {
+Planes planes_of(nb::handle planes, const Shape& shape) {
     nb::object values = planes[0], steps = planes[1];
-    if (steps.is_none()) return {data(values, rows * count), nullptr, 4};
-    if (nb::cast<int>(values.attr("itemsize")) == 2) return {data<int16_t>(values, rows * count), data(steps, rows), 2};
-    return {data<int8_t>(values, rows * count), data(steps, rows), 1};
+    if (steps.is_none()) return {data(values, shape), nullptr, 4};
+    float* each = data(steps, Shape(shape.begin(), shape.end() - 1));
+    if (nb::cast<int>(values.attr("itemsize")) == 2) return {data<int16_t>(values, shape), each, 2};
+    return {data<int8_t>(values, shape), each, 1};
 }
 
 // `planes` are the shapes, the harmonics and the offsets.
-Instances instances_of(nb::tuple planes, nb::handle places, nb::handle poses) {
+Instances instances_of(nb::handle planes, nb::handle places, nb::handle poses) {
     nb::object shape = planes[1][0].attr("shape");
-    size_t k = nb::cast<size_t>(shape[1]), n = nb::cast<size_t>(shape[2]);
-    size_t all = count_of(planes[2][0]), shown = count_of(places);
-    if (k != 1 && k != 4 && k != 9 && k != 16) throw std::invalid_argument("harmonics must be (3, 1|4|9|16, n)");
+    size_t k = nb::len(shape) == 3 ? nb::cast<size_t>(shape[1]) : 0;
+    require(is_whole_degree(k), "harmonics must be (3, 1|4|9|16, n)");
+    size_t n = nb::cast<size_t>(shape[2]), all = count_of(planes[2][0]), shown = count_of(places);
     if (n > INT_MAX / 2 || n * shown > INT_MAX / 2) throw std::length_error("too many Gaussians");
-    return {int(n), int(k), int(shown), planes_of(planes[0], kShapePlanes, n), planes_of(planes[1], 3 * k, n),
-            planes_of(planes[2], all * kOffsetPlanes, n), data<int64_t>(places, shown), data(poses, 12 * shown)};
+    return {int(n), int(k), int(shown), planes_of(planes[0], {kShapePlanes, n}), planes_of(planes[1], {3, k, n}),
+            planes_of(planes[2], {all, kOffsetPlanes, n}), data<int64_t>(places, {shown}), data(poses, {shown, 3, 4})};
 }
 
 View view_of(nb::handle view) {
@@ -130,10 +152,12 @@ View view_of(nb::handle view) {
 }
 
 // From shared_cuda.adam.Sink.
-Sink sink_of(nb::handle sink, size_t size) {
-    return {optional(sink.attr("gradient"), size), optional(sink.attr("mean"), size),
-            optional(sink.attr("square"), size), nb::cast<float>(sink.attr("rate")),
-            nb::cast<float>(sink.attr("leading_rate"))};
+Sink sink_of(nb::handle sink, const Shape& shape) {
+    Sink found = {optional(sink.attr("gradient"), shape), optional(sink.attr("mean"), shape),
+                  optional(sink.attr("square"), shape), nb::cast<float>(sink.attr("rate")),
+                  nb::cast<float>(sink.attr("leading_rate"))};
+    require(!found.mean == !found.square, "Adam needs both of a tensor's moments");
+    return found;
 }
 
 AdamStep step_of(std::array<float, 3> step) { return {step[0], step[1], step[2]}; }
@@ -145,16 +169,19 @@ Trace trace_of(nb::list buffers) {
 }
 
 struct Picture : Canvas {
-    Picture(nb::handle footprints, nb::handle image) {
-        Array<float> pixels = array<float>(image);
-        if (pixels.ndim() != 3) throw std::invalid_argument("a picture must be (height, width, channels)");
-        count = count_of(footprints);
-        height = int(pixels.shape(0)), width = int(pixels.shape(1)), channels = int(pixels.shape(2));
+    Picture(nb::handle footprints, nb::handle image) : shape(shape_of(array<float>(image))), n(count_of(footprints)) {
+        require(shape.size() == 3, "a picture must be (height, width, channels)");
+        require(shape[0] && shape[1] && std::max({shape[0], shape[1], shape[2]}) <= 1 << 15,
+                "a picture's sides must be 1 to 32768 pixels, and it can have no more channels than that");
+        count = int(n), height = int(shape[0]), width = int(shape[1]), channels = int(shape[2]);
     }
-    float* per_pixel(nb::handle tensor) const { return optional(tensor, size_t(width) * height); }
-    float* image(nb::handle tensor) const { return data(tensor, size_t(width) * height * channels); }
-    float* footprints(nb::handle tensor) const { return data(tensor, size_t(count) * 8); }
-    float* features(nb::handle tensor) const { return data(tensor, size_t(count) * channels); }
+    float* per_pixel(nb::handle tensor) const { return optional(tensor, {shape[0], shape[1]}); }
+    float* image(nb::handle tensor) const { return data(tensor, shape); }
+    float* footprints(nb::handle tensor) const { return data(tensor, {n, 8}); }
+    float* features(nb::handle tensor) const { return data(tensor, {n, shape[2]}); }
+
+    Shape shape;
+    size_t n;
 };
 
 using H = nb::handle;
@@ -176,45 +203,50 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
         }
     });
 
-    module.def("project", [](H launch, nb::tuple tensors, H pose, H view, H footprints, Maybe colours) {
+    module.def("project", [](H launch, H tensors, H pose, H view, H footprints, Maybe colours) {
         Gaussians g = gaussians_of(tensors);
         size_t n = g.count;
-        Launch(launch).run(project, g, data(pose, 12), view_of(view), data(footprints, 8 * n),
-                           optional(or_none(colours), 3 * n));
+        Launch(launch).run(project, g, data(pose, {3, 4}), view_of(view), data(footprints, {n, 8}),
+                           optional(or_none(colours), {n, 3}));
     });
 
-    module.def("project_backward", [](H launch, nb::tuple tensors, H pose, H view, H footprints, Maybe colours,
-                                      H d_footprints, Maybe d_colours, nb::list sinks, std::array<float, 3> step,
-                                      bool skip_unseen, Maybe d_pose) {
+    module.def("project_backward", [](H launch, H tensors, H pose, H view, H footprints, Maybe colours,
+                                      H d_footprints, Maybe d_colours, H sinks, std::array<float, 3> step,
+                                      Maybe d_pose) {
         Gaussians g = gaussians_of(tensors);
         size_t n = g.count;
-        Sinks all = {sink_of(sinks[0], 3 * n), sink_of(sinks[1], 3 * n), sink_of(sinks[2], 4 * n), sink_of(sinks[3], n),
-                     sink_of(sinks[4], 3 * g.coefficients * n), step_of(step), skip_unseen};
-        Launch(launch).run(project_backward, g, data(pose, 12), view_of(view), data(footprints, 8 * n),
-                           optional(or_none(colours), 3 * n), data(d_footprints, 8 * n),
-                           optional(or_none(d_colours), 3 * n), all, optional(or_none(d_pose), 12));
+        Sinks all = {sink_of(sinks[0], {n, 3}),
+                     sink_of(sinks[1], {n, 3}),
+                     sink_of(sinks[2], {n, 4}),
+                     sink_of(sinks[3], {n}),
+                     sink_of(sinks[4], {n, 3, size_t(g.coefficients)}),
+                     step_of(step)};
+        Launch(launch).run(project_backward, g, data(pose, {3, 4}), view_of(view), data(footprints, {n, 8}),
+                           optional(or_none(colours), {n, 3}), data(d_footprints, {n, 8}),
+                           optional(or_none(d_colours), {n, 3}), all, optional(or_none(d_pose), {3, 4}));
     });
 
-    module.def("project_instances", [](H launch, nb::tuple planes, H places, H poses, H view, H footprints, H colours) {
+    module.def("project_instances", [](H launch, H planes, H places, H poses, H view, H footprints, H colours) {
         Instances in = instances_of(planes, places, poses);
         size_t n = size_t(in.shown) * in.count;
-        Launch(launch).run(project_instances, in, view_of(view), data(footprints, 8 * n), data(colours, 3 * n));
+        Launch(launch).run(project_instances, in, view_of(view), data(footprints, {n, 8}), data(colours, {n, 3}));
     });
 
-    module.def("project_instances_backward", [](H launch, nb::tuple planes, H places, H poses, H view, H footprints,
-                                                H d_footprints, H d_colours, nb::tuple gradients) {
+    module.def("project_instances_backward", [](H launch, H planes, H places, H poses, H view, H footprints,
+                                                H d_footprints, H d_colours, H gradients) {
         Instances in = instances_of(planes, places, poses);
-        size_t count = in.count, n = in.shown * count;
-        InstanceGradients d = {data(gradients[0], kShapePlanes * count), data(gradients[1], 3 * in.coefficients * count),
-                               data(gradients[2], kOffsetPlanes * n), data(gradients[3], 12 * size_t(in.shown))};
-        Launch(launch).run(project_instances_backward, in, view_of(view), data(footprints, 8 * n),
-                           data(d_footprints, 8 * n), data(d_colours, 3 * n), d);
+        size_t count = in.count, shown = in.shown, n = shown * count;
+        InstanceGradients d = {data(gradients[0], {kShapePlanes, count}),
+                               data(gradients[1], {3, size_t(in.coefficients), count}),
+                               data(gradients[2], {shown, kOffsetPlanes, count}), data(gradients[3], {shown, 3, 4})};
+        Launch(launch).run(project_instances_backward, in, view_of(view), data(footprints, {n, 8}),
+                           data(d_footprints, {n, 8}), data(d_colours, {n, 3}), d);
     });
 
     module.def("blend", [](H launch, H footprints, H features, H background, H image, H alpha) {
         Picture p(footprints, image);
         Launch context(launch);
-        context.run(blend, p, p.footprints(footprints), p.features(features), data(background, p.channels),
+        context.run(blend, p, p.footprints(footprints), p.features(features), data(background, {p.shape[2]}),
                     p.image(image), p.per_pixel(alpha));
         return context.trace;
     });
@@ -235,29 +267,31 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
     module.def("tally", [](H launch, H footprints, H d_footprints, Maybe demand, float price, float faint, float pixels,
                            float focal) {
         size_t n = count_of(footprints);
-        Launch(launch).run(tally, Tally{int(n), data(footprints, 8 * n), data(d_footprints, 8 * n),
-                                        optional(or_none(demand), 3 * n), price, faint, pixels, focal});
+        Launch(launch).run(tally, Tally{int(n), data(footprints, {n, 8}), data(d_footprints, {n, 8}),
+                                        optional(or_none(demand), {n, 3}), price, faint, pixels, focal});
     });
 
     module.def("compare", [](H launch, int width, int height, H image, Maybe target, Maybe target_bytes, Maybe mask,
                              float l1_factor, float ssim_factor, H sums, Maybe gradient) {
-        size_t pixels = size_t(width) * height;
-        Comparison comparison = {width, height, data(image, 3 * pixels), optional(or_none(target), 3 * pixels),
-                                 optional<uint8_t>(or_none(target_bytes), 3 * pixels),
+        Shape pixels = {size_t(height), size_t(width)}, rgb = {pixels[0], pixels[1], 3};
+        Comparison comparison = {width, height, data(image, rgb), optional(or_none(target), rgb),
+                                 optional<uint8_t>(or_none(target_bytes), rgb),
                                  optional<bool>(or_none(mask), pixels), l1_factor, ssim_factor};
-        Launch(launch).run(compare, comparison, data(sums, 3), optional(or_none(gradient), 3 * pixels));
+        Launch(launch).run(compare, comparison, data(sums, {3}), optional(or_none(gradient), rgb));
     });
 
     module.def("adam", [](H launch, H values, int period, H sink, std::array<float, 3> step) {
-        size_t size = array<float>(values).size();
-        Launch(launch).run(adam, int64_t(size), period, data(values, size), sink_of(sink, size), step_of(step));
+        Array<float> found = array<float>(values);
+        Sink to = sink_of(sink, shape_of(found));
+        require(found.size() == 0 || (to.gradient && to.mean), "Adam needs a gradient and moments");
+        Launch(launch).run(adam, int64_t(found.size()), period, found.data(), to, step_of(step));
     });
 
 #ifdef SPLAT_NEAREST
     module.def("nearest", [](H launch, H points, H queries, int k, H distances, H indices) {
         size_t n = count_of(points), m = count_of(queries);
-        Launch(launch).run(nearest, int(n), data(points, 3 * n), int(m), data(queries, 3 * m), k, data(distances, m * k),
-                           data<int64_t>(indices, m * k));
+        Launch(launch).run(nearest, int(n), data(points, {n, 3}), int(m), data(queries, {m, 3}), k,
+                           data(distances, {m, size_t(k)}), data<int64_t>(indices, {m, size_t(k)}));
     });
 #endif
 }

@@ -43,7 +43,7 @@ def project_instances_backward(
         d_means, d_log_scales, d_wxyz, d_logits, d_sh = found = [torch.empty_like(tensor) for tensor in tensors]
         arrays = (footprints[rows], None, d_footprints[rows], d_colours[rows])
         sinks = [Sink(gradient) for gradient in found]
-        project_backward(launch, tensors, poses[index], view, *arrays, sinks, (0, 0, 0), False, d_poses[index])
+        project_backward(launch, tensors, poses[index], view, *arrays, sinks, (0, 0, 0), d_poses[index])
         d_shapes += torch.column_stack([d_means, d_log_scales, d_wxyz, d_logits]).T
         d_harmonics += d_sh.permute(1, 2, 0)
         d_offsets[index] = torch.column_stack([d_means, d_sh[:, :, 0], d_logits]).T

@@ -40,7 +40,6 @@ def project_backward(
     d_colours: Tensor | None,
     sinks: Sequence[Sink],
     step: tuple[float, float, float],
-    skip_unseen: bool,
     d_pose: Tensor | None,
 ) -> None:
     # Only the drawn rows meet autograd, so a broken Gaussian spoils nothing.
@@ -60,15 +59,7 @@ def project_backward(
         gradient, period = _gradient_of(leaf), tensor.shape[-1] if tensor.ndim > 1 else 1
         if sink.gradient is not None:
             sink.gradient.zero_().index_copy_(0, rows, gradient)
-        if sink.mean is None or sink.square is None:
-            continue
-        if skip_unseen:
-            wholes = (tensor.data, sink.mean, sink.square)
-            values, mean, square = parts = [whole[rows] for whole in wholes]
-            adam(launch, values, period, replace(sink, gradient=gradient, mean=mean, square=square), step)
-            for whole, part in zip(wholes, parts, strict=True):
-                whole.index_copy_(0, rows, part)
-        else:
+        if sink.mean is not None:
             gradient = torch.zeros_like(tensor).index_copy_(0, rows, gradient)
             adam(launch, tensor, period, replace(sink, gradient=gradient), step)
 

@@ -39,17 +39,16 @@ def test_a_step_inside_the_backward_pass_equals_one_after_it(device, coefficient
         assert_close(a.cpu() - start, b.cpu() - start, 2e-3)
 
 
-@pytest.mark.parametrize("skip_unseen", [False, True])
-def test_unseen_gaussians_coast_or_rest(device, skip_unseen):
+def test_unseen_gaussians_coast(device):
     parameters, view = moved(*random_scene(13), device)
-    adam = Adam({name: rate for name, rate in RATES.items() if name != "wxyz"}, skip_unseen=skip_unseen)
+    adam = Adam({name: rate for name, rate in RATES.items() if name != "wxyz"})
     rasterise(parameters, view, optimiser=adam).image.sum().backward()
     before = Parameters(*(tensor.detach().clone() for tensor in parameters))
     view.camera_from_world.data[0, 3] += 1.5
     found = rasterise(parameters, view, optimiser=adam)
     found.image.sum().backward()
     unseen = found.footprints[:, REACH] == 0
-    assert torch.equal(parameters.sh[unseen], before.sh[unseen]) == skip_unseen
-    assert torch.equal(parameters.means[unseen], before.means[unseen]) == skip_unseen
+    assert not torch.equal(parameters.sh[unseen], before.sh[unseen])
+    assert not torch.equal(parameters.means[unseen], before.means[unseen])
     assert not torch.equal(parameters.sh[~unseen], before.sh[~unseen])
     assert torch.equal(parameters.wxyz, before.wxyz)

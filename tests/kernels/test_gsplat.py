@@ -104,7 +104,7 @@ def test_instances(device):
 
 
 test_adam_matches_torch = test_adam.test_steps_match_torch
-test_unseen_gaussians = test_adam.test_unseen_gaussians_coast_or_rest
+test_unseen_gaussians = test_adam.test_unseen_gaussians_coast
 test_loss_and_gradient = test_loss.test_loss_and_gradient_match_plain_torch
 test_small_pictures = test_loss.test_a_picture_smaller_than_the_window_has_l1_alone
 test_neighbours_from_scipy = test_neighbours.test_neighbours_match_brute_force

@@ -76,8 +76,6 @@ def test_more_tiles_than_sixteen_bits_count(device):
 
 
 def test_too_many_pairs_are_refused(device):
-    if device.type == "cpu" and not hasattr(backends.serving(device), "nearest"):
-        pytest.skip("the CPU's limit takes a second to reach")
     footprints = discs(torch.full((70_000, 2), 100.0), 1e5).to(device)  # 2^32 pairs and a few more
     with pytest.raises(MemoryError, match="too large to draw"):
         blend(footprints, footprints[:, :0], 1 << 15, 512)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from shared_cuda import Parameters, lift, rasterise
+from shared_cuda import Parameters, Tally, View, compare, lift, rasterise
 from shared_cuda.projection import PULL
 from tests.kernels import reference
 from tests.kernels.reference import assert_close, moved, random_scene
@@ -73,6 +73,27 @@ def test_needles_are_drawn_in_every_tile_that_they_cross(device):
     parameters = parameters._replace(log_scales=torch.tensor([0.5, -7.0, -7.0]).repeat(25, 1))
     expected = reference.rasterise(*moved(parameters, view, dtype=torch.float64))[1]
     assert_close(rasterise(*moved(parameters, view, device)).alpha, expected, 5e-4, outliers=0.001)
+
+
+def test_the_thinnest_needles_keep_their_alpha_at_every_slant(device):
+    """A few pixels to their side alpha is too small for a float, and further down it is back in that column."""
+    slants = torch.linspace(0.02, 3.1, 24)
+    wxyz = torch.stack([(slants / 2).cos(), 0 * slants, 0 * slants, (slants / 2).sin()], dim=1)
+    view = View(torch.eye(4)[:3], 100.0, 100.0, 35.3, 70.1, 70, 140)
+    for turn in wxyz:
+        needle = (torch.tensor([0.0, 0, 2]), torch.tensor([0.0, -12, -12]), turn, torch.tensor(9.0), torch.ones(3, 1))
+        parameters = Parameters(*(tensor[None] for tensor in needle))
+        expected = reference.rasterise(*moved(parameters, view, dtype=torch.float64))[1]
+        assert_close(rasterise(*moved(parameters, view, device)).alpha, expected, 1e-4, outliers=0.001)
+
+
+def test_a_gaussian_that_changes_no_pixel_is_not_pulled(device):
+    parameters, view = moved(*random_scene(4), device)
+    black = torch.zeros(60, 3, device=device, requires_grad=True)
+    found = rasterise(parameters, view, features=black)
+    found.footprints.retain_grad()
+    found.image.sum().backward()
+    assert black.grad.any() and not found.footprints.grad.any()
 
 
 @pytest.mark.parametrize("antialiased", [False, True])
@@ -164,14 +185,16 @@ def test_tensors_of_the_wrong_type_or_size_are_refused(device):
         rasterise(parameters, view, features=parameters.means[1:])
 
 
-def test_cpu_results_do_not_depend_on_the_threads():
+@pytest.mark.parametrize(("width", "height"), [(130, 90), (300, 140)])
+def test_cpu_results_do_not_depend_on_the_threads(width, height):
     results, threads = [], torch.get_num_threads()
     for count in (1, 2, 5):
         torch.set_num_threads(count)
-        scene = moved(*random_scene(10, count=9000, width=130, height=90, size=0.03))
-        image = rasterise(*scene).image
-        image.backward(torch.linspace(-1, 1, image.numel()).view_as(image))
-        results.append([image, *(leaf.grad for leaf in leaves(*scene))])
+        scene, demand = moved(*random_scene(10, 40_000, width, height, size=0.01)), torch.zeros(40_000, 3)
+        image = rasterise(*scene, tally=Tally(0.1, 0.5, demand)).image
+        found = compare(image, torch.arange(image.numel()).view_as(image).byte(), with_gradient=True)
+        image.backward(found.gradient)
+        results.append([image, found.loss, demand, *(leaf.grad for leaf in leaves(*scene))])
     torch.set_num_threads(threads)
     for other in results[1:]:
         assert all(torch.equal(a, b) for a, b in zip(results[0], other, strict=True))

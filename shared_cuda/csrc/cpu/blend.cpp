@@ -1,80 +1,88 @@
 // The forward pass. A tile's pixels stay in L1 while its Gaussians go by, nearest first. Each Gaussian
-// visits only the blocks that its outline touches and that are not finished.
+// visits only the run of blocks that its outline touches, less the finished blocks at its ends.
 #include "tile.h"
 
 namespace splat {
 namespace {
 
 template <int C>
-struct Paint : Block {
-    Floats colour[C];
-
-    void clear() {
-        for (Floats& channel : colour) channel = Floats{};
-    }
+struct Paint {
+    Floats transmittance, colour[C];
 };
 
-// For kLanes Gaussians at once, the blocks of the tile at (left, top) that each touches.
-SPLAT_FN void touched_blocks(const Footprint<float>* const* f, int left, int top, uint64_t* masks) {
-    auto field = [&](float Footprint<float>::*member) { return from_lanes([&](int lane) { return f[lane]->*member; }); };
-    using One = Footprint<float>;
-    Outline<Floats> outline({field(&One::x) - float(left), field(&One::y) - float(top), field(&One::inverse_width),
-                             field(&One::shear), field(&One::inverse_height), Floats{}, Floats{}, field(&One::reach)});
-    Bits halves[2] = {};
-    for (int row = 0; row < kTileSide; ++row) {
-        Span<Floats> pixels = outline.columns_between(row * kBlockHeight + 0.49f, (row + 1) * kBlockHeight - 0.49f);
-        Span<Floats> x = cells(pixels, kBlockWidth, kTileSide);
-        Bits full = Bits{} - 1u;
-        halves[row / 4] |= ((full << Bits(truncate(x.low))) & ~(full << Bits(truncate(x.high)))) << (row % 4 * kTileSide);
-    }
-    for (int lane = 0; lane < kLanes; ++lane) masks[lane] = uint64_t(halves[1][lane]) << 32 | halves[0][lane];
+// The same outline with x and y exchanged.
+SPLAT_FN Outline<Floats> transposed(Outline<Floats> outline) {
+    Floats inverse = 1.0f / outline.half_width, aspect = outline.half_height * inverse;
+    std::swap(outline.x, outline.y);
+    std::swap(outline.half_width, outline.half_height);
+    outline.inverse_height = outline.reach * inverse;
+    outline.width *= aspect;
+    outline.lean *= aspect;
+    return outline;
 }
 
-// Blends one Gaussian into the blocks of `mask`. Returns those that turned out to be finished already.
-template <int C>
-SPLAT_FN uint64_t paint(Tile<Paint<C>>& tile, const Footprint<float>& footprint, const float* features, uint64_t mask) {
-    const Stencil stencil(footprint, tile.left, tile.top);
-    float colour[C];
-    std::copy_n(features, C, colour);
-    uint64_t finished = 0;
-    for (; mask; mask &= mask - 1) {
-        unsigned b = __builtin_ctzll(mask);
-        Paint<C>& block = tile.blocks[b];
-        finished |= uint64_t(!any_above(block.transmittance, kMinTransmittance)) << b;
-        Floats weight = absorb(stencil.at(block.x, block.y, block.transmittance).alpha, block.transmittance);
-        SPLAT_UNROLL
-        for (int c = 0; c < C; ++c) block.colour[c] += weight * colour[c];
+// Moves those of the entries [at, end) that touch an unfinished block to `kept`, with their runs. Returns their end.
+int trace(const Tiling& tiling, int tile, int at, int end, uint64_t unfinished, int kept) {
+    float left = tiling.left(tile), top = tiling.top(tile);
+    Ints firsts[kBatch / kLanes], ends[kBatch / kLanes];
+    int32_t some[kBatch];
+    for (int i = 0; i < kBatch; ++i) some[i] = tiling.indices[std::min(at + i, end - 1)];
+    for (int i = 0; i * kLanes < end - at; ++i) {
+        Footprint<Floats> f = tiling.gather(some + i * kLanes);
+        f.x -= left, f.y -= top;
+        Span<Floats> pixels = transposed(Outline<Floats>(f)).columns_between(0.49f, kTileWidth - 0.49f);
+        Span<Floats> blocks = cells(pixels, kBlockHeight, kBlocks);
+        firsts[i] = truncate(blocks.low), ends[i] = truncate(blocks.high);
     }
-    return finished;
+    int32_t* indices = tiling.indices;
+    Run* runs = tiling.runs;
+    for (int i = 0; i < end - at; ++i) {
+        int first = reinterpret_cast<int32_t*>(firsts)[i], last = reinterpret_cast<int32_t*>(ends)[i] - 1;
+        uint64_t touched = unfinished & (~uint64_t(0) << (first & 63)) & (~uint64_t(0) >> (~last & 63));
+        indices[kept] = some[i];
+        runs[kept] = {uint8_t(__builtin_ctzll(touched | uint64_t(1) << 63)),
+                      uint8_t(64 - __builtin_clzll(touched | 1))};
+        kept += (touched != 0) & (first <= last);
+    }
+    return kept;
+}
+
+// Blends the entries [at, end), which are at most a batch.
+template <int C>
+SPLAT_FN void paint(Paint<C>* blocks, const Tiling& tiling, int tile, Channels<C> channels, const float* features,
+                    int at, int end) {
+    float colours[kBatch][C];
+    for (int i = 0; i < end - at; ++i) channels.read(features, tiling.indices[at + i], colours[i]);
+    const Walks walks(tiling, tile, at, end - at);
+    const Run* runs = tiling.runs + at;
+    for (int i = 0; i < end - at; ++i) {
+        Walk walk = walks[i];
+        float colour[C];
+        std::copy_n(colours[i], C, colour);
+        Run run = runs[i];
+        for (Paint<C>*block = blocks + run.first, *last = blocks + run.end; block != last; ++block) {
+            Floats weight = absorb(walk.step(block->transmittance), block->transmittance);
+            SPLAT_UNROLL
+            for (int c = 0; c < C; ++c) block->colour[c] += weight * colour[c];
+        }
+    }
 }
 
 // The first pass over a tile, which also writes its shortened list.
 template <int C>
-void paint_and_trace(Tile<Paint<C>>& tile, const Tiling& tiling, int index, const float* features) {
-    int begin = tiling.starts[index], end = tiling.starts[index + 1], kept = begin;
-    uint64_t unfinished = ~uint64_t(0);
-    for (int at = begin; at < end && unfinished; at += kLanes) {
-        const Footprint<float>* footprints[kLanes];
-        for (int lane = 0; lane < kLanes; ++lane) {
-            footprints[lane] = tiling.sorted + tiling.ranks[std::min(at + lane, end - 1)];
-            int64_t ahead = tiling.ranks[std::min(at + kLanes + lane, end - 1)];
-            __builtin_prefetch(tiling.sorted + ahead);
-            __builtin_prefetch(features + ahead * C);
-        }
-        uint64_t touched[kLanes];
-        touched_blocks(footprints, tile.left, tile.top, touched);
-        // Dropping the misses first, without a branch, keeps the loop below predictable.
-        int first_kept = kept;
-        for (int lane = 0; lane < std::min(kLanes, end - at); ++lane) {
-            tiling.ranks[kept] = tiling.ranks[at + lane];
-            kept += (tiling.masks[kept] = touched[lane] & unfinished) != 0;
-        }
-        for (int i = first_kept; i < kept; ++i) {
-            int64_t rank = tiling.ranks[i];
-            unfinished &= ~paint(tile, tiling.sorted[rank], features + rank * C, tiling.masks[i]);
-        }
+void paint_and_trace(Paint<C>* blocks, const Tiling& tiling, const Tile& tile, Channels<C> channels,
+                     const float* features) {
+    int begin = tiling.starts[tile.index], end = tiling.starts[tile.index + 1], kept = begin;
+    uint64_t unfinished = ~uint64_t(0) >> (kBlocks - tile.blocks);
+    for (int at = begin; at < end && unfinished; at += kBatch) {
+        prefetch_batch(tiling, channels, features, at + kBatch, end);
+        int first = std::exchange(kept, trace(tiling, tile.index, at, std::min(end, at + kBatch), unfinished, kept));
+        if (first == kept) continue;
+        paint(blocks, tiling, tile.index, channels, features, first, kept);
+        unfinished = 0;
+        for (int b = tile.blocks; b--;) unfinished = 2 * unfinished + any_above(blocks[b].transmittance, kMinAlpha);
     }
-    tiling.lengths[index] = kept - begin;
+    tiling.lengths[tile.index] = kept - begin;
 }
 
 template <int C>
@@ -82,26 +90,25 @@ void blend_channels(const Context& context, const Canvas& canvas, const Tiling& 
                     const float* features, const float* background, float* image, float* alpha) {
     float behind[C];
     channels.read(background, 0, behind);
-    parallel_for(context, tiling.tiles, [&](int index) {
-        Tile<Paint<C>> tile(tiling, canvas, index);
+    for_each_tile(context, tiling, canvas, [&](const Tile& tile) {
+        Paint<C> blocks[kBlocks];
+        for (int b = 0; b < tile.blocks; ++b) blocks[b] = {tile.first_transmittance(b)};
         if (channels.first == 0) {
-            paint_and_trace(tile, tiling, index, features);
+            paint_and_trace(blocks, tiling, tile, channels, features);
         } else {
-            for (int at = tiling.starts[index], end = at + tiling.lengths[index]; at < end; ++at) {
-                int64_t rank = tiling.ranks[at];
-                paint(tile, tiling.sorted[rank], features + rank * C, tiling.masks[at]);
+            for (int at = tiling.starts[tile.index], end = at + tiling.lengths[tile.index]; at < end; at += kBatch) {
+                prefetch_batch(tiling, channels, features, at + kBatch, end);
+                paint(blocks, tiling, tile.index, channels, features, at, std::min(end, at + kBatch));
             }
         }
-        for (Paint<C>& block : tile.blocks) {
-            for (int c = 0; c < C; ++c) block.colour[c] += block.transmittance * behind[c];
-            block.transmittance = 1.0f - block.transmittance;
+        for (int b = 0; b < tile.blocks; ++b) {
+            // Exact where nothing was drawn.
+            Floats colour[C], covered = (kClear - blocks[b].transmittance) * (1.0f / kClear);
+            for (int c = 0; c < C; ++c)
+                colour[c] = blocks[b].colour[c] * (1.0f / kClear) + (1.0f - covered) * behind[c];
+            tile.write(channels, image, b, colour);
+            tile.write(kOneChannel, alpha, b, &covered);
         }
-        tile.for_each_pixel([=](Paint<C>& block, int lane, int64_t pixel) {
-            float values[C];
-            for (int c = 0; c < C; ++c) values[c] = lane_of(block.colour[c], lane);
-            channels.write(image, pixel, values);
-            alpha[pixel] = lane_of(block.transmittance, lane);
-        });
     });
 }
 
@@ -110,10 +117,8 @@ void blend_channels(const Context& context, const Canvas& canvas, const Tiling& 
 void blend(Context& context, const Canvas& canvas, const float* footprints, const float* features,
            const float* background, float* image, float* alpha) {
     Tiling tiling(context, canvas, footprints);
-    float* by_rank = context.scratch<float>(size_t(tiling.drawn) * (canvas.channels > 4 ? kMaxChannels : 4));
     for_each_channel_group(canvas.channels, [&](auto channels) {
-        gather(context, tiling, channels, features, by_rank);
-        blend_channels(context, canvas, tiling, channels, by_rank, background, image, alpha);
+        blend_channels(context, canvas, tiling, channels, features, background, image, alpha);
     });
 }
 

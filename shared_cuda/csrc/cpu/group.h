@@ -1,15 +1,19 @@
-// Between rows in memory and lanes of Gaussians.
+// A vector of consecutive Gaussians, and their rows in memory.
 #pragma once
 
 #include <algorithm>
 #include <array>
 
 #include "../kernels.h"
-#include "simd.h"
+#include "transpose.h"
 // The lane type comes before the maths.
 #include "../math/projection.h"
 
 namespace splat {
+
+SPLAT_FN Footprint<Floats> footprint_of(const std::array<Floats, kFootprintFloats>& f) {
+    return {f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]};
+}
 
 // Up to kLanes consecutive Gaussians.
 struct Group {
@@ -25,23 +29,23 @@ struct Group {
             std::fill(std::copy_n(rows, size * Width, padded), padded + kLanes * Width, 0.0f);
             rows = padded;
         }
-        return columns<Width>(rows);
+        return read_columns<Width>(rows_at<Width>(rows));
     }
 
     template <int Width>
-    static SPLAT_FN std::array<Floats, Width> columns(const float* rows) {
-        std::array<Floats, Width> result;
-        SPLAT_UNROLL
-        for (int c = 0; c < Width; ++c) result[c] = from_lanes([&](int lane) { return rows[lane * Width + c]; });
-        return result;
+    SPLAT_FN void write(const std::array<Floats, Width>& columns, float* array) const {
+        float *rows = array + first * Width, padded[kLanes * Width];
+        write_columns<Width>(columns.data(), rows_at<Width>(size < kLanes ? padded : rows));
+        if (size < kLanes) std::copy_n(padded, size * Width, rows);
     }
 
-    template <int Width>
-    SPLAT_FN void to_rows(const std::array<Floats, Width>& columns, float* rows) const {
-        for (int lane = 0; lane < size; ++lane) {
-            SPLAT_UNROLL
-            for (int c = 0; c < Width; ++c) rows[lane * Width + c] = columns[c][lane];
-        }
+    SPLAT_FN Footprint<Floats> footprint(const float* array) const {
+        return footprint_of(read<kFootprintFloats>(array));
+    }
+
+    SPLAT_FN void write(const Footprint<Floats>& f, float* array) const {
+        write<kFootprintFloats>({f.x, f.y, f.inverse_width, f.shear, f.inverse_height, f.opacity, f.depth, f.reach},
+                                array);
     }
 
     SPLAT_FN Shape<Floats> shape(const Gaussians& g) const {

@@ -55,14 +55,11 @@ void forward(const Instances& in, const View& view, const Group& group, int firs
         auto offsets = read<kOffsetPlanes>(in.offsets, in.places[instance] * kOffsetPlanes, in.count, group);
         Pose<Floats> pose = load_pose<Floats>(in.poses + 12 * instance);
         Member<K, Floats> member(shapes.data(), offsets.data(), pose, view);
-        const Footprint<Floats>& f = member.projection.footprint;
-        int64_t row = instance * in.count + group.first;
-        group.to_rows<kFootprintFloats>(
-            {f.x, f.y, f.inverse_width, f.shear, f.inverse_height, f.opacity, f.depth, f.reach},
-            footprints + row * kFootprintFloats);
+        Group rows = {instance * in.count + group.first, group.size};
+        rows.write(member.projection.footprint, footprints);
         std::array<Floats, 3> rgb;
         member.colour([&](int plane) { return harmonics[plane]; }, offsets.data(), pose, rgb.data());
-        group.to_rows<3>(rgb, colours + row * 3);
+        rows.write<3>(rgb, colours);
     }
 }
 
@@ -80,14 +77,13 @@ void backward(const Instances& in, const View& view, const Group& group, const A
     for (int64_t instance = 0; instance < in.shown; ++instance) {
         Group rows = {instance * in.count + group.first, group.size};
         Floats d_offsets[kOffsetPlanes] = {};
-        if (any_above(rows.read<kFootprintFloats>(arrays.footprints).back(), 0.0f)) {
+        if (any_above(rows.footprint(arrays.footprints).reach, 0.0f)) {
             auto offsets = read<kOffsetPlanes>(in.offsets, in.places[instance] * kOffsetPlanes, in.count, group);
             Pose<Floats> pose = load_pose<Floats>(in.poses + 12 * instance);
-            auto f = rows.read<kFootprintFloats>(arrays.d_footprints);
             Floats d_pose[12];
             Member<K, Floats>(shapes.data(), offsets.data(), pose, view)
                 .backward([&](int plane) { return harmonics[plane]; }, offsets.data(), pose, view,
-                          {f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]}, rows.read<3>(arrays.d_colours).data(),
+                          rows.footprint(arrays.d_footprints), rows.read<3>(arrays.d_colours).data(),
                           [&](int plane, Floats value) { d_shapes[plane] += value; },
                           [&](int plane, Floats value) { d_harmonics[plane] += value; }, d_offsets, d_pose);
             for (int i = 0; i < 12; ++i) d_poses[12 * instance + i] += sum(d_pose[i]);

@@ -13,87 +13,59 @@ namespace splat {
 namespace {
 
 constexpr int kGrain = 1024;  // Gaussians per task. Fixed, as the pose's gradient is summed task by task.
-
-// Each Gaussian's basis as a row, which lines up with its coefficients in memory.
-template <int K>
-SPLAT_FN void basis_rows(const Group& group, const Harmonics<K, Floats>& harmonics, float* rows) {
-    std::array<Floats, K> basis;
-    harmonics.basis(basis.data());
-    group.to_rows<K>(basis, rows);
-}
-
-template <int K>
-SPLAT_FN float weighted_sum(const float* a, const float* b) {
-    typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-    Four fours = {};
-    for (int k = 0; k + 4 <= K; k += 4) fours += *(const Four*)(a + k) * *(const Four*)(b + k);
-    return (fours[0] + fours[2]) + (fours[1] + fours[3]) + (K % 4 ? a[K - 1] * b[K - 1] : 0.0f);
-}
+constexpr int kBatch = 128;   // Gaussians whose gradients wait in the cache, so that Adam gets long runs.
 
 template <int K>
 void project_range(const Gaussians& g, const Pose<Floats>& pose, const View& view, int64_t begin, int64_t end,
                    float* footprints, float* colours) {
     for_each_group(begin, end, [&](Group group) {
         Projection<Floats> projection(group.shape(g), pose, view);
-        const Footprint<Floats>& f = projection.footprint;
-        group.to_rows<kFootprintFloats>(
-            {f.x, f.y, f.inverse_width, f.shear, f.inverse_height, f.opacity, f.depth, f.reach},
-            footprints + group.first * kFootprintFloats);
+        group.write(projection.footprint, footprints);
         if (!colours) return;
-        float* colour = colours + group.first * 3;
-        std::fill_n(colour, group.size * 3, 0.0f);
-        if (!any_above(f.reach, 0.0f)) return;
-        float basis[kLanes * K];
-        basis_rows(group, Harmonics<K, Floats>(projection.ray(pose)), basis);
-        for (int lane = 0; lane < group.size; ++lane) {
-            if (f.reach[lane] == 0.0f) continue;
-            const float* sh = g.sh + (group.first + lane) * 3 * K;
+        Floats reach = projection.footprint.reach;
+        std::array<Floats, 3> rgb = {};
+        if (any_above(reach, 0.0f)) {
+            prefetch(g.sh + (group.first + 2 * kLanes) * 3 * K, kLanes * 3 * K);
+            Floats basis[K];
+            Harmonics<K, Floats>(projection.ray(pose)).basis(basis);
+            auto sh = group.read<3 * K>(g.sh);
+            SPLAT_UNROLL
             for (int c = 0; c < 3; ++c) {
-                colour[lane * 3 + c] = maximum(0.5f + weighted_sum<K>(sh + c * K, basis + lane * K), 0.0f);
+                Floats value = all<Floats>(0.5f);
+                SPLAT_UNROLL
+                for (int k = 0; k < K; ++k) value += sh[c * K + k] * basis[k];
+                rgb[c] = reach > 0.0f ? maximum(value, Floats{}) : Floats{};
             }
         }
+        group.write<3>(rgb, colours);
     });
 }
 
-// Takes the gradient of a parameter with Width values per Gaussian to its sink.
+// Takes the gradient of a parameter with Width values per Gaussian to its sink, a batch at a time.
 template <int Width>
 class Outlet {
 public:
-    Outlet(const Sinks& sinks, const Sink& sink, float* values, int period = Width)
-        : sink(sink), step(sinks.step), skip_unseen(sinks.skip_unseen), values(values) {
-        fill_rates(sink, period, rates, kLanes * Width);
+    Outlet(const Sink& sink, float* values, int period = Width) : sink(sink), values(values) {
+        fill_rates(sink, period, rates, kBatch * Width);
     }
 
-    // `rows` must be zero where a Gaussian is not drawn.
-    SPLAT_FN void take_rows(const Group& group, Floats reach, const float* rows) const {
-        int64_t at = group.first * Width;
-        if (sink.gradient) std::copy_n(rows, group.size * Width, sink.gradient + at);
-        if (!sink.mean) return;
-        auto run = [&](int from, int size) __attribute__((always_inline)) {
-            adam_run(step, size, rates, rows + from, values + at + from, sink.mean + at + from, sink.square + at + from);
-        };
-        bool all_drawn = !any_above(reach > 0.0f ? Floats{} : all<Floats>(1.0f), 0.0f);
-        if (group.size == kLanes && (all_drawn || !skip_unseen)) return run(0, kLanes * Width);
-        for (int lane = 0; lane < group.size; ++lane) {
-            if (reach[lane] > 0.0f || !skip_unseen) run(lane * Width, Width);
-        }
-    }
-
-    SPLAT_FN void take(const Group& group, Floats reach, std::array<Floats, Width> columns) const {
-        if (!sink.gradient && !sink.mean) return;
-        for (Floats& column : columns) column = reach > 0.0f ? column : Floats{};
-        float rows[kLanes * Width];
-        group.to_rows<Width>(columns, rows);
-        take_rows(group, reach, rows);
+    SPLAT_FN void take(const AdamStep& step, int64_t first, int count, const float* rows) const {
+        int64_t at = first * Width;
+        if (sink.gradient) std::copy_n(rows, count * Width, sink.gradient + at);
+        if (sink.mean) adam_run(step, count * Width, rates, rows, values + at, sink.mean + at, sink.square + at);
     }
 
 private:
     Sink sink;
-    AdamStep step;
-    bool skip_unseen;
     float* values;
-    float rates[kLanes * Width];
+    float rates[kBatch * Width];
 };
+
+template <int Width>
+SPLAT_FN void write_drawn(Floats reach, std::array<Floats, Width> columns, float* rows) {
+    for (Floats& column : columns) column = reach > 0.0f ? column : Floats{};
+    write_columns<Width>(columns.data(), rows_at<Width>(rows));
+}
 
 template <int K>
 struct Backward {
@@ -102,16 +74,18 @@ struct Backward {
     const View& view;
     const float *footprints, *colours, *d_footprints, *d_colours;
     const Sinks& sinks;
-    Outlet<3> means{sinks, sinks.means, g.means}, log_scales{sinks, sinks.log_scales, g.log_scales};
-    Outlet<4> wxyz{sinks, sinks.wxyz, g.wxyz};
-    Outlet<1> logit_opacities{sinks, sinks.logit_opacities, g.logit_opacities};
-    Outlet<3 * K> sh{sinks, sinks.sh, g.sh, K};
+    Outlet<3> means{sinks.means, g.means}, log_scales{sinks.log_scales, g.log_scales};
+    Outlet<4> wxyz{sinks.wxyz, g.wxyz};
+    Outlet<1> logit_opacities{sinks.logit_opacities, g.logit_opacities};
+    Outlet<3 * K> sh{sinks.sh, g.sh, K};
 
     // Writes the coefficients' gradient and returns the ray's.
     SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach, float* d_sh) const {
         Harmonics<K, Floats> harmonics(ray);
         float basis[kLanes * K], d_basis[kLanes * K] = {};
-        basis_rows(group, harmonics, basis);
+        Floats columns[K];
+        harmonics.basis(columns);
+        write_columns<K>(columns, rows_at<K>(basis));
         for (int lane = 0; lane < group.size; ++lane) {
             float* __restrict d_row = d_sh + lane * 3 * K;
             if (reach[lane] == 0.0f) {
@@ -130,33 +104,43 @@ struct Backward {
                 }
             }
         }
-        return harmonics.backward(Group::columns<K>(d_basis).data());
+        return harmonics.backward(read_columns<K>(rows_at<K>(d_basis)).data());
     }
 
-    void run(const Group& group, Floats* d_pose_sums) const {
-        static constexpr float kZeros[kLanes * 3 * K] = {};
-        Floats reach = group.read<kFootprintFloats>(footprints)[kFootprintFloats - 1];
-        Shape<Floats> d = {};
-        float d_sh[kLanes * 3 * K];
-        bool any_drawn = any_above(reach, 0.0f);
-        if (any_drawn) {
-            Shape<Floats> shape = group.shape(g);
-            Projection<Floats> projection(shape, pose, view);
-            Vec3<Floats> d_ray = d_colours ? colour_backward(group, projection.ray(pose), reach, d_sh) : Vec3<Floats>{};
-            auto f = group.read<kFootprintFloats>(d_footprints);
-            Pose<Floats> d_pose;
-            projection.backward(shape, pose, view, {f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]}, d_ray, d, d_pose);
-            if (d_pose_sums) {
-                Floats flat[12];
-                flatten(d_pose, flat);
-                for (int i = 0; i < 12; ++i) d_pose_sums[i] += reach > 0.0f ? flat[i] : Floats{};
+    void run(int64_t begin, int64_t end, Floats* d_pose_sums) const {
+        alignas(64) float d_means[kBatch * 3], d_log_scales[kBatch * 3], d_wxyz[kBatch * 4], d_logit_opacities[kBatch];
+        alignas(64) float d_sh[kBatch * 3 * K];
+        for_each_group(begin, end, [&](Group group) {
+            Floats reach = group.footprint(footprints).reach;
+            int at = int(group.first - begin);
+            Shape<Floats> d = {};
+            bool any_drawn = any_above(reach, 0.0f);
+            if (!any_drawn || !d_colours) std::fill_n(d_sh + at * 3 * K, kLanes * 3 * K, 0.0f);
+            if (any_drawn) {
+                Shape<Floats> shape = group.shape(g);
+                Projection<Floats> projection(shape, pose, view);
+                Vec3<Floats> d_ray = {};
+                if (d_colours) d_ray = colour_backward(group, projection.ray(pose), reach, d_sh + at * 3 * K);
+                Pose<Floats> d_pose;
+                projection.backward(shape, pose, view, group.footprint(d_footprints), d_ray, d, d_pose);
+                if (d_pose_sums) {
+                    Floats flat[12];
+                    flatten(d_pose, flat);
+                    for (int i = 0; i < 12; ++i) d_pose_sums[i] += reach > 0.0f ? flat[i] : Floats{};
+                }
             }
-        }
-        means.take(group, reach, {d.mean.x, d.mean.y, d.mean.z});
-        log_scales.take(group, reach, {d.log_scale.x, d.log_scale.y, d.log_scale.z});
-        wxyz.take(group, reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z});
-        logit_opacities.take(group, reach, {d.logit_opacity});
-        sh.take_rows(group, reach, any_drawn && d_colours ? d_sh : kZeros);
+            write_drawn<3>(reach, {d.mean.x, d.mean.y, d.mean.z}, d_means + at * 3);
+            write_drawn<3>(reach, {d.log_scale.x, d.log_scale.y, d.log_scale.z}, d_log_scales + at * 3);
+            write_drawn<4>(reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z},
+                           d_wxyz + at * 4);
+            write_drawn<1>(reach, {d.logit_opacity}, d_logit_opacities + at);
+        });
+        int count = int(end - begin);
+        means.take(sinks.step, begin, count, d_means);
+        log_scales.take(sinks.step, begin, count, d_log_scales);
+        wxyz.take(sinks.step, begin, count, d_wxyz);
+        logit_opacities.take(sinks.step, begin, count, d_logit_opacities);
+        sh.take(sinks.step, begin, count, d_sh);
     }
 };
 
@@ -181,7 +165,8 @@ void project_backward(Context& context, const Gaussians& g, const float* pose_ro
         const Backward<k()> backward{g, pose, view, footprints, colours, d_footprints, d_colours, sinks};
         parallel_ranges(context, g.count, kGrain, [&](int64_t begin, int64_t end) {
             Floats sums[12] = {};
-            for_each_group(begin, end, [&](Group group) { backward.run(group, d_pose ? sums : nullptr); });
+            for (int64_t at = begin; at < end; at += kBatch)
+                backward.run(at, std::min(end, at + kBatch), d_pose ? sums : nullptr);
             for (int i = 0; d_pose && i < 12; ++i) d_poses[begin / kGrain][i] = sum(sums[i]);
         });
     });

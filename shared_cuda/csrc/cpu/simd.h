@@ -11,6 +11,8 @@
 
 #include "../math/lane.h"
 
+#define SPLAT_INLINE __attribute__((always_inline))  // for lambdas
+
 namespace splat {
 
 constexpr int kLanes = SPLAT_LANES;
@@ -66,6 +68,15 @@ SPLAT_FN Floats scaled_power_of_two(Floats x, float factor) {
     return Floats(Bits(p) + (Bits(rounded) << 23));
 }
 
+// 2^x - 1, with a relative error below 1e-6 however small x is. x is held within -100 and 100.
+SPLAT_FN Floats power_of_two_less_one(Floats x) {
+    x = minimum(maximum(x, all<Floats>(-100.0f)), all<Floats>(100.0f));
+    Floats rounded = x + kRounder, f = x - (rounded - kRounder), whole = Floats((Bits(rounded) + 127u) << 23);
+    Floats p = all<Floats>(1.5403530e-4f);
+    for (float term : {1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f, 2.4022651e-1f, 6.9314718e-1f}) p = p * f + term;
+    return p * (f * whole) + (whole - 1.0f);
+}
+
 // Relative error below 3e-7. NaN stays NaN, and the result stays within exp(-80) and exp(80).
 SPLAT_FN Floats exponential(Floats x) {
     x = minimum(all<Floats>(80.0f), maximum(all<Floats>(-80.0f), x));
@@ -92,6 +103,41 @@ SPLAT_FN Floats load(const float* from) {
 }
 
 SPLAT_FN void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
+
+// Asks the second-level cache for these values. They need not exist.
+template <class T>
+SPLAT_FN void prefetch(const T* first, int64_t count) {
+    for (int64_t at = 0; at < count * int64_t(sizeof(T)); at += 64)
+        __builtin_prefetch(reinterpret_cast<const char*>(first) + at, 0, 2);
+}
+
+// Quad q of the vector is the four floats at address(q).
+template <class Address>
+SPLAT_FN Floats load_quads(const Address& address) {
+#if defined(SPLAT_X86) && SPLAT_LANES == 16
+    __m256 low = _mm256_loadu2_m128(address(1), address(0)), high = _mm256_loadu2_m128(address(3), address(2));
+    return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif defined(SPLAT_X86) && SPLAT_LANES == 8
+    return _mm256_loadu2_m128(address(1), address(0));
+#else
+    float values[kLanes];
+    for (int quad = 0; quad < kLanes / 4; ++quad) std::memcpy(values + 4 * quad, address(quad), 16);
+    return load(values);
+#endif
+}
+
+template <class Address>
+SPLAT_FN void store_quads(Floats x, const Address& address) {
+#if defined(SPLAT_X86) && SPLAT_LANES == 16
+    _mm256_storeu2_m128(address(1), address(0), _mm512_castps512_ps256(x));
+    _mm256_storeu2_m128(address(3), address(2), _mm512_extractf32x8_ps(x, 1));
+#elif defined(SPLAT_X86) && SPLAT_LANES == 8
+    _mm256_storeu2_m128(address(1), address(0), x);
+#else
+    for (int quad = 0; quad < kLanes / 4; ++quad)
+        std::memcpy(address(quad), reinterpret_cast<float*>(&x) + 4 * quad, 16);
+#endif
+}
 
 using LaneIndices = std::make_integer_sequence<int, kLanes>;
 

@@ -51,8 +51,4 @@ void parallel_ranges(const Context& context, int64_t size, int64_t grain, const 
     parallel_for(context, divide_up(size, grain), [&](int64_t i) { task(i * grain, std::min(size, (i + 1) * grain)); });
 }
 
-inline void parallel_clear(const Context& context, float* values, int64_t size) {
-    parallel_ranges(context, size, 1 << 16, [&](int64_t begin, int64_t end) { std::fill(values + begin, values + end, 0.0f); });
-}
-
 }  // namespace splat

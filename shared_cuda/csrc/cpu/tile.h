@@ -1,64 +1,87 @@
 // What the forward and backward passes share: a tile's pixels, and channels taken a group at a time.
 #pragma once
 
-#include "tiling.h"
+#include "walk.h"
 // The lane type comes before the maths.
-#include "../math/blend.h"
 #include "../variants.h"
 
 namespace splat {
 
-// The features of the drawn Gaussians, (drawn, C), by rank.
+// Asks the cache for what the batch that starts at `at` will read, short of `end`. `features` may be null.
 template <int C>
-void gather(const Context& context, const Tiling& tiling, Channels<C> channels, const float* features, float* by_rank) {
-    parallel_ranges(context, tiling.drawn, 8192, [&](int64_t begin, int64_t end) {
-        for (int64_t rank = begin; rank < end; ++rank) channels.read(features, tiling.order[rank], by_rank + rank * C);
-    });
+SPLAT_FN void prefetch_batch(const Tiling& tiling, Channels<C> channels, const float* features, int at, int end) {
+    for (end = std::min(end, at + kBatch); at < end; ++at) {
+        int64_t index = tiling.indices[at];
+        __builtin_prefetch(tiling.footprints + index * kFootprintFloats);
+        if (!features) continue;
+        for (int c : {0, C - 1}) __builtin_prefetch(features + index * channels.stride + channels.first + c);
+    }
 }
 
-struct Block {
-    Floats x, y;  // pixel centres, from the tile's corner
-    Floats transmittance;
-};
+constexpr Channels<1> kOneChannel = {0, 1, 1};
 
-// The 64 blocks of one tile. State extends Block with what a pass keeps per pixel.
-template <class State>
-struct Tile {
-    State blocks[kBlocks];
-    int left, top, width, height, picture_width;
+// Where a tile lies in the picture.
+class Tile {
+public:
+    const int index, blocks;
+
+    Tile(const Tiling& tiling, const Canvas& canvas, int index)
+        : index(index), blocks(std::min<int>(kBlocks, divide_up(canvas.height - tiling.top(index), kBlockHeight))),
+          width(canvas.width - tiling.left(index)), height(canvas.height - tiling.top(index)), stride(canvas.width),
+          corner(tiling.top(index) * stride + tiling.left(index)) {}
 
     // Pixels outside the picture start out finished.
-    Tile(const Tiling& tiling, const Canvas& canvas, int tile)
-        : left(tiling.left(tile)), top(tiling.top(tile)), width(std::min(kTileWidth, canvas.width - left)),
-          height(std::min(kTileHeight, canvas.height - top)), picture_width(canvas.width) {
-        Floats x = from_lanes([](int lane) { return lane % kBlockWidth + 0.5f; });
-        Floats y = from_lanes([](int lane) { return lane / kBlockWidth + 0.5f; });
-        for (int b = 0; b < kBlocks; ++b) {
-            State& block = blocks[b];
-            block.clear();
-            block.x = x + float(b % kTileSide * kBlockWidth);
-            block.y = y + float(b / kTileSide * kBlockHeight);
-            block.transmittance = ((block.x < float(width)) & (block.y < float(height))) ? all<Floats>(1.0f) : Floats{};
+    SPLAT_FN Floats first_transmittance(int block) const {
+        return is_whole(block) ? all<Floats>(kClear)
+                               : from_lanes([&](int lane) { return holds(block, lane) * kClear; });
+    }
+
+    // Zero outside the picture.
+    template <int C>
+    SPLAT_FN std::array<Floats, C> read(Channels<C> channels, const float* picture, int block) const {
+        if (is_whole(block) && channels.stride == C) return read_columns<C>(rows<C>(picture, block));
+        float padded[kLanes * C] = {};
+        for (int lane = 0; lane < kLanes; ++lane) {
+            if (holds(block, lane)) channels.read(picture, pixel(block, lane), padded + lane * C);
+        }
+        return read_columns<C>(rows_at<C>(padded));
+    }
+
+    template <int C>
+    SPLAT_FN void write(Channels<C> channels, float* picture, int block, const Floats* values) const {
+        if (is_whole(block) && channels.stride == C) return write_columns<C>(values, rows<C>(picture, block));
+        float padded[kLanes * C];
+        write_columns<C>(values, rows_at<C>(padded));
+        for (int lane = 0; lane < kLanes; ++lane) {
+            if (holds(block, lane)) channels.write(picture, pixel(block, lane), padded + lane * C);
         }
     }
 
-    // Calls visit(block, lane, index of the pixel in the picture).
-    template <class Visit>
-    SPLAT_FN void for_each_pixel(const Visit& visit) {
-        for (unsigned y = 0; y < unsigned(height); ++y) {
-            State* row = blocks + y / kBlockHeight * kTileSide;
-            int64_t start = int64_t(top + y) * picture_width + left;
-            unsigned lane = y % kBlockHeight * kBlockWidth, x = 0;
-            for (; x + kBlockWidth <= unsigned(width); x += kBlockWidth, ++row) {
-                SPLAT_UNROLL
-                for (int i = 0; i < kBlockWidth; ++i) visit(*row, lane + i, start + x + i);
-            }
-            for (; x < unsigned(width); ++x) visit(*row, lane + x % kBlockWidth, start + x);
-        }
+private:
+    SPLAT_FN bool holds(int block, int lane) const {
+        return lane % kTileWidth < width && block * kBlockHeight + lane / kTileWidth < height;
     }
+    SPLAT_FN bool is_whole(int block) const { return holds(block, kLanes - 1); }
+    SPLAT_FN int64_t pixel(int block, int lane) const {
+        return corner + (block * kBlockHeight + lane / kTileWidth) * stride + lane % kTileWidth;
+    }
+
+    template <int C, class Float>
+    SPLAT_FN auto rows(Float* picture, int block) const {
+        return [=](int lane) { return picture + pixel(block, lane) * C; };
+    }
+
+    const int width, height;  // of what is left of the picture
+    const int64_t stride, corner;
 };
 
-// One lane of a vector in memory, without a round trip of the whole vector through a register.
-SPLAT_FN float& lane_of(Floats& vector, int lane) { return reinterpret_cast<float*>(&vector)[lane]; }
+// Neighbours share Gaussians and cache lines, so a task takes several if there are enough.
+template <class Visit>
+void for_each_tile(const Context& context, const Tiling& tiling, const Canvas& canvas, const Visit& visit) {
+    int grain = std::clamp(tiling.tiles / (24 * context.threads), 1, 8);
+    parallel_ranges(context, tiling.tiles, grain, [&](int begin, int end) {
+        for (int index = begin; index < end; ++index) visit(Tile(tiling, canvas, index));
+    });
+}
 
 }  // namespace splat

@@ -1,36 +1,43 @@
-// A tile is 8x8 blocks, and a block is one vector of pixels, so the blocks of a tile that a Gaussian
-// touches fit one 64-bit mask.
+// A block is one vector of pixels, and a tile is a column of 64 blocks. An outline is convex, so the blocks of a
+// tile that a Gaussian touches are one run.
 #pragma once
 
+#include "group.h"
 #include "threads.h"
-// The lane type comes before the maths.
-#include "../math/footprint.h"
 
 namespace splat {
 
-constexpr int kBlockWidth = kLanes == 4 ? 2 : 4, kBlockHeight = kLanes / kBlockWidth;
-constexpr int kTileSide = 8, kBlocks = kTileSide * kTileSide;
-constexpr int kTileWidth = kTileSide * kBlockWidth, kTileHeight = kTileSide * kBlockHeight;
+constexpr int kTileWidth = std::min(kLanes, 8), kBlockHeight = kLanes / kTileWidth;
+constexpr int kBlocks = 64, kTileHeight = kBlocks * kBlockHeight;
 
-// The Gaussians that are drawn, and each tile's list of them. A rank is a place in order of depth.
+struct Run {
+    uint8_t first, end;  // blocks
+};
+
+// Each tile's list of the Gaussians that may touch it, nearest first.
 struct Tiling {
-    int columns, tiles, drawn;
-    int32_t* starts;             // (tiles + 2): where each tile's list begins, its end, and `drawn`
-    int32_t* order;              // rank to index
-    Footprint<float>* sorted;    // by rank
-    int32_t* ranks;              // the lists, each ascending
-    // The first pass shortens each list to the Gaussians that met an unfinished block, and notes the blocks.
+    int columns, tiles;
+    const float* footprints;
+    int32_t* starts;   // (tiles + 1): where each list begins in `indices`
+    int32_t* indices;
+    // The first pass shortens each list to the Gaussians that met an unfinished block, and notes their runs.
     int32_t* lengths;
-    uint64_t* masks;
+    Run* runs;
 
     Tiling(Context&, const Canvas&, const float* footprints);
-    Tiling(const Canvas&, const Trace&);
+    Tiling(const Canvas&, const float* footprints, const Trace&);
 
     int left(int tile) const { return tile % columns * kTileWidth; }
     int top(int tile) const { return tile / columns * kTileHeight; }
 
+    // Of kLanes Gaussians.
+    SPLAT_FN Footprint<Floats> gather(const int32_t* some) const {
+        return footprint_of(read_columns<kFootprintFloats>(
+            [&](int lane) { return footprints + int64_t(some[lane]) * kFootprintFloats; }));
+    }
+
 private:
-    explicit Tiling(const Canvas&);
+    Tiling(const Canvas&, const float* footprints);
 };
 
 }  // namespace splat

@@ -74,17 +74,18 @@ SPLAT_FN void add_moments(F* moments, const Sample<F>& s, F d_log_alpha) {
 }
 
 // Linear in the moments, so parts of a picture, or groups of channels, may be converted apart and added.
-SPLAT_FN Footprint<float> footprint_gradient(const Footprint<float>& f, const float* moments) {
+template <class F>
+SPLAT_FN Footprint<F> footprint_gradient(const Footprint<F>& f, const F* moments) {
     constexpr float first = 1.0f / kToBinary, second = first * first;
-    float d_x = first * moments[kU] * f.inverse_width;
-    float height = 1.0f / f.inverse_height;
+    F d_x = first * moments[kU] * f.inverse_width;
+    F height = 1.0f / f.inverse_height;
     return {d_x,
             first * moments[kV] * f.inverse_height - f.shear * d_x,
             -second * moments[kUU] / f.inverse_width,
             second * moments[kUV] * f.inverse_width * height,
             -second * moments[kVV] * height,
             moments[kOne] / f.opacity,
-            0.0f,
+            F{},
             moments[kPull]};
 }
 

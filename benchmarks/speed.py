@@ -1,4 +1,4 @@
-"""The CPU's speed: a training step beside OpenSplat's, rendering, and reorganising. Run it on a quiet machine."""
+"""The CPU's speed: a step beside OpenSplat's and its limit, rendering, and reorganising. It needs a quiet machine."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import limit
 import numpy as np
 import torch
 import tyro
@@ -95,6 +96,7 @@ def main(data: Path = DATA, opensplat: Path | None = None, repeats: int = 3) -> 
     print(f"{torch.get_num_threads()} threads, {cpu_backends()[0]}")
     if repeats:
         steps(data, opensplat, repeats)
+    limit.main(data / "fountain", data / "fountain/opensplat.ply", threads=torch.get_num_threads())
     rendering(data)
     reorganising(data)
 

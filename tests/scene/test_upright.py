@@ -5,6 +5,7 @@ from scipy.spatial.transform import Rotation
 from ns_splat.scene import survey, upright
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.overview import overview
 from ns_splat.scene.similarity import Similarity
 
 
@@ -36,3 +37,11 @@ def test_photos_decide_and_chosen_views_do_not():
     chosen = Camera.looking_at([3, 9, 1], [3, 0, 1], [-1, 0, 0], survey.FOCAL, survey.WIDTH, survey.HEIGHT)
     assert upright.up_of(room, [photo, chosen, chosen])[0] > 0.99
     assert upright.up_of(room, [chosen.resized(256, 192)])[2] > 0.99
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+@pytest.mark.parametrize("sides", [[0, 0, 0], [1, 0, 0], [1, 1, 1]])
+def test_a_few_gaussians_get_an_up_and_a_view_that_shows_them(count, sides):
+    few = box(sides, count)
+    camera = overview(few, upright.ups_of_shape(few)[0])
+    assert camera.sees(few.means.numpy()).any()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+import nerfstudio.configs.base_config  # noqa: F401  The host's writer cannot be imported before it.
 from nerfstudio.utils import writer
 
 from ns_splat import progress

@@ -22,7 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.similarity import Similarity
 from tests import scenes
-from tests.test_docs import parse
+from tests.test_docs import ROOT, commands
 
 
 @pytest.mark.parametrize("kind", ["box", "drum", "ball"])
@@ -129,8 +129,9 @@ def test_an_object_counts_as_instanced_if_most_of_it_is(shared, found):
     assert instanced_by_kind(scene, objects) == [("Instanced chairs, of 3", "0", found)]
 
 
-def test_its_commands_are_accepted():
-    assert all(parse(stage.command.split()) for stage in stages.STAGES)
+def test_its_commands_are_those_of_the_manual():
+    """Whose tests give them to the parser."""
+    assert commands(ROOT / "docs/demo.md")[-len(stages.STAGES) :] == [stage.command.split() for stage in stages.STAGES]
 
 
 def test_only_what_is_unfinished_or_out_of_date_runs_again(tmp_path, monkeypatch):

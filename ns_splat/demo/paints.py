@@ -55,9 +55,11 @@ def abstract(random: np.random.Generator, width: int, height: int, shapes: int) 
     draw = ImageDraw.Draw(canvas)
     for size in min(width, height) * np.geomspace(0.4, 0.06, shapes):
         x, y = random.uniform(0, [width, height])
-        fill, start = colours[random.integers(len(colours))], 90 * random.integers(4)
+        fill, start = colours[random.integers(len(colours))], 90 * int(random.integers(4))
         if random.random() < 0.65:
-            draw.pieslice([x - size, y - size, x + size, y + size], start, start + 90 * random.integers(1, 5), fill)
+            draw.pieslice(
+                [x - size, y - size, x + size, y + size], start, start + 90 * int(random.integers(1, 5)), fill
+            )
         else:
             wide, high = size * random.permutation([1, 0.25])
             draw.rectangle([x - wide, y - high, x + wide, y + high], fill)

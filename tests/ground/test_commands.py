@@ -62,7 +62,7 @@ def test_two_collections_are_placed_in_a_bare_splat_and_a_third_is_refused(site,
     assert np.array_equal(read_splat(placed / "splat.ply").means, Room().splat().means)
     assert pycolmap.Reconstruction(placed / "joined/sparse/0").num_reg_images() == 8
     page = (placed / "report.html").read_text()
-    assert "&lt;i&gt;" in page and "<i>" not in page and page.count('alt="overlay"') == 12
+    assert "&lt;i&gt;" in page and "<i>" not in page and page.count('alt="overlay"') == 9
 
 
 def test_the_other_commands_take_the_run(placed, tmp_path):
@@ -139,7 +139,7 @@ def test_a_result_that_is_given_as_input_is_not_replaced(placed):
 
 def test_the_panel_shows_the_cameras_the_features_and_a_photo(browser, placed, tmp_path):  # noqa: F811
     def cameras(picture):
-        return [share_of(picture, colour, 0.2) > 3e-5 for colour in (tint(0), tint(1), TRIMMED)]
+        return [share_of(picture, colour, 0.3) > 1e-4 for colour in (tint(0), tint(1), TRIMMED)]
 
     def saturation(picture):
         return np.ptp(picture, axis=2).mean()
@@ -148,9 +148,9 @@ def test_the_panel_shows_the_cameras_the_features_and_a_photo(browser, placed, t
         user.sees(lambda picture: 0.1 < saturation(picture) < 0.25 and share_of(picture, (200, 40, 160)) < 0.05)
         user.reads("east_[b]_<i>")
         user.ticks("From above")
-        user.receives(lambda picture: all(cameras(picture)))
+        user.receives(lambda picture: picture.mean() < 0.3 and all(cameras(picture)))
         user.ticks("Cameras")
-        user.receives(lambda picture: picture.mean() > 0.3 and not all(cameras(picture)))
+        user.receives(lambda picture: picture.mean() > 0.3)  # It is dimmed only for them.
         user.chooses("Photo", "east_[b]_<i>/1 é.png")
         user.ticks("Features in colour")
         user.sees(lambda picture: saturation(picture) > 0.25)

@@ -151,9 +151,9 @@ def test_the_panel_shows_the_cameras_the_features_and_a_photo(browser, placed, t
         user.receives(lambda picture: picture.mean() < 0.3 and all(cameras(picture)))
         user.ticks("Cameras")
         user.receives(lambda picture: picture.mean() > 0.3)  # It is dimmed only for them.
-        user.chooses("Photo", "east_[b]_<i>/1 é.png")
         user.ticks("Features in colour")
         user.sees(lambda picture: saturation(picture) > 0.25)
+        user.chooses("Photo", "east_[b]_<i>/1 é.png")
         user.page.locator("input[value='0.5']:visible").first.fill("1")
         user.sees(lambda picture: share_of(picture, (200, 40, 160), 0.08) > 0.3)
 

@@ -63,7 +63,7 @@ def descend(reference: Reference, sample: Sample, at: Hypothesis, blur: float, o
     step *= 1 / max(1.0, np.median(shifts) / (_TRUSTED * (1 + blur))) if len(shifts) else 0.0
     moved = nudge(step, pivot, length) @ at.world_from_source
     if options.trimming != "fixed" or not len(at.weights):
-        weights = _weights(errors, options.trimming)
+        weights = photo_weights(errors, options.trimming)
     return replace(at, world_from_source=moved, weights=weights, error=trimmed_mean(errors))
 
 
@@ -91,7 +91,7 @@ def untrimmed(errors: Vectors) -> NDArray[np.bool_]:
     return errors <= max(np.median(errors), np.sort(errors)[:_FEWEST].max())
 
 
-def _weights(errors: Vectors, trimming: Trimming) -> Vectors:
+def photo_weights(errors: Vectors, trimming: Trimming) -> Vectors:
     if trimming == "none":
         return np.ones(len(errors))
     if trimming == "irls":

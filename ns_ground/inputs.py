@@ -17,6 +17,7 @@ from ns_splat.align.given import read_starts, read_transforms
 from ns_splat.errors import InputError
 from ns_splat.files.captures import Capture, colmap_models, read_capture, write_capture
 from ns_splat.files.captures.layout import transforms_file
+from ns_splat.files.run_folder import unused_views
 from ns_splat.files.runs import load_splat
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
@@ -88,13 +89,12 @@ def read_inputs(config: GroundTrainerConfig, dino: Dino) -> tuple[Inputs, Gaussi
     collections = [replace(each, is_reference=_same(each.capture, capture)) for each in collections]
     aliases = [[each.capture.path, each.given, Path(each.name)] for each in collections]
     starts = [None] * len(collections) if config.start is None else read_starts(config.start, aliases)
+    shown = capture.path if capture else unused_views(run)
     if capture is None and gaussians is not None:
         if not (views := rendered_views(gaussians)):
             raise InputError(f"{source}: no view shows anything of it, so it cannot be a reference")
-        write_capture(run / VIEWS, views)
-    return Inputs(
-        source, capture.path if capture else run / VIEWS, capture is None, collections, list(starts)
-    ), gaussians
+        write_capture(shown, views)
+    return Inputs(source, shown, capture is None, collections, list(starts)), gaussians
 
 
 def _check(config: GroundTrainerConfig) -> None:

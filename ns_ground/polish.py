@@ -40,7 +40,7 @@ def find_corners(
     parts, counts = [], []
     for index, photo in enumerate(resized(photo, pixels) for photo in sample.photos):
         camera = photo.camera.transformed(world_from_source)
-        image, depths = draw(reference.gaussians if pixels <= COARSE[-1] else reference.whole, camera)
+        image, depths = draw(reference.sketch if pixels <= COARSE[-1] else reference.whole, camera)
         in_render, in_photo = _track(image.numpy(force=True), np.isfinite(depths), photo)
         found = np.isfinite(in_photo[:, 0])
         parts.append(Sightings.of(index, photo.camera, in_photo[found], surface(camera, depths, in_render[found]), 1.0))

@@ -11,13 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ns_splat.errors import InputError
+from ns_splat.files.cache import Arrays, cached
 from ns_splat.files.captures import pictures
 from ns_splat.files.captures.layout import PHOTO_FOLDERS, colmap_models, transforms_file
 from ns_splat.progress import track
 from ns_splat.vision.features import Dino
+from ns_splat.vision.loading import fingerprint
 
 logger = logging.getLogger("ns_splat.ground")
 
@@ -54,10 +57,40 @@ def photos_in(folder: Path) -> tuple[Path, list[Path]]:
 def reconstruct(folder: Path, workspace: Path, dino: Dino, seed: int = 0) -> list[Path]:
     """The models that the photos fall into, largest first, in `workspace`, where `images` links to the photos."""
     root, photos = photos_in(folder)
+    staged = {f"{index:04d}{photo.suffix.lower()}": photo for index, photo in enumerate(photos)}
+    inputs = [[(name, fingerprint(str(photo))) for name, photo in staged.items()], seed, fingerprint(dino.name)]
+    files = cached("reconstruction-1", inputs, lambda: _mapped(folder, staged, dino, seed))
+    with tempfile.TemporaryDirectory() as scratch, _quiet() as pycolmap:
+        for name, content in files.items():
+            Path(scratch, name).parent.mkdir(exist_ok=True)
+            content.tofile(Path(scratch, name))
+        models = [pycolmap.Reconstruction(model) for model in sorted(Path(scratch).iterdir())]
+
+    shutil.rmtree(workspace, ignore_errors=True)
+    folders, left = list[Path](), set(photos)
+    for model in sorted(models, key=lambda model: -model.num_reg_images()):
+        own = {staged[model.image(image).name] for image in model.reg_image_ids()}
+        if not own & left:
+            continue
+        for image in model.images.values():
+            image.name = staged[image.name].relative_to(root).as_posix()
+        left -= own
+        folders.append(workspace / "sparse" / str(len(folders)))
+        folders[-1].mkdir(parents=True)
+        model.write(folders[-1])
+    if folders:
+        (workspace / "images").symlink_to(root, target_is_directory=True)
+    if folders and left:
+        names = sorted(photo.relative_to(root).as_posix() for photo in left)
+        logger.warning(f"{len(left)} photos of {folder} match too few others, and are left out: {', '.join(names)}")
+    return folders
+
+
+def _mapped(folder: Path, staged: dict[str, Path], dino: Dino, seed: int) -> Arrays:
+    """The bytes of COLMAP's models, by `model/file`. It gets `staged` names, as its lists cannot hold all."""
+    photos = list(staged.values())
     logger.info(f"Reconstructing the {len(photos)} photos of {folder}.")
     with tempfile.TemporaryDirectory() as scratch, _quiet() as pycolmap:
-        # COLMAP's lists of pairs cannot hold every file name, so it sees the photos under numbers.
-        staged = {f"{index:04d}{photo.suffix.lower()}": photo for index, photo in enumerate(photos)}
         links, database, listing = (Path(scratch) / name for name in ("images", "database.db", "pairs.txt"))
         links.mkdir()
         for name, photo in staged.items():
@@ -75,30 +108,11 @@ def reconstruct(folder: Path, workspace: Path, dino: Dino, seed: int = 0) -> lis
             listed = pycolmap.ImportedPairingOptions(match_list_path=listing)
             pycolmap.match_image_pairs(database, matching, listed, verification)
         options = pycolmap.IncrementalPipelineOptions(min_model_size=3, num_threads=threads, random_seed=seed)
-        added, models = iter(track(itertools.count(), "Reconstructing", len(photos))), {}
+        added, output = iter(track(itertools.count(), "Reconstructing", len(photos))), Path(scratch) / "sparse"
         if pairs:
-            output = Path(scratch) / "sparse"
-            models = pycolmap.incremental_mapping(database, links, output, options, "", None, lambda: next(added))
+            pycolmap.incremental_mapping(database, links, output, options, "", None, lambda: next(added))
         del added
-
-    shutil.rmtree(workspace, ignore_errors=True)
-    folders, left = list[Path](), set(photos)
-    for model in sorted(models.values(), key=lambda model: -model.num_reg_images()):
-        own = {staged[model.image(image).name] for image in model.reg_image_ids()}
-        if not own & left:
-            continue
-        for image in model.images.values():
-            image.name = staged[image.name].relative_to(root).as_posix()
-        left -= own
-        folders.append(workspace / "sparse" / str(len(folders)))
-        folders[-1].mkdir(parents=True)
-        model.write(folders[-1])
-    if folders:
-        (workspace / "images").symlink_to(root, target_is_directory=True)
-    if folders and left:
-        names = sorted(photo.relative_to(root).as_posix() for photo in left)
-        logger.warning(f"{len(left)} photos of {folder} match too few others, and are left out: {', '.join(names)}")
-    return folders
+        return {file.relative_to(output).as_posix(): np.fromfile(file, np.uint8) for file in output.glob("*/*.bin")}
 
 
 def _pairs(photos: list[Path], dino: Dino) -> list[tuple[int, int]]:

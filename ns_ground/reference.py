@@ -22,7 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of
-from ns_splat.scene.sketch import sketched
+from ns_splat.scene.sketch import SIZE, sketched
 from ns_splat.vision.features import Dino
 from ns_splat.vision.keypoints import Keypoints, keypoints
 from ns_splat.vision.loading import fingerprint
@@ -36,6 +36,7 @@ _MATCHED_CHANNELS = 128
 _POSITIONAL = 12  # channels
 _THIN = 0.4  # alpha
 _CORRECTIONS = 3
+_CARRIERS = 1500  # for each view
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class View:
 class Reference:
     whole: Gaussians[Tensor]
     gaussians: Gaussians[Tensor]
-    """Its sketch, which carries the features, and serves all but the largest pictures."""
+    """Those that carry the features: of a large splat, only a few for each patch of the views."""
     features: Float[Tensor, "n channels"]
     views: list[View]
     dino: Dino
@@ -64,6 +65,10 @@ class Reference:
 
     def reduced(self, patches: Float[Tensor, "... full"]) -> Float[Tensor, "... c"]:
         return (patches - self.mean) @ self.basis
+
+    @cached_property
+    def sketch(self) -> Gaussians[Tensor]:
+        return sketched(self.whole)
 
     @cached_property
     def colours(self) -> UInt8[Tensor, "whole 3"]:
@@ -77,7 +82,7 @@ class Reference:
 
 def distil(whole: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
     """`photos` show the splat, in its frame."""
-    gaussians = sketched(whole)
+    gaussians = whole if len(whole) <= SIZE else sketched(whole, _CARRIERS * len(photos))
     photos = upright(photos, np.sum([tops(photo.camera)[0] for photo in photos], axis=0))
     patches = [patches_of(photo, dino) for photo in track(photos, "Describing the reference's views")]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ns_ground.descent import Hypothesis, descend, feature_errors, trimmed_mean
+from ns_ground.descent import Hypothesis, descend, feature_errors, photo_weights, trimmed_mean
 from ns_ground.drawing import distance_to
 from ns_ground.options import Options
 from ns_ground.polish import COARSE, FINE, polish
@@ -75,6 +75,9 @@ class Search:
         best, reason = judge(places, sample, self.given)
         if best is not None and reason is None:
             best = examine(reference, sample, best.hypothesis, polish(reference, sample, best.world_from_source, FINE))
+        if best is not None and not len(best.hypothesis.weights):  # A favourite has taken no round.
+            weights = photo_weights(best.errors, self.options.trimming)
+            best = replace(best, hypothesis=replace(best.hypothesis, weights=weights))
         return best, reason
 
     def stored(self) -> list[list[dict[str, Any]]]:

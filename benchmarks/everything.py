@@ -48,7 +48,7 @@ class Bench:
         return self._made("capture", source, self.size.photos) if self.size.photos else self.data / source
 
     def collections(self) -> list[Path]:
-        return [self._made("collection", f"castle/{('portal', 'arches')[n % 2]}", n) for n in range(self.size.parts)]
+        return [self._made("collection", "castle/portal", n) for n in range(self.size.parts)]
 
     def train(self, name: str, method: str, *flags: object, steps: int | None = None) -> Result:
         _, report, usage = train(self.folder, name, method, "--max-num-iterations", steps or self.steps, *flags)

@@ -105,7 +105,7 @@ class Overlap:
             other_from_own = fixed_from_moving.inverse() if of_fixed else fixed_from_moving
             sight = own.sight(index, factor)
             camera = sight.camera.transformed(other_from_own)
-            gaussians = other.sketch if factor > 1 else other.known
+            gaussians = other.sketch if factor > 2 else other.known
             drawn = Sight.of(_unobstructed(gaussians, camera, sight.depth * other_from_own.scale), camera)
             yield Twin(sight, replace(drawn, camera=sight.camera, depth=drawn.depth / other_from_own.scale), of_fixed)
 

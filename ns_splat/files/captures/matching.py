@@ -53,8 +53,8 @@ def detect(photo: Photo) -> Features:
     camera = photo.camera.within(_MAX_PIXELS)
     rgb = resample(photo.rgb, camera.width, camera.height)
     usable = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.alpha is None else photo.alpha
-    usable = resample(usable if photo.mask is None else usable * photo.mask, camera.width, camera.height) > 127
-    found = keypoints(rgb, _MAX_FEATURES, usable)
+    usable = resample(usable if photo.mask is None else usable * photo.mask, camera.width, camera.height)
+    found = keypoints(rgb, _MAX_FEATURES, usable > 127)
     columns, rows = found.pixels.astype(int).clip(0, [camera.width - 1, camera.height - 1]).T
     return Features(camera, found.pixels, rgb[rows, columns], found.descriptors)
 

@@ -41,12 +41,12 @@ void project_range(const Gaussians& g, const Pose<Floats>& pose, const View& vie
     });
 }
 
-// Takes the gradient of a parameter with Width values per Gaussian to its sink, a batch at a time.
-template <int Width>
+// Takes the gradient of a parameter with Width values per Gaussian to its sink, up to `Rows` at a time.
+template <int Width, int Rows = kBatch>
 class Outlet {
 public:
     Outlet(const Sink& sink, float* values, int period = Width) : sink(sink), values(values) {
-        fill_rates(sink, period, rates, kBatch * Width);
+        fill_rates(sink, period, rates, Rows * Width);
     }
 
     SPLAT_FN void take(const AdamStep& step, int64_t first, int count, const float* rows) const {
@@ -58,7 +58,7 @@ public:
 private:
     Sink sink;
     float* values;
-    float rates[kBatch * Width];
+    float rates[Rows * Width];
 };
 
 template <int Width>
@@ -77,7 +77,7 @@ struct Backward {
     Outlet<3> means{sinks.means, g.means}, log_scales{sinks.log_scales, g.log_scales};
     Outlet<4> wxyz{sinks.wxyz, g.wxyz};
     Outlet<1> logit_opacities{sinks.logit_opacities, g.logit_opacities};
-    Outlet<3 * K> sh{sinks.sh, g.sh, K};
+    Outlet<3 * K, kLanes> sh{sinks.sh, g.sh, K};  // One vector's are a long run already.
 
     // Writes the coefficients' gradient and returns the ray's.
     SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach, float* d_sh) const {
@@ -108,19 +108,19 @@ struct Backward {
     }
 
     void run(int64_t begin, int64_t end, Floats* d_pose_sums) const {
+        static constexpr float kZeros[kLanes * 3 * K] = {};
         alignas(64) float d_means[kBatch * 3], d_log_scales[kBatch * 3], d_wxyz[kBatch * 4], d_logit_opacities[kBatch];
-        alignas(64) float d_sh[kBatch * 3 * K];
         for_each_group(begin, end, [&](Group group) {
             Floats reach = group.footprint(footprints).reach;
             int at = int(group.first - begin);
             Shape<Floats> d = {};
             bool any_drawn = any_above(reach, 0.0f);
-            if (!any_drawn || !d_colours) std::fill_n(d_sh + at * 3 * K, kLanes * 3 * K, 0.0f);
+            alignas(64) float d_sh[kLanes * 3 * K];
             if (any_drawn) {
                 Shape<Floats> shape = group.shape(g);
                 Projection<Floats> projection(shape, pose, view);
                 Vec3<Floats> d_ray = {};
-                if (d_colours) d_ray = colour_backward(group, projection.ray(pose), reach, d_sh + at * 3 * K);
+                if (d_colours) d_ray = colour_backward(group, projection.ray(pose), reach, d_sh);
                 Pose<Floats> d_pose;
                 projection.backward(shape, pose, view, group.footprint(d_footprints), d_ray, d, d_pose);
                 if (d_pose_sums) {
@@ -134,13 +134,13 @@ struct Backward {
             write_drawn<4>(reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z},
                            d_wxyz + at * 4);
             write_drawn<1>(reach, {d.logit_opacity}, d_logit_opacities + at);
+            sh.take(sinks.step, group.first, group.size, any_drawn && d_colours ? d_sh : kZeros);
         });
         int count = int(end - begin);
         means.take(sinks.step, begin, count, d_means);
         log_scales.take(sinks.step, begin, count, d_log_scales);
         wxyz.take(sinks.step, begin, count, d_wxyz);
         logit_opacities.take(sinks.step, begin, count, d_logit_opacities);
-        sh.take(sinks.step, begin, count, d_sh);
     }
 };
 

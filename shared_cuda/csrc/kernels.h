@@ -60,7 +60,6 @@ struct Sink {
 struct Sinks {
     Sink means, log_scales, wxyz, logit_opacities, sh;
     AdamStep step;
-    bool skip_unseen;  // Adam leaves Gaussians that are not drawn, and their moments, as they are.
 };
 
 // `pose` is camera_from_world, (3, 4). Writes footprints (count, 8) and, unless null, colours (count, 3).

@@ -14,7 +14,7 @@ struct Arrays {
 
 // A bit for each of the warp's Gaussians.
 struct Lanes {
-    uint32_t present, drawn, stepped;
+    uint32_t present, drawn;
 };
 
 template <int K>
@@ -32,7 +32,7 @@ SPLAT_FN void stream_harmonics(Exchange<K>& exchange, Lanes lanes, float* sh, co
     for (int round = 0; round < P::kCount; ++round) {
         typename P::Turn turn(round);
         if (!(lanes.present >> turn.owner & 1)) continue;
-        bool stepped = sink.mean && (lanes.stepped >> turn.owner & 1), drawn = lanes.drawn >> turn.owner & 1;
+        bool stepped = sink.mean, drawn = lanes.drawn >> turn.owner & 1;
         Values values[3] = {}, means[3] = {}, squares[3] = {};
         SPLAT_UNROLL
         for (int c = 0; c < 3; ++c) {
@@ -64,7 +64,7 @@ template <int Width>
 SPLAT_FN void stream_rows(const float* rows, Lanes lanes, float* parameter, const Sink& sink, const AdamStep& step) {
     int64_t first = (thread_index() - lane_index()) * Width;
     auto among = [](uint32_t set, int at) { return set >> (at / Width) & 1; };
-    uint32_t stepped = sink.mean ? lanes.stepped : 0;
+    uint32_t stepped = sink.mean ? lanes.present : 0;
     float values[Width] = {}, means[Width] = {}, squares[Width] = {};
     SPLAT_UNROLL
     for (int i = 0; i < Width; ++i) {
@@ -127,8 +127,7 @@ __global__ void __launch_bounds__(kProjectBlock, 4) project_and_step(Gaussians g
     int64_t index = thread_index();
     int lane = lane_index();
     bool drawn = index < g.count && in.footprints[(index + 1) * kFootprintFloats - 1] > 0.0f;
-    Lanes lanes = {__ballot_sync(kAllLanes, index < g.count), __ballot_sync(kAllLanes, drawn), 0};
-    lanes.stepped = sinks.skip_unseen ? lanes.drawn : lanes.present;
+    Lanes lanes = {__ballot_sync(kAllLanes, index < g.count), __ballot_sync(kAllLanes, drawn)};
 
     Vec3<float> d_ray = colour_backward<K, Wide>(exchange, lanes, g, view, in, sinks);
     Shape<float> d = {};

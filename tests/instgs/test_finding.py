@@ -113,3 +113,9 @@ def test_there_is_nothing_to_find_without_masks_gaussians_or_a_view_of_them(tmp_
     assert find_repeats(replace(gaussians, origin=np.array([0, 0, 100.0])), photos, asked) == []
     with pytest.raises(InputError, match="give one of them"):
         find_repeats(gaussians, photos, replace(asked, prompt="chair"))
+
+
+def test_copies_found_in_a_sketch_get_all_their_gaussians(found, monkeypatch):
+    sketched = search.sketched
+    monkeypatch.setattr(search, "sketched", lambda whole: sketched(whole, len(whole) // 2))
+    assert list(found(PAIR)) == [(0, 1)]

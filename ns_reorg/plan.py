@@ -8,7 +8,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ns_reorg.reorganise import reorganise
+from ns_reorg.reorganise import redraw, reorganise
 from ns_reorg.shrinking import FileSize, most_visible
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
@@ -16,7 +16,15 @@ from ns_splat.training import scoring
 from ns_splat.training.course import Stage
 from ns_splat.training.recipe import CONTINUE, Recipe
 
-FINE_TUNE = Recipe(bands_from=(), densify_from=0.15, shrinks=((0.05, 4.0), (0.4, 2.0)))
+FINE_TUNE = Recipe(
+    harmonics_prior=30.0,
+    shrinks=((0.2, 2.0),),
+    bands_from=(),
+    densify_from=0.15,
+    sweeps=True,
+    faint=0.7,
+    overdraw_price=2e-4,
+)
 PAPER = replace(CONTINUE, position_rate=1.6e-4, position_decay=0.01, opacity_rate=0.05, settle_decay=1.0)
 """The rates of standard 3DGS, with no densification."""
 
@@ -39,10 +47,9 @@ def stages(
     """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training."""
     if rounds == 0:
         return [Stage("continue", CONTINUE)]
-    recipe = PAPER if paper else replace(FINE_TUNE, rim=rim)
+    recipe, prepare = (PAPER, reorganise) if paper else (replace(FINE_TUNE, rim=rim), redraw)
     return [
-        Stage(f"round {index + 1}", recipe, 1 / rounds, partial(reorganise, seed=seed + index))
-        for index in range(rounds)
+        Stage(f"round {index + 1}", recipe, 1 / rounds, partial(prepare, seed=seed + index)) for index in range(rounds)
     ]
 
 

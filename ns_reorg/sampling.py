@@ -8,15 +8,18 @@ from torch import Tensor
 
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import axes
+from ns_splat.training.densify import picked
 
 
 def sample_centres(
     gaussians: Gaussians[Tensor], weights: Float[Tensor, " n"], count: int, generator: torch.Generator
 ) -> Float[Tensor, "count 3"]:
     """Picks Gaussians in proportion to `weights`, and a point from each. `generator` is a CPU generator."""
-    device = weights.device
-    cumulative = weights.double().cumsum(dim=0)  # torch.multinomial stops at 2^24 categories.
-    draws = torch.rand(count, generator=generator, dtype=torch.float64).to(device) * cumulative[-1]
-    picked = torch.searchsorted(cumulative, draws, right=True).clamp_(max=len(weights) - 1)
-    offsets = torch.randn(count, 1, 3, generator=generator).to(device)
-    return gaussians.means[picked] + (axes(gaussians)[picked] * offsets).sum(dim=2)
+    rows = picked(weights, torch.rand(count, generator=generator, dtype=torch.float64))
+    return points_in(gaussians.with_sh_degree(0)[rows], generator)
+
+
+def points_in(gaussians: Gaussians[Tensor], generator: torch.Generator) -> Float[Tensor, "n 3"]:
+    """One from each."""
+    offsets = torch.randn(len(gaussians), 1, 3, generator=generator).to(gaussians.means.device)
+    return gaussians.means + (axes(gaussians) * offsets).sum(dim=2)

@@ -24,6 +24,13 @@ def living(gaussians: Gaussians[Tensor]) -> Bool[Tensor, " n"]:
     return kept if kept.any() else ~kept
 
 
+def picked(weights: Float[Tensor, " n"], draws: Float[Tensor, " m"]) -> Int[Tensor, " m"]:
+    """The rows that draws from 0 to 1 fall on, where each row is as wide as its weight."""
+    cumulative = weights.double().cumsum(dim=0)  # torch.multinomial stops at 2^24 categories.
+    rows = torch.searchsorted(cumulative, draws.to(cumulative) * cumulative[-1], right=True)
+    return rows.clamp_(max=len(weights) - 1)
+
+
 def densified(
     gaussians: Gaussians[Tensor],
     scores: Float[Tensor, " n"],

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -10,6 +12,7 @@ from ns_splat.training.targets import Target
 from shared_cuda import Rendering
 
 _FOLLOW = 0.5  # The share of a photo's remaining mismatch that one visit removes.
+_SAMPLES = 4000  # pixels
 _OPAQUE = 0.9
 _MAX_LOG_GAIN = 1.4  # Two stops. A black or unrelated photo must not drag the others along.
 _KEEP = 0.9  # Gains relax towards 1, so what all photos of a place agree on ends up in the splat.
@@ -33,6 +36,6 @@ def follow(log_gains: Float[Tensor, "photos 3"], index: int, rendering: Renderin
 
     A photo comes up only a few dozen times in a run. That is too few for gradient descent, and enough for this.
     """
-    change = mismatch(rendering, target, stride=5).log()
+    change = mismatch(rendering, target, stride=max(5, round(math.sqrt(target.rgb[..., 0].numel() / _SAMPLES)))).log()
     log_gains[index] = (_KEEP * (log_gains[index] + _FOLLOW * change)).clamp(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
     log_gains -= log_gains.mean(dim=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training import batching, exposure, mcmc
 from ns_splat.training.densify import densified
 from ns_splat.training.divergence import Watch
+from ns_splat.training.floaters import floaters
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
 from ns_splat.training.state import packed, unpacked
@@ -26,7 +28,9 @@ from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare,
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
 _MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera.
-_FAINT = 0.15  # Only these pay for overdraw. Charging solid ones shrinks the few that cover plain walls and sky.
+_SWEEPS = (10, 20, 28)  # Early enough among the densifications for what they drop to be replaced.
+_PRIOR_EVERY = 10  # steps
+_GONE = -9.0  # A logit that counts as faded.
 _MAX_RIM = 0.03  # of the budget
 
 
@@ -97,6 +101,7 @@ class Fit:
         recipe, index = self.recipe, self.targets.index_at(step)
         target, background = self.targets.get(index, recipe.shrink(time)), self.targets.background_at(step, index)
         demand = self._demand if time < recipe.densify_until else None
+        tally = Tally(recipe.overdraw_price, recipe.faint, demand)
         rendering = rasterise(
             parameters,
             view_of(self.gaussians, target.camera),
@@ -104,7 +109,7 @@ class Fit:
             background=background,
             gain=self._log_gains[index].exp(),
             optimiser=optimiser,
-            tally=Tally(recipe.overdraw_price, _FAINT, demand) if recipe.overdraw_price or demand is not None else None,
+            tally=tally if tally.price or demand is not None else None,
         )
         comparison = compare(rendering.image, target.over(background), target.mask, recipe.ssim_weight, True)
         rendering.image.backward(comparison.gradient)
@@ -130,10 +135,16 @@ class Fit:
         recipe = self.recipe
         if recipe.strategy == "mcmc":
             mcmc.shake(self.gaussians, recipe.position_decay**start, self._distance, step)
+        if recipe.harmonics_prior and self._adam.steps % _PRIOR_EVERY == 0:
+            decay = _PRIOR_EVERY * recipe.harmonics_prior * self._adam.rates["sh"] / len(self.targets.photos)
+            self.gaussians.sh[:, :, 1:] *= math.exp(-decay)
         if start < recipe.densify_until:
             before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
             if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
                 self.is_sound()
+                if recipe.sweeps and now in _SWEEPS:
+                    cameras = [photo.camera for photo in self.targets.photos]
+                    self.gaussians.logit_opacities[floaters(self.gaussians, cameras, self._adam.steps)] = _GONE
                 self._densify(now / _DENSIFICATIONS)
                 self.agree()
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import axes
-from ns_splat.training.densify import FADED, living
+from ns_splat.training.densify import FADED, living, picked
 from shared_cuda import Adam, morton_order
 
 _PENALTY = 0.01  # on the mean opacity, and on the mean deviation in viewing distances
@@ -48,8 +48,7 @@ def relocated(
     weights = gaussians.logit_opacities.sigmoid() * living(gaussians)
     rows = weights.topk(min(count, int(weights.count_nonzero()))).indices
     draws = torch.rand(count - len(rows), generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    cumulative = weights[rows].double().cumsum(dim=0)
-    rows = torch.cat([rows, rows[torch.searchsorted(cumulative, draws.to(rows.device) * cumulative[-1])]])
+    rows = torch.cat([rows, picked(weights, draws)])
     rows = rows[morton_order(gaussians.means[rows])]
     result, copies = gaussians[rows], rows.bincount()[rows]
     shared = copies > 1

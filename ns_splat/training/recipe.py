@@ -20,6 +20,8 @@ class Recipe:
     opacity_rate: float = 0.1
     colour_rate: float = 0.01
     harmonics_rate: float = 5e-4
+    harmonics_prior: float = 0.0
+    """Each step, view-dependent colour shrinks by this times its rate, over the number of photos."""
     settle_from: float = 0.6
     """From here on the other rates fall too, to `settle_decay` of theirs."""
     settle_decay: float = 0.1
@@ -33,6 +35,10 @@ class Recipe:
     """Zero keeps the Gaussians that the stage starts with."""
     rim: bool = True
     """Whether the last densification continues surfaces past the edges of the photos."""
+    sweeps: bool = False
+    """Whether some densifications first drop the floaters between the photos."""
+    faint: float = 0.15
+    """The opacity below which a Gaussian pays. Charging solid ones shrinks the few that cover plain walls and sky."""
     overdraw_price: float = 1e-4
     """What one more faint Gaussian over every pixel adds to the loss."""
     ssim_weight: float = 0.2

@@ -21,7 +21,6 @@ FINE_TUNE = Recipe(
     shrinks=((0.2, 2.0),),
     bands_from=(),
     densify_from=0.15,
-    sweeps=True,
     faint=0.7,
     overdraw_price=2e-4,
 )

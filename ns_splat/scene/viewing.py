@@ -15,11 +15,22 @@ from ns_splat.scene.gaussians import Gaussians
 Item = TypeVar("Item")
 
 _CAMERAS = 32
+_NEIGHBOURS = 4
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` of the items, evenly spaced."""
     return [items[i] for i in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+
+
+def likely_eyes(cameras: Sequence[Camera]) -> NDArray[np.float64]:
+    """Where new views are likely to be taken from: the cameras' centres, and places on the way to their neighbours."""
+    from scipy.spatial import KDTree
+
+    centres = np.stack([camera.centre for camera in cameras])
+    near = KDTree(centres).query(centres, range(1, 1 + min(1 + _NEIGHBOURS, len(centres))))[1]
+    ways = centres[near[:, 1:]] - centres[:, None]
+    return np.vstack([centres, *((centres[:, None] + share * ways).reshape(-1, 3) for share in (0.25, 0.5, 0.75))])
 
 
 def viewing_distance(scene: Gaussians[Any] | NDArray[np.float64], cameras: Sequence[Camera]) -> float:

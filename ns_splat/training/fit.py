@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -14,11 +13,10 @@ from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
-from ns_splat.scene.viewing import viewing_distance
+from ns_splat.scene.viewing import likely_eyes, viewing_distance
 from ns_splat.training import batching, exposure, mcmc
 from ns_splat.training.densify import densified
 from ns_splat.training.divergence import Watch
-from ns_splat.training.floaters import floaters
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
 from ns_splat.training.state import packed, unpacked
@@ -27,10 +25,8 @@ from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare,
 
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
-_MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera.
-_SWEEPS = (10, 20, 28)  # Early enough among the densifications for what they drop to be replaced.
+_MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera, or place between cameras.
 _PRIOR_EVERY = 10  # steps
-_GONE = -9.0  # A logit that counts as faded.
 _MAX_RIM = 0.03  # of the budget
 
 
@@ -54,7 +50,7 @@ class Fit:
         self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
         self._first_count = len(gaussians)
         cameras = [photo.camera for photo in targets.photos]
-        self._distance = viewing_distance(gaussians, cameras)
+        self._distance, self._eyes = viewing_distance(gaussians, cameras), likely_eyes(cameras)
         self._adam, self._watch = Adam({}, betas=batching.betas()), Watch()
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
         self._demand = gaussians.means.new_zeros(len(gaussians), 3)
@@ -142,9 +138,6 @@ class Fit:
             before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
             if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
                 self.is_sound()
-                if recipe.sweeps and now in _SWEEPS:
-                    cameras = [photo.camera for photo in self.targets.photos]
-                    self.gaussians.logit_opacities[floaters(self.gaussians, cameras, self._adam.steps)] = _GONE
                 self._densify(now / _DENSIFICATIONS)
                 self.agree()
 
@@ -191,8 +184,7 @@ class Fit:
         its centre sorts in front of the scene and it veils the whole picture.
         """
         gaussians = self.gaussians
-        centres = np.stack([photo.camera.centre for photo in self.targets.photos]) - gaussians.origin
-        distances = nearest(gaussians.means.new_tensor(centres), gaussians.means, 1)[0]
+        distances = nearest(gaussians.means.new_tensor(self._eyes - gaussians.origin), gaussians.means, 1)[0]
         limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log()
         return limits if self.recipe.densify_until else limits.maximum(gaussians.log_scales)
 

@@ -35,8 +35,6 @@ class Recipe:
     """Zero keeps the Gaussians that the stage starts with."""
     rim: bool = True
     """Whether the last densification continues surfaces past the edges of the photos."""
-    sweeps: bool = False
-    """Whether some densifications first drop the floaters between the photos."""
     faint: float = 0.15
     """The opacity below which a Gaussian pays. Charging solid ones shrinks the few that cover plain walls and sky."""
     overdraw_price: float = 1e-4

@@ -1,11 +1,14 @@
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from ns_reorg import plan
-from ns_reorg.reorganise import reorganise
+from ns_reorg.reorganise import redraw, reorganise
 from ns_reorg.sampling import sample_centres
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
@@ -13,7 +16,7 @@ from ns_splat.scene.shapes import axes
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training.course import Course
 from ns_splat.training.targets import Targets
-from tests.scenes import psnr
+from tests.scenes import generated, psnr, write_capture
 
 
 @pytest.fixture
@@ -80,3 +83,32 @@ def test_what_the_photos_do_not_show_is_kept(device, trained, share):
     assert len(result) == budget
     assert len(kept) >= 0.9 * 400 / share
     assert torch.cdist(kept.means.double(), room.means.double()).amin(dim=1).max() < 1e-4
+
+
+@pytest.mark.parametrize("count", [10, 999])
+def test_redrawing_shares_the_count_by_opacity_and_keeps_colours(three, count):
+    new, opacities = redraw(three, count), three.logit_opacities.sigmoid()
+    parents = torch.cdist(new.means, three.means).argmin(dim=1)
+    assert (parents.bincount(minlength=3) - count * opacities / opacities.sum()).abs().max() <= 1
+    assert torch.equal(new.sh, three.sh[parents]) and torch.equal(new.wxyz, three.wxyz[parents])
+    assert (new.log_scales <= three.log_scales[parents]).all()
+    assert torch.allclose(new.logit_opacities.sigmoid(), torch.tensor(0.1).to(opacities))
+
+
+def test_the_papers_method_only_moves_the_gaussians_that_it_drew(device, trained):
+    gaussians, train, held_out = trained
+    course = Course(gaussians, Targets(train, device, 0), plan.stages(train, paper=True), 400, 900)
+    course.advance()
+    assert len(course.gaussians) == 900
+    assert course.gaussians.logit_opacities.sigmoid().median() < 0.02
+    assert len(course.run()) == 900
+    assert psnr(course.gaussians, held_out) > 20
+
+
+def test_the_benchmark_compares_every_variant(tmp_path):
+    capture = write_capture(tmp_path / "balls", *generated())
+    flags = ["--data", capture.parent, "--scenes", "balls", "--seeds", 1, "--steps", 8, "--budget", 200]
+    command = [sys.executable, "-m", "benchmarks.reorg", *map(str, flags), "--output", tmp_path / "out"]
+    lines = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).splitlines()
+    assert sum(line.startswith(("| opacity-reset |", "| 4-rounds |")) for line in lines) == 4
+    assert sum(line.startswith("| continued |") and line.endswith("1.00x |") for line in lines) == 2

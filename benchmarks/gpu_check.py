@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "gpu"
 STEPS = ("build", "tests", "gsplat", "benchmark")
 TESTS = ("tests/kernels", "tests/training", "tests/reorg")
+COMMAND_TESTS = ("tests/host", "tests/graphreg", "tests/instgs", "tests/ground")
 GSPLAT_TESTS = "tests/kernels/test_gsplat.py"
 
 
@@ -107,7 +108,9 @@ def stop(process: subprocess.Popen[bytes]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS, help="gsplat compiles and tests gsplat")
+    parser.add_argument(
+        "--steps", nargs="+", choices=[*STEPS, "commands"], default=STEPS, help="commands needs nerfstudio"
+    )
     parser.add_argument("--packages", type=Path, default=ROOT / "build" / "packages", help="more Python packages")
     parser.add_argument("--output", type=Path, default=BUILD / "results", help="a folder for logs and figures")
     parser.add_argument("--patience", type=float, default=440, help="seconds after which to go on without gsplat")
@@ -129,6 +132,8 @@ def main() -> int:
             return 1
         if "tests" in options.steps:
             check.test("tests", *TESTS, "--ignore", GSPLAT_TESTS)
+        if "commands" in options.steps:
+            check.test("commands", *COMMAND_TESTS)
         with_gsplat = compiling is not None and check.finish("gsplat", compiling, options.patience)
     finally:
         if compiling is not None:

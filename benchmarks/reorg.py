@@ -63,7 +63,7 @@ def opacity_reset(gaussians: Splat, count: int, seed: int) -> Splat:
 
 
 def ablation(prepare: Callable[..., Splat]) -> Callable[..., list[Stage]]:
-    return lambda photos, seed: [Stage("ablation", plan.PAPER, prepare=partial(prepare, seed=seed))]
+    return lambda seed: [Stage("ablation", plan.PAPER, prepare=partial(prepare, seed=seed))]
 
 
 VARIANTS: dict[str, Callable[..., list[Stage]]] = {
@@ -107,7 +107,7 @@ def measure(options: argparse.Namespace, job: tuple[int, Strategy, str, str]) ->
     if variant == "input":
         start, stages = seed_gaussians(points, training, budget // 2, seed), [Stage("train", Recipe(strategy=backbone))]
     else:
-        start, stages = torch.load(stored, weights_only=False), VARIANTS[variant](training, seed=seed)
+        start, stages = torch.load(stored, weights_only=False), VARIANTS[variant](seed=seed)
     count = budget // 2 if variant == "half" else budget
     result = Course(start.to(device), Targets(training, device, seed), stages, steps, count).run()
     if variant == "input":

@@ -77,8 +77,10 @@ class Pair:
             return CliqueSearch(matches, self.rigid, options.trims, options.clique)
 
         objects = search(self._matches[self._matches.of_objects])
-        yield [self._after_icp(one, (1.0,)) for one in search(self._matches).best(5) + objects.best(2)]
-        yield [self._after_icp(one, (1.0,)) for one in objects.best(12)[2:]]  # Equal chairs give many cliques.
+        tried = objects.best(2)
+        yield [self._after_icp(one, (1.0,)) for one in search(self._matches).best(5) + tried]
+        further = [one for one in objects.best(12) if all(one is not other for other in tried)]
+        yield [self._after_icp(one, (1.0,)) for one in further]  # Equal chairs give many cliques.
         many = search(match_keypoints(fixed.shapes, moving.shapes, device)).best(30)
         yield [
             self._after_icp(one, (1.5, 0.7, 0.7, 0.3)) for one in by_resemblance(fixed.shapes, moving.shapes, many)[:5]

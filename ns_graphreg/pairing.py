@@ -18,11 +18,13 @@ _ASKED, _KNOWN = 500, 4000  # descriptors of a splat
 class Pairing:
     """A splat is left out only after it has been tried with every joined one."""
 
-    def __init__(self, graphs: Sequence[SceneGraph]) -> None:
+    def __init__(self, graphs: Sequence[SceneGraph], started: Sequence[int] = ()) -> None:
+        """The splats that are `started` have a rough place, and meet the first one before any other."""
         self.joined = {0}
         """The caller adds both splats of each pair that registers."""
         affinity = _affinity(graphs)
         self._left = sorted(itertools.combinations(range(len(graphs)), 2), key=lambda pair: -affinity[pair])
+        self._left.sort(key=lambda pair: not (pair[0] == 0 and pair[1] in started))
         self._partners = np.argsort(-affinity, axis=1, kind="stable")[:, :_PARTNERS]
 
     def take(self, count: int) -> list[tuple[int, int]]:

@@ -62,7 +62,7 @@ def register(
         a, b = pair
         return Pair(parts[a], parts[b], (graphs[a], graphs[b]), rigid, options).register(start_of(a, b))
 
-    pairs, edges, pairing = {}, [], Pairing(graphs)
+    pairs, edges, pairing = {}, [], Pairing(graphs, [index for index, start in enumerate(given) if start])
     for batch in track(iter(lambda: pairing.take(ranks.count()), []), "Registering pairs"):
         for pair, found in zip(batch, ranks.shared_out(batch, registered, "Comparing"), strict=True):
             pairs[pair] = found

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,6 @@ from ns_splat import ranks
 from ns_splat.align.given import read_starts
 from ns_splat.align.placement import Placement
 from ns_splat.errors import InputError
-from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import Source, load_splat
 from ns_splat.files.splats import write_splat
@@ -162,12 +160,10 @@ class GraphRegTrainer(SplatTrainer):
 
     def _write_aligned(self) -> None:
         model = self.pipeline.model
-        with replacing(self.base_dir / ALIGNED) as folder:
-            folder.mkdir()
-            for number, splat in findings.sources_in(model.before, model.findings):
-                degree = model.findings["inputs"][number - 1].get("sh_degree", splat.sh_degree)
-                write_splat(splat.with_sh_degree(degree), folder / f"{number}.ply")
-            shutil.rmtree(self.base_dir / ALIGNED, ignore_errors=True)
+        (self.base_dir / ALIGNED).mkdir(exist_ok=True)
+        for number, splat in findings.sources_in(model.before, model.findings):
+            degree = model.findings["inputs"][number - 1].get("sh_degree", splat.sh_degree)
+            write_splat(splat.with_sh_degree(degree), self.base_dir / ALIGNED / f"{number}.ply")
 
     def conclude(self) -> None:
         if self.config.align_only:

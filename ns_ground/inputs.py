@@ -76,7 +76,7 @@ def read_inputs(config: GroundTrainerConfig, dino: Dino) -> tuple[Inputs, Gaussi
     if config.start is not None:
         read_transforms(config.start)
 
-    collections = read_collections(config.collections, run / RECONSTRUCTED, dino, config.machine.seed)
+    collections = read_collections(config.collections, unused_views(run, RECONSTRUCTED), dino, config.machine.seed)
     for read in filter(None, [capture, *(each.capture for each in collections)]):
         check_outside([run / JOINED, run / SEPARATE], files_of(read))
         config.check_writes([read.points_file])

@@ -168,6 +168,11 @@ class GroundTrainer(SplatTrainer):
             assert outcome.search is not None
             outcome.search.hypotheses = hypotheses
 
+    def _follow(self) -> None:
+        super()._follow()
+        if not self.stop.agreed:  # Resumed with no step left, rank 0 would otherwise search alone, and wait.
+            _ = self.outcomes
+
     def conclude(self) -> None:
         config, account, gaussians = self.config, self.account, self.pipeline.model.gaussians
         grounding.finish(self.reference, self.outcomes)

@@ -38,8 +38,8 @@ class InstgsTrainer(ImprovingTrainer):
         config = self.config
         if config.splat is None:
             return
-        self._check_writes()
         source = self.read_splat(config.splat)
+        self._check_writes()
         if config.data is None:
             if config.masks is not None:
                 raise InputError(f"{config.splat}: it brings no photos for --masks to lie on; name them with --data")

@@ -54,6 +54,14 @@ class ReorgTrainerConfig(SplatTrainerConfig):
         if not 0 <= self.rounds <= MAX_ROUNDS:
             raise InputError(f"--rounds must be 0 to {MAX_ROUNDS}, not {self.rounds}")
 
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"output": self.output and str(self.output)}
+
+    def inherit(self, stored: dict[str, Any]) -> None:
+        super().inherit(stored)
+        if self.output is None and parse_size(self.budget or ""):
+            self.output = Path(stored["output"])
+
     def bytes_allowed(self) -> int | None:
         """Where the budget is a size."""
         limit = parse_size(self.budget or "")

@@ -40,9 +40,7 @@ SHRINK = replace(
 _ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.
 
 
-def stages(
-    photos: Sequence[Photo], rounds: int = 1, seed: int = 0, rim: bool = True, paper: bool = False
-) -> list[Stage]:
+def stages(rounds: int = 1, seed: int = 0, rim: bool = True, paper: bool = False) -> list[Stage]:
     """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training."""
     if rounds == 0:
         return [Stage("continue", CONTINUE)]

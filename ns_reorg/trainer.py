@@ -31,8 +31,8 @@ class ReorgTrainer(ImprovingTrainer):
         config.bytes_allowed()
         if config.splat is None:
             return
+        source = self.read_splat(config.splat)  # First, as its capture names the run's folder.
         config.check_writes([config.splat])
-        source = self.read_splat(config.splat)
         count = len(source.gaussians)
         if config.rounds == 0 and self.budget != count:
             raise InputError(f"--rounds 0 keeps the splat's {count:,} Gaussians, so it cannot meet another --budget")
@@ -60,7 +60,7 @@ class ReorgTrainer(ImprovingTrainer):
     def stages(self) -> list[Stage]:
         config, photos, size = self.config, self.pipeline.datamanager.train_photos, self._file_size()
         first = super().stages() if config.splat is None else []
-        rounds = plan.stages(photos, config.rounds, config.machine.seed, config.pipeline.model.rim, config.paper)
+        rounds = plan.stages(config.rounds, config.machine.seed, config.pipeline.model.rim, config.paper)
         if self.generated and not config.paper:
             rounds = plan.without_photos(photos)
         return first + rounds + ([] if size is None else [plan.fitting(size, photos)])

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -225,11 +226,13 @@ class View:
     spz: SpzOptions = _SPZ
 
     def run(self) -> None:
-        from ns_splat.files.captures import read_capture
+        from ns_splat.files.captures import Shot, read_capture
         from ns_splat.files.runs import Source, load_splat
 
         source = load_splat(self.input) if _may_be_run(self.input) else Source(read_splat(self.input, self.spz))
-        shots = read_capture(source.capture).shots if source.capture else ()
+        shots: tuple[Shot, ...] = ()
+        with suppress(InputError):  # They only say where up is.
+            shots = read_capture(source.capture).shots if source.capture else ()
         from ns_splat.host.bare import show
 
         show(source.gaussians, _direction(self.up) if self.up else None, self.host, self.port, shots)

@@ -25,9 +25,9 @@ def check_format(stated: object, source: object) -> None:
         raise InputError(f"{source}: {later}; this one reads up to {FORMAT}, so upgrade it")
 
 
-def unused_views(run: Path) -> Path:
-    """Where a run keeps its views. Those of an earlier run in the folder stay, as its result needs them."""
-    names = ("views" if number == 1 else f"views-{number}" for number in itertools.count(1))
+def unused_views(run: Path, stem: str = "views") -> Path:
+    """Where a run keeps its views or models. Those of an earlier run in the folder stay, as its result needs them."""
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
     return next(run / name for name in names if not (run / name).exists())
 
 

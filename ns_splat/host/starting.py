@@ -216,6 +216,10 @@ class StartingTrainer(Trainer):
                 sys.exit(self.stop.exit_code)
             except (InputError, Diverged, *_FAULTS) as error:
                 self._give_up(error)
+            except RuntimeError as error:  # torch has no class of its own for this on a CPU.
+                if "can't allocate memory" not in str(error):
+                    raise
+                self._give_up(MemoryError("the memory is full; try a smaller --budget or --max-pixels"))
 
     def _give_up(self, error: Exception) -> None:
         reason = str(error)

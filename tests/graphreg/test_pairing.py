@@ -40,3 +40,7 @@ def test_a_stranger_meets_every_joined_splat_and_likeness_is_only_a_hint(at_once
         joined, pairs = tried(places, graphs, at_once)
         assert joined == {0, 1, 2, 4, 5}
         assert {a + b - 3 for a, b in pairs if 3 in (a, b)} == joined
+
+
+def test_a_splat_with_a_start_meets_the_first_one_before_its_lookalikes():
+    assert Pairing(street([0, 1, 2, 3]), started=[0, 3]).take(1) == [(0, 3)]

@@ -35,7 +35,7 @@ def _train_and_keep(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", world_size=2, rank=rank)
     photos, points = scenes.generated()
     plain = scenes.course_for(photos, points, budget=500)
-    course = Course(plain.gaussians, plain.targets, [*plain.stages, *plan.stages(photos, 1, 0)], 121, 500)
+    course = Course(plain.gaussians, plain.targets, [*plain.stages, *plan.stages(1, 0)], 121, 500)
     course.run()
     shared = ranks.shared_out("abc", lambda item: (item, rank), "Testing")
     torch.save((course.gaussians.parameters(), course.state_dict()["fit"]["log_gains"], shared), folder / f"{rank}")

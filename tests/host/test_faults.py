@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pytest
+import torch
 
 from ns_splat.errors import InputError
 from ns_splat.files.runs import load_splat
@@ -70,7 +71,9 @@ def test_the_clock_asks_for_checkpoints_and_a_second_ctrl_c_does_not_wait(tmp_pa
 
 
 def test_a_finished_stage_is_kept(tmp_path, short):
-    with mock.patch("ns_splat.training.course.set_aside", side_effect=MemoryError("no memory")):
+    with mock.patch(
+        "ns_splat.training.course.set_aside", side_effect=lambda *_: torch.empty(1 << 60, dtype=torch.uint8)
+    ):
         course = last_checkpoint(train(tmp_path, "reorg", *short, code=1))["course"]
     assert course["step"] == course["ends"][0] > 0
 

@@ -19,6 +19,17 @@ def test_the_output_fills_its_size(tmp_path, splat_run, name):
     assert facts["scores"]["held_out"]["result"]["psnr"] > 24
 
 
+def test_a_run_is_named_after_its_capture_and_resumes_with_its_size(tmp_path, capture, splat_run):
+    flags = ["--output-dir", tmp_path, "--vis", "tensorboard", "--max-num-iterations", 10]
+    assert (
+        run("ns-train", "reorg", *flags, "--splat", splat_run, "--budget", "99kB", "--output", tmp_path / "a.ply") == 0
+    )
+    (folder,) = (tmp_path / capture.name / "reorg").iterdir()
+    (tmp_path / "a.ply").unlink()
+    train(tmp_path, "reorg", "--load-dir", folder, "--max-num-iterations", 20)
+    assert 90_000 < (tmp_path / "a.ply").stat().st_size <= 99_000
+
+
 def test_a_size_that_cannot_be_met_is_refused(refusal, tmp_path, splat_run):  # noqa: F811
     assert "--output" in refusal("reorg", "--splat", splat_run, "--budget", "1MB")
     for size in ("100B", "900GB"):

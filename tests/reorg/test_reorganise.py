@@ -67,7 +67,7 @@ def test_a_weight_of_zero_is_never_drawn(three):
 @pytest.mark.parametrize("rounds", [0, 1, 2])
 def test_fine_tuning_beats_the_input_on_held_out_views(device, trained, rounds):
     gaussians, train, held_out = trained
-    result = Course(gaussians, Targets(train, device, 0), plan.stages(train, rounds), 600, 1200).run()
+    result = Course(gaussians, Targets(train, device, 0), plan.stages(rounds), 600, 1200).run()
     assert len(result) == 1200
     assert plan.shortfall(gaussians, result, train) < 0
     assert psnr(result, held_out) > psnr(gaussians, held_out)
@@ -78,7 +78,7 @@ def test_what_the_photos_do_not_show_is_kept(device, trained, share):
     gaussians, train, _ = trained
     room = gaussians[:400].transformed(Similarity(translation=np.array([0, 0, 60.0])))
     budget = 1600 // share
-    result = Course(together(gaussians, room), Targets(train, device, 0), plan.stages(train, 2), 200, budget).run()
+    result = Course(together(gaussians, room), Targets(train, device, 0), plan.stages(2), 200, budget).run()
     kept = result[result.means[:, 2] > 40]
     assert len(result) == budget
     assert len(kept) >= 0.9 * 400 / share
@@ -97,7 +97,7 @@ def test_redrawing_shares_the_count_by_opacity_and_keeps_colours(three, count):
 
 def test_the_papers_method_only_moves_the_gaussians_that_it_drew(device, trained):
     gaussians, train, held_out = trained
-    course = Course(gaussians, Targets(train, device, 0), plan.stages(train, paper=True), 400, 900)
+    course = Course(gaussians, Targets(train, device, 0), plan.stages(paper=True), 400, 900)
     course.advance()
     assert len(course.gaussians) == 900
     assert course.gaussians.logit_opacities.sigmoid().median() < 0.02

@@ -131,7 +131,7 @@ def test_a_moved_merge_keeps_its_photos_and_never_overwrites_an_input(merged, in
 
 
 def test_photos_that_no_longer_fit_are_not_used_and_a_tiny_splat_is_refused(inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr("ns_graphreg.parts._CHOSEN_VIEWS", 4)
+    monkeypatch.setattr("ns_graphreg.parts.VIEWS", 4)
     changed = shutil.copytree(inputs["west"], tmp_path / "changed")
     write_splat(yard.splat(-3, 3, 0)[:100].transformed(yard.frame(11)), changed / "splat.ply")
     facts = report(train(tmp_path, "graphreg", "--splats", changed, inputs["east"], *QUICK, code=1))

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pycolmap
 import pytest
+import torch
 from PIL import Image
 
 from ns_ground.collection import read_collections
@@ -12,6 +13,7 @@ from ns_ground.options import Options
 from ns_ground.reconstruction import photos_in
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
+from ns_splat.vision.features import Dino
 from tests.ground.rooms import any_frame
 
 
@@ -106,7 +108,7 @@ def test_photos_that_do_not_overlap_are_refused_alone(tmp_path):
         Image.fromarray(np.random.default_rng(index).integers(0, 255, (60, 80, 3), np.uint8)).save(
             tmp_path / f"{index}.png"
         )
-    (collection,) = read_collections([tmp_path], tmp_path / "work", None)
+    (collection,) = read_collections([tmp_path], tmp_path / "work", Dino(torch.device("cpu")))
     assert "reconstruct" in begin(None, collection, None, Options()).reason
 
 

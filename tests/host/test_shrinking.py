@@ -40,7 +40,7 @@ def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, 
     bare = tmp_path / "bare.ply"
     bare.write_bytes((splat_run / "splat.ply").read_bytes())
     assert "--budget" in refusal("reorg", "--splat", bare)
-    folder = train(tmp_path, "reorg", "--splat", bare, "--budget", "50%", "--max-num-iterations", 60)
+    folder = train(tmp_path, "reorg", "--splat", bare, "--budget", "50%", "--max-num-iterations", 200)
     result, photos = read_splat(folder / "splat.ply").to("cpu"), split(generated()[0])[1]
     assert len(result) == 600
     assert psnr(result, photos) > psnr(read_splat(bare).to("cpu"), photos) - 3

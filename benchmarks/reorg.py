@@ -115,6 +115,13 @@ def measure(options: argparse.Namespace, job: tuple[int, Strategy, str, str]) ->
     return {"job": list(job), "steps": steps} | figures(result, training, held_out)
 
 
+def as_written(rows: dict[tuple[Any, ...], Row]) -> dict[tuple[Any, ...], Row]:
+    """With what `ns-train reorg` would write: the input, where that is better on the training photos."""
+    runs = [job[:3] for job in rows if job[3] == "reorg"]
+    best = (max(rows[*run, "input"], rows[*run, "reorg"], key=lambda row: row["training"]) for run in runs)
+    return rows | {(*run, "as written"): row for run, row in zip(runs, best, strict=True)}
+
+
 def table(rows: dict[tuple[Any, ...], Row], backbone: str, scenes: Sequence[str]) -> str:
     """Means over the seeds that a variant has. Gains are over the better of the input and continued training."""
 
@@ -134,7 +141,7 @@ def table(rows: dict[tuple[Any, ...], Row], backbone: str, scenes: Sequence[str]
 
     names = [Path(scene).parts[0] for scene in scenes]
     lines = [[backbone, *names, "Gain", "SSIM", "Training PSNR", "Frame rate"], ["---"] * (len(names) + 5)]
-    for variant in ("input", *VARIANTS):
+    for variant in ("input", *VARIANTS, "as written"):
         cells = [found for scene in scenes if (found := cell(variant, scene))]
         if len(cells) == len(scenes):
             _, gain, ssim, training, fps = map(statistics.mean, zip(*cells, strict=True))
@@ -169,6 +176,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             for row in pool.imap_unordered(partial(measure, options), [job for job in jobs if job not in rows]):
                 rows[tuple(row["job"])] = row
                 print(json.dumps(row), file=file, flush=True)
+        pool.close()  # Terminated, the workers would print pycolmap's stack trace.
+        pool.join()
+    rows = as_written({job: row for job, row in rows.items() if job[0] in options.seeds})
     print(*(table(rows, backbone, options.scenes) for backbone in options.backbones), sep="\n\n")
 
 

@@ -28,6 +28,8 @@ def peer_run(program: Path, scene: Path, folder: Path, seconds: float) -> dict[s
     if not (folder / "capture").exists():
         lossless = [replace(photo, name=f"{index}.png") for index, photo in enumerate(training)]
         write_capture(folder / "capture", lossless, points)
+        listing = folder / "capture" / "transforms.json"
+        listing.write_text(json.dumps(json.loads(listing.read_text()) | {"camera_model": "OPENCV"}))
 
     def run(steps: int) -> float:
         return measure(program, folder / "capture", "--cpu", "-n", steps, "-o", folder / "peer.ply").seconds

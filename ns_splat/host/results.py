@@ -134,15 +134,16 @@ def _summary(facts: dict[str, Any]) -> list[str]:
     if not facts["scores"]:
         return []
     split, scores = next(iter(facts["scores"].items()))
-    result = scores["result"]
+    result, generated = scores["result"], facts.get("splat_capture_generated")
     lines = [
-        f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')} photos,"
-        f" {result['fps']:.0f} frames a second."
+        f"{facts['gaussians']:,} Gaussians: {result['psnr']:.2f} dB on {split.replace('_', '-')}"
+        f" {'renders' if generated else 'photos'}, {result['fps']:.0f} frames a second."
     ]
     for name in scores.keys() - {"result"}:
         gain, speed = result["psnr"] - scores[name]["psnr"], result["fps"] / scores[name]["fps"]
         share = facts["gaussians"] / facts["input_gaussians"]
-        against = f"Against the {name}: {gain:+.2f} dB, {share:.0%} of the Gaussians, {speed:.2f}x the frame rate."
+        change = "" if generated else f"{gain:+.2f} dB, "  # Nothing matches a splat's renders as it does itself.
+        against = f"Against the {name}: {change}{share:.0%} of the Gaussians, {speed:.2f}x the frame rate."
         lines.append(f"It is the {name}, unchanged." if (gain, share) == (0, 1) else against)
     return lines
 

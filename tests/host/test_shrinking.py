@@ -36,12 +36,13 @@ def test_a_size_that_cannot_be_met_is_refused(refusal, tmp_path, splat_run):  # 
         assert "a.ply" in refusal("reorg", "--splat", splat_run, "--budget", size, "--output", tmp_path / "a.ply")
 
 
-def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, splat_run):  # noqa: F811
+def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, splat_run, capsys):  # noqa: F811
     bare = tmp_path / "bare.ply"
     bare.write_bytes((splat_run / "splat.ply").read_bytes())
     assert "--budget" in refusal("reorg", "--splat", bare)
     folder = train(tmp_path, "reorg", "--splat", bare, "--budget", "50%", "--max-num-iterations", 200)
     result, photos = read_splat(folder / "splat.ply").to("cpu"), split(generated()[0])[1]
     assert len(result) == 600
+    assert "Against the input: 50% of the Gaussians" in capsys.readouterr().out
     assert psnr(result, photos) > psnr(read_splat(bare).to("cpu"), photos) - 3
     assert run("ns-eval", "--load-config", folder / "config.yml", "--output-path", tmp_path / "scores.json") == 0

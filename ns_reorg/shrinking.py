@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,11 +34,13 @@ class FileSize:
 
     def of(self, gaussians: Gaussians[Any]) -> int:
         """Of all the format's files together."""
-        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-            logging.disable(logging.INFO)  # What the format leaves out is said once, of the real file.
-            stack.callback(logging.disable, logging.NOTSET)
-            write_splat(gaussians, Path(folder, self.output.name))
-            return sum(file.stat().st_size for file in Path(folder).iterdir())
+        logging.disable(logging.INFO)  # What the format leaves out is said once, of the real file.
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                write_splat(gaussians, Path(folder, self.output.name))
+                return sum(file.stat().st_size for file in Path(folder).iterdir())
+        finally:
+            logging.disable(logging.NOTSET)
 
     @working("Measuring the file's size")
     def count(self, gaussians: Gaussians[Any]) -> int:

@@ -36,6 +36,7 @@ def follow(log_gains: Float[Tensor, "photos 3"], index: int, rendering: Renderin
 
     A photo comes up only a few dozen times in a run. That is too few for gradient descent, and enough for this.
     """
-    change = mismatch(rendering, target, stride=max(5, round(math.sqrt(target.rgb[..., 0].numel() / _SAMPLES)))).log()
+    stride = max(5, round(math.sqrt(target.camera.width * target.camera.height / _SAMPLES)))
+    change = mismatch(rendering, target, stride).log()
     log_gains[index] = (_KEEP * (log_gains[index] + _FOLLOW * change)).clamp(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
     log_gains -= log_gains.mean(dim=0)

@@ -44,5 +44,4 @@ def opened(
     here = Path.cwd()
     writer.setup_local_writer(LoggingConfig(), max_iter=0)  # The viewer keeps its frame times there.
     viewer = Viewer(settings, here / settings.relative_log_filename, here, pipeline, train_lock=threading.Lock())
-    viewer.camera_handles = {}
     return viewer

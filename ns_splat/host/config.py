@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 import yaml
-from nerfstudio.configs.base_config import LoggingConfig, MachineConfig, ViewerConfig
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
@@ -27,7 +27,9 @@ from ns_splat.files.run_folder import FORMAT, check_format
 from ns_splat.files.splats import check_output
 from ns_splat.host.console import refusing
 from ns_splat.host.flags import specification
+from ns_splat.host.haste import hasten
 from ns_splat.host.pipeline import SplatPipelineConfig
+from ns_splat.host.step_table import STEPS_PER_LOG, StepTable
 from ns_splat.training.recipe import Strategy
 from shared_cuda import Rasteriser, choose_rasteriser
 
@@ -76,7 +78,11 @@ class SplatTrainerConfig(TrainerConfig):
     viewer: ViewerConfig = field(
         default_factory=lambda: ViewerConfig(websocket_host=_LOOPBACK, quit_on_train_completion=True)
     )
-    logging: LoggingConfig = field(default_factory=lambda: LoggingConfig(steps_per_log=50, profiler="none"))
+    logging: LoggingConfig = field(
+        default_factory=lambda: LoggingConfig(
+            steps_per_log=STEPS_PER_LOG, local_writer=LocalWriterConfig(StepTable, enable=True), profiler="none"
+        )
+    )
     vis: Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"] = (
         "viewer"
     )
@@ -103,6 +109,7 @@ class SplatTrainerConfig(TrainerConfig):
         "pipeline.model.sh_degree",
         "pipeline.model.rasterize_mode",
     )
+    """Each is a plain value, a path or a tuple of paths."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         # ns-viewer replaces the saved viewer settings with the host's, which listen on every interface.
@@ -164,6 +171,10 @@ class SplatTrainerConfig(TrainerConfig):
     def use_capture(self, path: Path | None) -> None:
         self.data = self.pipeline.datamanager.data = path
 
+    def inputs(self) -> Sequence[Path | None]:
+        """The files and runs that its flags name, beside the capture. The run never writes over one."""
+        return ()
+
     def check_writes(self, inputs: Iterable[Path | None], in_place: bool = False) -> None:
         """Refuses to replace one of these files, or the result in one of these runs, unless it goes on `in_place`."""
         results = [None if in_place else self.get_base_dir() / "splat.ply", self.output]
@@ -181,8 +192,10 @@ class SplatTrainerConfig(TrainerConfig):
         for name in self.KEPT_ON_RESUME:
             # A flag that is newer than the run had its default there.
             value = Path(stored[name]) if name in stored["paths"] else stored.get(name, defaults.get(name))
+            words = value if isinstance(value, list) else [str(value)]
+            value = tuple(map(Path, value)) if isinstance(value, list) else value
             if self.get(name) not in (defaults.get(name), value):
-                raise InputError(f"the run that is resumed has {flag(name)} {value}, which cannot change")
+                raise InputError(f"the run that is resumed has {flag(name)} {' '.join(words)}, which cannot change")
             self.set(name, value)
         self.use_capture(self.data or Path(stored["data"]))
 
@@ -191,7 +204,8 @@ class SplatTrainerConfig(TrainerConfig):
         values = {name: self.get(name) for name in ("method_name", *self.KEPT_ON_RESUME)}
         values["data"] = self.pipeline.datamanager.data
         paths = {name: str(value) for name, value in values.items() if isinstance(value, Path)}
-        return values | paths | {"paths": list(paths)}
+        lists = {name: list(map(str, value)) for name, value in values.items() if isinstance(value, tuple)}
+        return values | paths | lists | {"paths": list(paths)}
 
     def refusal_facts(self) -> dict[str, Any]:
         """The method's own keys of `report.json`, for a run that ends before it has any."""
@@ -212,3 +226,4 @@ def flag(name: str) -> str:
 
 
 SPLAT = specification(SplatTrainerConfig)
+hasten()

@@ -8,21 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-import nerfstudio.configs.base_config  # noqa: F401  The host's writer cannot be imported before it.
-from nerfstudio.utils import writer
-
 from ns_splat import progress
 from ns_splat.errors import InputError
+from ns_splat.host.step_table import continue_below
 from shared_cuda import KernelError
 
 
 def say(line: str) -> None:
     print(line, flush=True)
-    # The host redraws its table of steps over the lines above the cursor. It must begin a new one below this line.
-    for table in writer.EVENT_WRITERS if sys.stdout.isatty() else ():
-        if isinstance(table, writer.LocalWriter) and table.has_printed:
-            del table.past_mssgs[2 : len(table.past_mssgs) - table.banner_len]
-            table.has_printed = False
+    continue_below()
 
 
 def fail(message: str) -> NoReturn:

@@ -63,7 +63,8 @@ class Keeper:
         return state
 
     def announce(self) -> None:
-        """From here on, `--load-dir` takes the folder."""
+        """From here on, `--load-dir` takes the folder. Nothing is written there before this."""
+        self.config.check_writes(self.config.inputs())
         if not self.resumable:
             request.write(self._flags, self.config.get_base_dir())
             self._announced = True

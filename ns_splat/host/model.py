@@ -16,6 +16,7 @@ from tyro.conf import Suppress
 
 from ns_splat.host.console import fail, refusing
 from ns_splat.host.frame import HostFrame
+from ns_splat.host.panel import MethodPanel
 from ns_splat.host.viewer import SceneView
 from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
@@ -54,6 +55,8 @@ class SplatModel(SplatfactoModel):
     def populate_modules(self) -> None:
         self.frame: HostFrame = self.kwargs["frame"]
         self.scene_view = SceneView()
+        self.panel: Any = MethodPanel()
+        """A method replaces it with its own."""
         self.background_color = torch.zeros(3)
         self.before: Gaussians[Tensor] | None = None
         """What a method that improves a splat was given."""
@@ -62,11 +65,14 @@ class SplatModel(SplatfactoModel):
 
     def drawn(self) -> Gaussians[Tensor] | InstancedScene[Tensor]:
         """What a picture shows. A method's panel may tint or swap the Gaussians."""
+        return self.panel.drawn(self.held()) if self.panel.opened else self.held()
+
+    def held(self) -> Gaussians[Tensor] | InstancedScene[Tensor]:
         return self.gaussians
 
     def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
         """The picture, with whatever a method's panel lays over it."""
-        return rgb
+        return self.panel.overlaid(rgb, depth, camera) if self.panel.opened else rgb
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         if int(camera.camera_type) != CameraType.PERSPECTIVE.value and not self.scene_view.opened:
@@ -133,4 +139,4 @@ class SplatModel(SplatfactoModel):
 
     @property
     def colors(self) -> Tensor:
-        return 0.5 + harmonics.DC * self.features_dc
+        return harmonics.colours(self.features_dc)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from nerfstudio.viewer.viewer_elements import ViewerClick, ViewerControl
+from torch import Tensor
 
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import render
@@ -32,13 +33,20 @@ def legend(colours: Mapping[str, tuple[int, int, int]]) -> str:
 class MethodPanel(ViewerControl):
     """A folder of controls above the host's. The viewer finds it on the model, and `ns-render` never opens it."""
 
-    title: str | None
+    title: str | None = None
     """Of the folder. Without one, the controls stand alone."""
     opened = False
 
     def build(self, gui: Any) -> None:
         """Adds viser's controls."""
-        raise NotImplementedError
+
+    def drawn(self, splat: Any) -> Any:
+        """What is drawn in place of the model's splat."""
+        return splat
+
+    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
+        """The picture, with whatever is laid over it."""
+        return rgb
 
     def _setup(self, viewer: Viewer) -> None:
         from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO

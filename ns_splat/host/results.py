@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SCORED_TRAINING_PHOTOS = 24
+_SCORED_TRAINING_PHOTOS = 12
 _SHOWN_PHOTOS = 3
 
 

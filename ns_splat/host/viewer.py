@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,13 +31,13 @@ _FEWEST_ROWS = 270  # of a view in motion
 _SKETCH = 200_000  # Gaussians
 _FRUSTUM = 0.1  # times --viewer.camera-frustum-scale, in viewing distances
 _CONSULTED = 24  # photos
+_TRAINING_SHARE = 0.9  # of the time, while a page is open, as the host has it
 _TOPS = {3: (0, 1, 0), 6: (-1, 0, 0), 8: (1, 0, 0)}  # in the camera's frame, by EXIF orientation
 
 
 class SceneView(MethodPanel):
     """The viewer finds this on the model, and sets it up."""
 
-    title = None
     shots: Sequence[Shot] | None = None
     """In place of the run's."""
     up: np.ndarray | None = None
@@ -63,6 +64,7 @@ class SceneView(MethodPanel):
         count = viewer.config.max_num_display_images if photos else 0
         viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size, max_num_display_images=count)
         viewer.hide_images.visible = bool(photos) and self.shots is None
+        _hang_photos_for_first_page(viewer)
         viewer.pause_train.visible &= viewer.trainer is not None
         viewer.control_panel._max_res.value = _RESOLUTION
         _crop_in_file_units(viewer.control_panel, frame.scale)
@@ -147,6 +149,21 @@ def keep_sharp(machine: Any) -> None:
         return (height, width) if height >= least else (least, int(least * aspect))
 
     machine._calculate_image_res = size
+
+
+def _hang_photos_for_first_page(viewer: Any) -> None:
+    """The host makes a thumbnail of every photo before it starts, which takes seconds. Most runs are never watched."""
+    hang, visited = viewer.init_scene, threading.Event()
+
+    def when_visited(*arguments: Any, **options: Any) -> None:
+        visited.wait()
+        hang(*arguments, **options)
+
+    def init_scene(*arguments: Any, **options: Any) -> None:
+        threading.Thread(target=when_visited, args=arguments, kwargs=options, daemon=True).start()
+
+    viewer.init_scene, viewer.camera_handles, viewer.train_util = init_scene, {}, _TRAINING_SHARE
+    viewer.viser_server.on_client_connect(lambda _: visited.set())
 
 
 def _top_of(shot: Shot) -> np.ndarray:

@@ -89,6 +89,10 @@ class Gaussians(Generic[Array]):
         sh[:, :, :kept] = self.sh[:, :, :kept]
         return replace(self, sh=sh)
 
+    def painted(self, colours: Array) -> Gaussians[Array]:
+        """In these colours (n, 3), from 0 to 1, from every side."""
+        return replace(self, sh=harmonics.dc(colours)[:, :, None])
+
     def with_origin(self, origin: NDArray[np.float64]) -> Gaussians[Array]:
         """The same Gaussians in the world, with means relative to another origin."""
         if np.array_equal(origin, self.origin):

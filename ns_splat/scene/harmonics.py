@@ -1,13 +1,24 @@
 """Spherical harmonics in the order and signs of standard splat files."""
 
 import math
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_DEGREE = 3
 DC = 0.5 / math.sqrt(math.pi)
-"""A Gaussian's base colour is `0.5 + DC * sh[:, :, 0]`."""
+
+Values = TypeVar("Values", bound=Any)
+
+
+def colours(dc: Values) -> Values:
+    """The base colours, from 0 to 1, of constant coefficients `sh[:, :, 0]`."""
+    return dc * DC + 0.5
+
+
+def dc(colours: Values) -> Values:
+    return (colours - 0.5) / DC
 
 
 def coefficient_count(degree: int) -> int:

@@ -10,6 +10,7 @@ from ns_splat.files.splats import packing
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.ply_tables import Ply, header, rest_names, sh_degree_of
 from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble, copy_rows
+from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
 from ns_splat.scene.gaussians import Gaussians
 
@@ -76,7 +77,7 @@ def decode(ply: Ply) -> Gaussians[np.ndarray]:
             block.sh[...] += 1 / 64 - 4
         packing.set_planes(block.means, means)
         packing.set_planes(block.log_scales, log_scales)
-        packing.set_planes(block.sh[:, :, 0], packing.dc(colours))
+        packing.set_planes(block.sh[:, :, 0], harmonics.dc(colours))
         packing.set_planes(block.wxyz, packing.from_smallest_three(words[1] >> 30, _ROTATION.unpack(words[1]) * 2 - 1))
         block.logit_opacities[:] = packing.logits(packing.unit(words[3] & 255))
 
@@ -99,7 +100,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
         vectors = (
             packing.planes(block.means),
             packing.planes(block.log_scales).clip(-LOG_SCALE_LIMIT, None),
-            packing.colours(packing.planes(block.sh[:, :, 0])),
+            harmonics.colours(packing.planes(block.sh[:, :, 0])),
         )
         for index, ((word, fields), vector) in enumerate(zip(_RANGED, vectors, strict=True)):
             chunked = vector.reshape(3, -1, _CHUNK)

@@ -138,11 +138,11 @@ def _decode_attributes(gltf: Gltf, primitive: dict[str, Any]) -> Gaussians[np.nd
 
 def _to_srgb(sh: np.ndarray) -> None:
     """Exact for the base colour, and to first order for what depends on the view."""
-    linear = packing.colours(sh[:, :, 0])
+    linear = harmonics.colours(sh[:, :, 0])
     dark = linear <= 0.0031308
     curve = 1.055 * np.abs(linear) ** (1 / 2.4)
     sh *= np.where(dark, 12.92, curve / (2.4 * linear))[:, :, None]
-    sh[:, :, 0] = packing.dc(np.where(dark, 12.92 * linear, curve - 0.055))
+    sh[:, :, 0] = harmonics.dc(np.where(dark, 12.92 * linear, curve - 0.055))
 
 
 def _placed(gaussians: Gaussians[np.ndarray], world_from_node: np.ndarray) -> Gaussians[np.ndarray]:

@@ -14,6 +14,7 @@ from ns_splat.files.splats import packing
 from ns_splat.files.splats.gltf import EXTENSION, FLIP, SH_NAMES
 from ns_splat.files.splats.gltf_buffers import CHUNK_HEADER, FLOAT, GLB_HEADER, UNSIGNED_BYTE, WIDTHS
 from ns_splat.files.splats.limits import MAX_GLTF_JSON_BYTES
+from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -92,7 +93,7 @@ def _attributes(block: Gaussians[np.ndarray]) -> dict[str, np.ndarray]:
     opacities = packing.opacities(block.logit_opacities)
     sh = np.empty((width, 3 * count), np.float32)
     np.multiply(block.sh.reshape(-1, width).T, FLIP.sh[:width, None], out=sh)
-    colours = packing.rounded(packing.colours(sh[0]) * 255).reshape(-1, 3).T
+    colours = packing.rounded(harmonics.colours(sh[0]) * 255).reshape(-1, 3).T
     w, x, y, z = FLIP.wxyz @ packing.unit_quaternions(block.wxyz)
     return {
         "POSITION": block.means * FLIP.xyz,

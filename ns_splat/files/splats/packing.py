@@ -44,14 +44,6 @@ def unit(stored: np.ndarray, top: int = 255) -> Floats:
     return stored.astype(np.float32) / np.float32(top)
 
 
-def colours(dc: np.ndarray) -> Floats:
-    return dc * harmonics.DC + 0.5
-
-
-def dc(colours: np.ndarray) -> Floats:
-    return (colours - 0.5) / harmonics.DC
-
-
 def unit_quaternions(rows: np.ndarray) -> Floats:
     quaternions = planes(rows)
     return quaternions / np.sqrt((quaternions * quaternions).sum(axis=0))

@@ -11,6 +11,7 @@ from ns_splat.files.splats import compressed_ply, packing
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.ply_tables import Ply, Table, header, open_ply, rest_names, sh_degree_of
 from ns_splat.files.splats.rows import assemble, copy_rows, flatten
+from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
 from ns_splat.scene.extent import bulk, sample, typical_size
 from ns_splat.scene.gaussians import Gaussians, origin_for
@@ -55,7 +56,7 @@ def read(path: Path) -> Gaussians[np.ndarray]:
             packing.set_planes(block.means, [stored[name] - origin[axis] for axis, name in enumerate(_XYZ)])
         if colour is _RGB:
             top = np.iinfo(dtype["red"]).max if dtype["red"].kind == "u" else 255 if dtype["red"].kind == "i" else 1
-            block.sh[:, :, 0] = packing.dc(block.sh[:, :, 0] / top)
+            block.sh[:, :, 0] = harmonics.dc(block.sh[:, :, 0] / top)
         if opacity == "opacity_linear":
             block.logit_opacities[:] = packing.logits(block.logit_opacities)
         if scales is not _SCALES:

@@ -7,6 +7,7 @@ import numpy as np
 from ns_splat.errors import InputError
 from ns_splat.files.splats import packing
 from ns_splat.files.splats.rows import assemble, copy_rows, read_rows
+from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
 from ns_splat.scene.extent import needs_origin
 from ns_splat.scene.gaussians import Gaussians
@@ -27,7 +28,7 @@ def read(path: Path) -> Gaussians[np.ndarray]:
         copy_rows(block.log_scales, stored["scale"])
         np.log(block.log_scales, out=block.log_scales)
         packing.set_planes(block.wxyz, (packing.planes(stored["wxyz"]) - 128) / 128)
-        packing.set_planes(block.sh[:, :, 0], packing.dc(packing.planes(stored["rgb"]) / 255))
+        packing.set_planes(block.sh[:, :, 0], harmonics.dc(packing.planes(stored["rgb"]) / 255))
         block.logit_opacities[:] = packing.logits(packing.unit(stored["alpha"]))
 
     return assemble(path, count, 0, decode)
@@ -45,7 +46,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
         copy_rows(stored["mean"], block.means)
         copy_rows(stored["scale"], np.exp(block.log_scales))
         packing.set_planes(stored["wxyz"], packing.rounded(packing.unit_quaternions(block.wxyz) * 128 + 128))
-        packing.set_planes(stored["rgb"], packing.rounded(packing.colours(packing.planes(block.sh[:, :, 0])) * 255))
+        packing.set_planes(stored["rgb"], packing.rounded(harmonics.colours(packing.planes(block.sh[:, :, 0])) * 255))
         stored["alpha"] = packing.rounded(packing.opacities(block.logit_opacities) * 255)
         return stored.view(np.uint8).data
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ns_splat.errors import InputError
+from ns_splat.vision.decoding import Decoder
 from ns_splat.vision.loading import loading, prepared, pretrained
 
 SAM = "facebook/sam2.1-hiera-tiny"
@@ -58,20 +59,26 @@ class Sam:
         model, original = self.model, self._original
         side = model.image_encoder.img_size if original else model.config.prompt_encoder_config.image_size
         pixels = prepared(picture.to(self.device), side, side)
-        encoded = model.image_encoder(pixels) if original else model.get_image_embeddings(pixels)
+        decode: Prompted
+        if original:
+            decode = partial(_decode_original, model, model.image_encoder(pixels))
+        elif model.config.model_type == "sam":
+            decode = partial(_decode_first, model, model.get_image_embeddings(pixels))
+        else:
+            decode = Decoder(model, model.get_image_embeddings(pixels))
+        return torch.no_grad()(lambda prompts: decode(side * prompts.to(self.device)))
 
-        @torch.no_grad()
-        def prompted(prompts: Tensor) -> tuple[Tensor, Tensor]:
-            prompts, boxes = side * prompts.to(self.device), prompts.shape[1] == 4
-            if original:
-                points = None if boxes else (prompts[:, None], prompts.new_ones(len(prompts), 1))
-                sparse, dense = model.prompt_encoder(points, prompts if boxes else None, None)
-                return model.mask_decoder(encoded, model.prompt_encoder.get_dense_pe(), sparse, dense, True)
-            given = {"input_boxes": prompts[None]} if boxes else {"input_points": prompts[None, :, None]}
-            found = model(image_embeddings=encoded, **given)
-            return found.pred_masks[0], found.iou_scores[0]
 
-        return prompted
+def _decode_first(model: Any, encoded: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:
+    given = {"input_boxes": prompts[None]} if prompts.shape[1] == 4 else {"input_points": prompts[None, :, None]}
+    found = model(image_embeddings=encoded, **given)
+    return found.pred_masks[0], found.iou_scores[0]
+
+
+def _decode_original(model: Any, encoded: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:
+    given = (None, prompts) if prompts.shape[1] == 4 else ((prompts[:, None], prompts.new_ones(len(prompts), 1)), None)
+    sparse, dense = model.prompt_encoder(*given, None)
+    return model.mask_decoder(encoded, model.prompt_encoder.get_dense_pe(), sparse, dense, True)
 
 
 def _load_original(path: str) -> Any:

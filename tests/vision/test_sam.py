@@ -7,6 +7,7 @@ import torch
 from segment_anything import modeling
 
 from ns_splat.errors import InputError
+from ns_splat.vision.decoding import Decoder
 from ns_splat.vision.sam import Sam
 from ns_splat.vision.segments import at_size, segments
 from tests.vision import tiny
@@ -30,6 +31,17 @@ def test_points_and_boxes_give_the_object_that_they_are_on(sam, discs):
         logits, sure = ask(torch.tensor(prompts) / torch.tensor([200, 120]).repeat(len(prompts[0]) // 2))
         found = at_size(logits[[0, 1], sure.argmax(dim=1)], picture).cpu()
         assert overlaps(found, masks).diag().min() > 0.9
+
+
+@pytest.mark.parametrize("kind", ["input_points", "input_boxes"])
+def test_our_decoder_gives_the_logits_of_transformers(sam, kind):
+    model, side = sam.model, sam.model.config.prompt_encoder_config.image_size
+    shapes = [(32, 4), (64, 8), (256, 16)]
+    embeddings = [0.3 * torch.randn(1, width, side // step, side // step).to(sam.device) for width, step in shapes]
+    prompts = side * torch.rand(3, 2 if kind == "input_points" else 4).to(sam.device)
+    stock = model(image_embeddings=embeddings, **{kind: prompts[None, :, None] if "points" in kind else prompts[None]})
+    found = Decoder(model, embeddings)(prompts)
+    torch.testing.assert_close(found, (stock.pred_masks[0], stock.iou_scores[0]), atol=2e-3, rtol=1e-3)
 
 
 def test_automatic_masks_find_every_object_once(sam, discs):

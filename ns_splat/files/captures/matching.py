@@ -14,11 +14,11 @@ from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import spread
 from ns_splat.vision.keypoints import Keypoints, keypoints
 
-_MAX_PIXELS = 300_000
-_MAX_FEATURES = 3000
+_ALL_PIXELS, _PIXELS = 4_000_000, (40_000, 300_000)  # Of all photos together, and the range for each.
+_FEATURES_PER_PIXEL, _MAX_FEATURES = 0.02, 3000
 _RATIO = 0.85
 _MAX_ANCHORS = 64
-_PARTNER_RANKS = (0, 2, 6, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
+_PARTNER_RANKS = (0, 1, 2, 4, 7, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +48,14 @@ def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
     return sorted(pairs)
 
 
-def detect(photo: Photo) -> Features:
-    """RootSIFT features, outside whatever is masked or transparent."""
-    camera = photo.camera.within(_MAX_PIXELS)
+def detect(photo: Photo, among: int) -> Features:
+    """RootSIFT features, outside whatever is masked or transparent. The more photos it is `among`, the fewer."""
+    pixels = int(np.clip(_ALL_PIXELS / among, *_PIXELS))
+    camera = photo.camera.within(pixels)
     rgb = resample(photo.rgb, camera.width, camera.height)
     usable = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.alpha is None else photo.alpha
     usable = resample(usable if photo.mask is None else usable * photo.mask, camera.width, camera.height)
-    found = keypoints(rgb, _MAX_FEATURES, usable > 127)
+    found = keypoints(rgb, min(_MAX_FEATURES, round(_FEATURES_PER_PIXEL * pixels)), usable > 127)
     columns, rows = found.pixels.astype(int).clip(0, [camera.width - 1, camera.height - 1]).T
     return Features(camera, found.pixels, rgb[rows, columns], found.descriptors)
 

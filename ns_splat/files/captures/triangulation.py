@@ -39,7 +39,7 @@ def find_points(photos: Sequence[Photo]) -> Points:
     if not pairs:
         return _NONE
     used = sorted({index for pair in pairs for index in pair})
-    features = dict(zip(used, in_threads(lambda index: detect(photos[index]), used), strict=True))
+    features = dict(zip(used, in_threads(lambda index: detect(photos[index], len(used)), used), strict=True))
     starts = dict(zip(used, np.cumsum([0, *(len(each.pixels) for each in features.values())]), strict=False))
     links = np.concatenate([match(features[a], features[b]) + np.array([starts[a], starts[b]]) for a, b in pairs])
 

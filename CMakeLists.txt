@@ -45,8 +45,6 @@ endfunction()
 
 set(CPU_KERNELS adam.cpp blend.cpp blend_backward.cpp compare.cpp instances.cpp project.cpp tally.cpp tiling.cpp
   walk.cpp)
-# Tiles are counted and then filled by two copies of one formula, which must round alike.
-set_source_files_properties(${CSRC}/cpu/tiling.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_cpu_backend(baseline 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Tuned for an Intel processor, the compiler would gather, which is slow on AMD's and on patched ones.

@@ -4,6 +4,7 @@ from shared_cuda.adam import Adam
 from shared_cuda.backends import Rasteriser, choose_rasteriser
 from shared_cuda.errors import KernelError
 from shared_cuda.instancing import Instances, Planes, bounding_radius
+from shared_cuda.learning import learn
 from shared_cuda.loss import Comparison, compare, photometric_loss
 from shared_cuda.neighbours import morton_order, nearest
 from shared_cuda.projection import Parameters, View
@@ -24,6 +25,7 @@ __all__ = [
     "bounding_radius",
     "choose_rasteriser",
     "compare",
+    "learn",
     "lift",
     "morton_order",
     "nearest",

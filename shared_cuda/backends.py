@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 
 from shared_cuda.errors import KernelError
 
 Rasteriser = Literal["auto", "native", "gsplat"]
+_MaybeTensor = TypeVar("_MaybeTensor", torch.Tensor, torch.Tensor | None)
 
 _CPU_BACKENDS = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}
 _forced: list[str] = []
@@ -112,6 +113,8 @@ def call_in(backend: ModuleType, kernel: str, device: torch.device, *arguments: 
         return function(Launch(device, 1, torch.cuda.current_stream(device).cuda_stream), *arguments)
 
 
-def dense(tensor: torch.Tensor) -> torch.Tensor:
+def dense(tensor: _MaybeTensor) -> _MaybeTensor:
     """As a kernel takes its inputs."""
+    if tensor is None:
+        return None
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -17,48 +17,69 @@ def blend(
     width: int,
     height: int,
     background: Float[Tensor, " c"] | None = None,
+    gain: Float[Tensor, " c"] | None = None,
 ) -> tuple[Float[Tensor, "h w c"], Float[Tensor, "h w"]]:
-    """The features composited nearest first over the background (zero by default), and alpha."""
-    behind = features.new_zeros(features.shape[1]) if background is None else background
-    return _Blend.apply(footprints, features, behind, width, height)
+    """The features times `gain`, composited nearest first over the background (zero by default), and alpha."""
+    if gain is not None and gain.requires_grad:  # The kernels give it no gradient.
+        features, gain = features * gain, None
+    return _Blend.apply(footprints, features, width, height, background, gain)
 
 
 def lift_footprints(footprints: Float[Tensor, "n 8"], values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
     """Each Gaussian's sum over the pixels of its blend weight times `values`: the transpose of `blend`."""
     height, width, channels = values.shape
-    no_features = footprints.new_empty(len(footprints), 0)
-    _, _, trace = _composite(footprints, no_features, footprints.new_empty(0), width, height)
+    _, trace = composite(footprints, footprints.new_empty(len(footprints), 0), width, height)
     sums = footprints.new_empty(len(footprints), channels)
     call("lift", footprints.device, trace, dense(footprints), dense(values), sums)
     return sums
 
 
-def _composite(
-    footprints: Tensor, features: Tensor, background: Tensor, width: int, height: int
-) -> tuple[Tensor, Tensor, list[Tensor]]:
-    image, alpha = features.new_empty(height, width, features.shape[1]), features.new_empty(height, width)
-    trace = call("blend", features.device, dense(footprints), dense(features), dense(background), image, alpha)
-    return image, alpha, trace
+class Composite(NamedTuple):
+    """What went into a picture and what came out, as the backward pass needs them."""
+
+    footprints: Tensor
+    features: Tensor
+    gain: Tensor | None
+    image: Tensor
+    alpha: Tensor
+
+    def gradients(
+        self, trace: list[Tensor], d_image: Tensor, d_alpha: Tensor | None = None, pull: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Of the footprints and of the features. Without `pull`, that column may be left at zero."""
+        found = torch.empty_like(self.footprints), torch.empty_like(self.features)
+        call("blend_backward", d_image.device, trace, *self, dense(d_image), dense(d_alpha), pull, *found)
+        return found
+
+
+def composite(
+    footprints: Tensor,
+    features: Tensor,
+    width: int,
+    height: int,
+    background: Tensor | None = None,
+    gain: Tensor | None = None,
+) -> tuple[Composite, list[Tensor]]:
+    """`blend` without autograd, and the trace that the kernel left for its backward pass."""
+    channels, inputs = features.shape[1], (dense(footprints), dense(features), dense(gain))
+    behind = features.new_zeros(channels) if background is None else dense(background)
+    image, alpha = features.new_empty(height, width, channels), features.new_empty(height, width)
+    return Composite(*inputs, image, alpha), call("blend", image.device, *inputs, behind, image, alpha)
 
 
 class _Blend(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, footprints: Tensor, features: Tensor, background: Tensor, width: int, height: int
-    ) -> tuple[Tensor, Tensor]:
-        image, alpha, trace = _composite(footprints, features, background, width, height)
-        ctx.save_for_backward(footprints, features, image, alpha, *trace)
+    def forward(ctx: Any, footprints: Tensor, features: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+        made, trace = composite(footprints, features, *others)
+        ctx.save_for_backward(*made, *trace)
         ctx.set_materialize_grads(False)
-        return image, alpha
+        return made.image, made.alpha
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_image: Tensor | None, d_alpha: Tensor | None) -> tuple[Tensor | None, ...]:
-        footprints, features, image, alpha, *trace = map(dense, ctx.saved_tensors)
-        d_image = torch.zeros_like(image) if d_image is None else dense(d_image)
-        d_alpha = None if d_alpha is None else dense(d_alpha)
-        d_footprints, d_features = torch.empty_like(footprints), torch.empty_like(features)
-        inputs = (trace, footprints, features, image, alpha, d_image, d_alpha)
-        call("blend_backward", image.device, *inputs, d_footprints, d_features)
-        d_background = torch.einsum("hw,hwc->c", 1 - alpha, d_image) if ctx.needs_input_grad[2] else None
-        return d_footprints, d_features, d_background, None, None
+        footprints, features, gain, image, alpha, *trace = map(dense, ctx.saved_tensors)
+        d_image = torch.zeros_like(image) if d_image is None else d_image
+        gradients = Composite(footprints, features, gain, image, alpha).gradients(trace, d_image, d_alpha)
+        d_background = torch.einsum("hw,hwc->c", 1 - alpha, d_image) if ctx.needs_input_grad[4] else None
+        return *gradients, None, None, d_background, None

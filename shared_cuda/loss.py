@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,17 +42,27 @@ def compare(
     if image.ndim != 3 or image.shape[2] != 3 or image.shape != target.shape or image.numel() == 0:
         raise ValueError(f"expected two RGB pictures of one size, not {tuple(image.shape)} and {tuple(target.shape)}")
     height, width, _ = image.shape
-    values = image.numel()
-    windows = window_count(width, height)
     image, target = dense(image), dense(target)
     targets = (None, target) if target.dtype == torch.uint8 else (target, None)
-    factors = ((1 - ssim_weight) / values, ssim_weight / max(1, windows))
+    factors, offsets, matrix = _means_from_sums(width, height, ssim_weight, image.device)
     sums, gradient = image.new_empty(3), torch.empty_like(image) if with_gradient else None
-    mask = None if mask is None else dense(mask)
-    call("compare", image.device, width, height, image, *targets, mask, *factors, sums, gradient)
-    l1, mse = (sums[:2] / values).unbind()
-    ssim = sums[2] / windows if windows else torch.ones_like(l1)
-    return Comparison(torch.lerp(l1, 1 - ssim, ssim_weight), l1, mse, ssim, gradient)
+    call("compare", image.device, width, height, image, *targets, dense(mask), *factors, sums, gradient)
+    loss, l1, mse, ssim = torch.addmv(offsets, matrix, sums).unbind()
+    return Comparison(loss, l1, mse, ssim, gradient)
+
+
+@functools.lru_cache
+def _means_from_sums(
+    width: int, height: int, ssim_weight: float, device: torch.device
+) -> tuple[tuple[float, float], Float[Tensor, "4"], Float[Tensor, "4 3"]]:
+    """The factors of the kernel's sums of L1 and SSIM in the loss, and the affine map from its sums to the figures."""
+    windows = window_count(width, height)
+    per_value, per_window = 1 / (3 * width * height), 1 / max(1, windows)
+    l1, ssim = (1 - ssim_weight) * per_value, ssim_weight * per_window
+    offsets = [ssim_weight, 0, 0, 0] if windows else [0, 0, 0, 1]
+    matrix = [[l1, 0, -ssim], [per_value, 0, 0], [0, per_value, 0], [0, 0, per_window]]
+    as_tensor = functools.partial(torch.tensor, dtype=torch.float32, device=device)
+    return (l1, ssim), as_tensor(offsets), as_tensor(matrix)
 
 
 def window_count(width: int, height: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,11 +65,43 @@ def project(
 
     With an `optimiser`, the backward pass steps the parameters in place and leaves no gradients on them.
     """
-    if optimiser is not None and not all(tensor.is_contiguous() for tensor in parameters):
-        raise ValueError("parameters that are stepped in place must be contiguous")
     # Stepped parameters need not require gradients, so this stands in to make autograd call the backward pass.
     anchor = torch.empty(0, requires_grad=optimiser is not None)
     return _Project.apply(view, coloured, into, optimiser, anchor, view.camera_from_world, *parameters)
+
+
+class Projection(NamedTuple):
+    """What went into `project` and what came out, as the backward pass needs them."""
+
+    tensors: tuple[Tensor, ...]
+    pose: Tensor
+    view: View
+    footprints: Tensor
+    colours: Tensor | None
+
+    @staticmethod
+    def of(
+        parameters: Sequence[Tensor], view: View, stepped: bool, coloured: bool = True, into: Rows | None = None
+    ) -> Projection:
+        """`project` without autograd."""
+        if stepped and not all(tensor.is_contiguous() for tensor in parameters):
+            raise ValueError("parameters that are stepped in place must be contiguous")
+        means, count = parameters[0], len(parameters[0])
+        rows = into or (means.new_empty(count, 8), means.new_empty(count, 3) if coloured else None)
+        made = Projection(tuple(map(dense, parameters)), dense(view.camera_from_world), view, *rows)
+        call("project", means.device, *made)
+        return made
+
+    def send_back(
+        self, d_footprints: Tensor, d_colours: Tensor | None, to: Adam | list[Sink], d_pose: Tensor | None = None
+    ) -> None:
+        """Takes the optimiser's step, or fills the sinks' gradients."""
+        constants = (0.0, 0.0, 0.0)
+        if isinstance(to, Adam):
+            constants = to.advance()
+            to = [to.sink(name, tensor) for name, tensor in zip(Parameters._fields, self.tensors, strict=True)]
+        inputs = (*self[:-1], None if d_colours is None else self.colours, dense(d_footprints), dense(d_colours))
+        call("project_backward", self.pose.device, *inputs, to, constants, d_pose)
 
 
 class _Project(torch.autograd.Function):
@@ -83,43 +116,20 @@ class _Project(torch.autograd.Function):
         pose: Tensor,
         *tensors: Tensor,
     ) -> tuple[Tensor, Tensor | None]:
-        means = tensors[0]
-        footprints, colours = into or (
-            means.new_empty(len(means), 8),
-            means.new_empty(len(means), 3) if coloured else None,
-        )
-        call("project", means.device, tuple(map(dense, tensors)), dense(pose), view, footprints, colours)
-        ctx.save_for_backward(pose, footprints, colours, *tensors)
+        made = Projection.of(tensors, view, optimiser is not None, coloured, into)
+        ctx.save_for_backward(pose, made.footprints, made.colours, *tensors)
         ctx.set_materialize_grads(False)
         ctx.view, ctx.optimiser = view, optimiser
-        return footprints, colours
+        return made.footprints, made.colours
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_footprints: Tensor | None, d_colours: Tensor | None) -> tuple[Tensor | None, ...]:
-        pose, footprints, colours, *tensors = ctx.saved_tensors
-        adam: Adam | None = ctx.optimiser
-        tensors = [dense(tensor) for tensor in tensors]
-        if adam is None:
-            constants = (0.0, 0.0, 0.0)
-            wanted = zip(tensors, ctx.needs_input_grad[6:], strict=True)
-            sinks = [Sink(torch.empty_like(tensor) if needed else None) for tensor, needed in wanted]
-        else:
-            constants = adam.advance()
-            sinks = [adam.sink(name, tensor) for name, tensor in zip(Parameters._fields, tensors, strict=True)]
+        pose, footprints, colours, *tensors = map(dense, ctx.saved_tensors)
+        wanted = zip(tensors, ctx.needs_input_grad[6:], strict=True)
+        sinks = [Sink(torch.empty_like(tensor) if needed and not ctx.optimiser else None) for tensor, needed in wanted]
         d_pose = pose.new_empty(3, 4) if ctx.needs_input_grad[5] else None
-        call(
-            "project_backward",
-            pose.device,
-            tuple(tensors),
-            dense(pose),
-            ctx.view,
-            dense(footprints),
-            None if d_colours is None else dense(colours),
-            torch.zeros_like(footprints) if d_footprints is None else dense(d_footprints),
-            None if d_colours is None else dense(d_colours),
-            sinks,
-            constants,
-            d_pose,
-        )
+        d_footprints = torch.zeros_like(footprints) if d_footprints is None else d_footprints
+        made = Projection(tuple(tensors), pose, ctx.view, footprints, colours)
+        made.send_back(d_footprints, d_colours, ctx.optimiser or sinks, d_pose)
         return None, None, None, None, None, d_pose, *(sink.gradient for sink in sinks)

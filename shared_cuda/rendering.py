@@ -56,13 +56,13 @@ def rasterise(
             tally.attach(footprints, view)
         features = colours if features is None else features
     assert features is not None
-    if gain is not None:
-        features = features * gain
     if not with_depth:
-        return Rendering(*blend(footprints, features, view.width, view.height, background), None, footprints, shown)
+        image, alpha = blend(footprints, features, view.width, view.height, background, gain)
+        return Rendering(image, alpha, None, footprints, shown)
     features = torch.cat([features, footprints[:, DEPTH, None]], dim=1)
     background = None if background is None else torch.nn.functional.pad(background, (0, 1))
-    image, alpha = blend(footprints, features, view.width, view.height, background)
+    gain = None if gain is None else torch.nn.functional.pad(gain, (0, 1), value=1)
+    image, alpha = blend(footprints, features, view.width, view.height, background, gain)
     return Rendering(image[..., :-1], alpha, image[..., -1] / alpha.clamp_min(1e-10), footprints, shown)
 
 

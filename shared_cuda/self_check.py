@@ -91,7 +91,8 @@ class _Trial:
         yield "colours", colours
 
         image, alpha = self.blank(_HEIGHT, _WIDTH, 3), self.blank(_HEIGHT, _WIDTH)
-        trace = self.run("blend", footprints, colours, self.uniform(3), image, alpha)
+        painted = (footprints, colours, self.uniform(3, low=0.5))
+        trace = self.run("blend", *painted, self.uniform(3), image, alpha)
         yield "a picture", image.flatten()
         yield "alpha", alpha.flatten()
 
@@ -99,7 +100,7 @@ class _Trial:
         sums, d_footprints, d_colours = self.blank(_COUNT, 3), self.blank(_COUNT, 8), self.blank(_COUNT, 3)
         self.run("lift", trace, footprints, d_image, sums)
         yield "lifting", sums
-        self.run("blend_backward", trace, footprints, colours, image, alpha, d_image, d_alpha, d_footprints, d_colours)
+        self.run("blend_backward", trace, *painted, image, alpha, d_image, d_alpha, True, d_footprints, d_colours)
         yield "the colours' gradient", d_colours
         yield "the footprints' gradient", d_footprints[:, :PULL]
         if self.name != "gsplat":  # which only estimates it

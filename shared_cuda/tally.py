@@ -23,22 +23,32 @@ class Tally:
     """Updated in place, per Gaussian: the sum over views of its pull divided by its angular size, which is the
     absolute gradient of its position (AbsGS); the number of views that pulled; and the views since the last did."""
 
+    @property
+    def _idle(self) -> bool:
+        return not self.price and self.demand is None
+
     def attach(self, footprints: Float[Tensor, "n 8"], view: View, copies: int = 1) -> None:
         """With `copies`, the footprints are those of so many instances, and each counts as a view of the template."""
-        if not self.price and self.demand is None:
+        if self._idle:
             return
         values = dense(footprints)
 
         def hook(gradient: Tensor | None) -> Tensor:
             # Blending's backward pass made this tensor for us alone, so it can change in place.
             gradient = values.new_zeros(values.shape) if gradient is None else dense(gradient)
-            constants = (self.price, self.faint, view.width * view.height, view.fx)
-            demand = self.demand if self.demand is None or copies == 1 else self.demand.repeat(copies, 1)
-            call("tally", values.device, values, gradient, demand, *constants)
-            if demand is not None and self.demand is not None and copies > 1:
-                each = demand.view(copies, -1, 3)
-                self.demand[:, :2] += (each - self.demand)[:, :, :2].sum(dim=0)
-                self.demand[:, 2] = each[:, :, 2].amin(dim=0)
+            self.apply(values, gradient, view, copies)
             return gradient
 
         footprints.register_hook(hook)
+
+    def apply(self, footprints: Tensor, gradient: Tensor, view: View, copies: int = 1) -> None:
+        """Changes the footprints' gradient in place."""
+        if self._idle:
+            return
+        constants = (self.price, self.faint, view.width * view.height, view.fx)
+        demand = self.demand if self.demand is None or copies == 1 else self.demand.repeat(copies, 1)
+        call("tally", footprints.device, footprints, gradient, demand, *constants)
+        if demand is not None and self.demand is not None and copies > 1:
+            each = demand.view(copies, -1, 3)
+            self.demand[:, :2] += (each - self.demand)[:, :, :2].sum(dim=0)
+            self.demand[:, 2] = each[:, :, 2].amin(dim=0)

@@ -12,7 +12,7 @@ from ns_splat.training.targets import Target
 from shared_cuda import Rendering
 
 _FOLLOW = 0.5  # The share of a photo's remaining mismatch that one visit removes.
-_SAMPLES = 4000  # pixels
+_SAMPLES = 1000  # pixels. Their noise adds under a thousandth to a photo's squared error.
 _OPAQUE = 0.9
 _MAX_LOG_GAIN = 1.4  # Two stops. A black or unrelated photo must not drag the others along.
 _KEEP = 0.9  # Gains relax towards 1, so what all photos of a place agree on ends up in the splat.
@@ -38,5 +38,5 @@ def follow(log_gains: Float[Tensor, "photos 3"], index: int, rendering: Renderin
     """
     stride = max(5, round(math.sqrt(target.camera.width * target.camera.height / _SAMPLES)))
     change = mismatch(rendering, target, stride).log()
-    log_gains[index] = (_KEEP * (log_gains[index] + _FOLLOW * change)).clamp(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
+    log_gains[index].add_(change, alpha=_FOLLOW).mul_(_KEEP).clamp_(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
     log_gains -= log_gains.mean(dim=0)

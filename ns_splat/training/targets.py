@@ -58,6 +58,7 @@ class Targets:
         self._on_black = [photo.alpha is None and _is_on_black(photo.rgb) for photo in photos]
         self._shrink, self._held = 1.0, 0
         self._ready: dict[int, Target] = {}
+        self._draws: dict[int, tuple[list[int], Tensor]] = {}
 
     @property
     def filled_cameras(self) -> list[Camera]:
@@ -67,15 +68,14 @@ class Targets:
 
     def index_at(self, step: int) -> int:
         epoch, place = divmod(step, len(self.photos))
-        return int(np.random.default_rng([self._seed, epoch]).permutation(len(self.photos))[place])
+        return self._drawn_for(epoch)[0][place]
 
     def background_at(self, step: int, index: int) -> Float[Tensor, "3"]:
         """A random colour, so that surfaces must become opaque and transparent pixels must stay empty.
 
         A subject that was cut out on black gets black, or Gaussians would have to paint the void around it.
         """
-        colour = np.random.default_rng([self._seed, step, 1]).random(3, np.float32) * (not self._on_black[index])
-        return torch.from_numpy(colour).to(self._device, non_blocking=True)
+        return self._drawn_for(step // len(self.photos))[1][index]
 
     def get(self, index: int, shrink: float = 1.0) -> Target:
         if shrink != self._shrink:
@@ -86,6 +86,15 @@ class Targets:
                 self._ready[index] = target
                 self._held += target.rgb.nbytes
         return target
+
+    def _drawn_for(self, epoch: int) -> tuple[list[int], Float[Tensor, "photos 3"]]:
+        """The order of the photos, and each one's background."""
+        if epoch not in self._draws:
+            random, count = np.random.default_rng([self._seed, epoch]), len(self.photos)
+            order, colours = random.permutation(count).tolist(), random.random((count, 3), np.float32)
+            colours[self._on_black] = 0
+            self._draws = {epoch: (order, torch.from_numpy(colours).to(self._device, non_blocking=True))}
+        return self._draws[epoch]
 
 
 def _is_on_black(rgb: np.ndarray) -> bool:

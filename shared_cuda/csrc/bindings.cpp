@@ -169,11 +169,13 @@ Trace trace_of(nb::list buffers) {
 }
 
 struct Picture : Canvas {
-    Picture(nb::handle footprints, nb::handle image) : shape(shape_of(array<float>(image))), n(count_of(footprints)) {
+    Picture(nb::handle footprints, nb::handle image, nb::handle gains = Py_None)
+        : shape(shape_of(array<float>(image))), n(count_of(footprints)) {
         require(shape.size() == 3, "a picture must be (height, width, channels)");
         require(shape[0] && shape[1] && std::max({shape[0], shape[1], shape[2]}) <= 1 << 15,
                 "a picture's sides must be 1 to 32768 pixels, and it can have no more channels than that");
         count = int(n), height = int(shape[0]), width = int(shape[1]), channels = int(shape[2]);
+        gain = optional(gains, {shape[2]});
     }
     float* per_pixel(nb::handle tensor) const { return optional(tensor, {shape[0], shape[1]}); }
     float* image(nb::handle tensor) const { return data(tensor, shape); }
@@ -243,17 +245,18 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
                            data(d_footprints, {n, 8}), data(d_colours, {n, 3}), d);
     });
 
-    module.def("blend", [](H launch, H footprints, H features, H background, H image, H alpha) {
-        Picture p(footprints, image);
+    module.def("blend", [](H launch, H footprints, H features, Maybe gain, H background, H image, H alpha) {
+        Picture p(footprints, image, or_none(gain));
         Launch context(launch);
         context.run(blend, p, p.footprints(footprints), p.features(features), data(background, {p.shape[2]}),
                     p.image(image), p.per_pixel(alpha));
         return context.trace;
     });
 
-    module.def("blend_backward", [](H launch, nb::list trace, H footprints, H features, H image, H alpha, H d_image,
-                                    Maybe d_alpha, H d_footprints, H d_features) {
-        Picture p(footprints, image);
+    module.def("blend_backward", [](H launch, nb::list trace, H footprints, H features, Maybe gain, H image, H alpha,
+                                    H d_image, Maybe d_alpha, bool pull, H d_footprints, H d_features) {
+        Picture p(footprints, image, or_none(gain));
+        p.pull = pull;
         Launch(launch).run(blend_backward, p, trace_of(trace), p.footprints(footprints), p.features(features),
                            p.image(image), p.per_pixel(alpha), p.image(d_image), p.per_pixel(or_none(d_alpha)),
                            p.footprints(d_footprints), p.features(d_features));

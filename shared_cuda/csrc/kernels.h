@@ -108,6 +108,8 @@ void project_instances_backward(Context&, const Instances&, const View&, const f
 struct Canvas {
     int count;  // Gaussians
     int width, height, channels;
+    const float* gain = nullptr;  // (channels): a factor of every Gaussian's features, or null
+    bool pull = true;             // If false, the backward pass may leave zeros in its place.
 };
 
 // Composites features (count, channels) over `background` (channels), nearest first and ties by index.

@@ -28,6 +28,11 @@ struct Channels {
         for (int c = 0; c < C; ++c) values[c] = kFull || c < size ? array[row * stride + first + c] : 0.0f;
     }
 
+    SPLAT_FN void read_gain(const float* gain, float* values) const {
+        SPLAT_UNROLL
+        for (int c = 0; c < C; ++c) values[c] = gain && (kFull || c < size) ? gain[first + c] : 1.0f;
+    }
+
     SPLAT_FN void write(float* array, int64_t row, const float* values) const {
         SPLAT_UNROLL
         for (int c = 0; c < C; ++c) {

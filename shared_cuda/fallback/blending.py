@@ -17,8 +17,15 @@ _CHANNELS = 32  # at a time: more would not fit gsplat's shared memory on every 
 
 
 def blend(
-    _: Launch, footprints: Tensor, features: Tensor, background: Tensor, image: Tensor, alpha: Tensor
+    _: Launch,
+    footprints: Tensor,
+    features: Tensor,
+    gain: Tensor | None,
+    background: Tensor,
+    image: Tensor,
+    alpha: Tensor,
 ) -> list[Tensor]:
+    features = features if gain is None else features * gain
     height, width, channels = image.shape
     if not footprints[:, REACH].any():
         image.copy_(background.expand_as(image))
@@ -39,10 +46,12 @@ def blend_backward(
     trace: list[Tensor],
     footprints: Tensor,
     features: Tensor,
+    gain: Tensor | None,
     image: Tensor,
     _alpha: Tensor,
     d_image: Tensor,
     d_alpha: Tensor | None,
+    _pull: bool,
     d_footprints: Tensor,
     d_features: Tensor,
 ) -> None:
@@ -51,6 +60,7 @@ def blend_backward(
     if not trace:
         return
     height, width, channels = image.shape
+    features = features if gain is None else features * gain
     for group in _groups(channels):
         d_covered = -(d_image[..., group] * trace[2][group]).sum(dim=2)
         if d_alpha is not None and group.start == 0:
@@ -63,6 +73,8 @@ def blend_backward(
         d_rows[:, PULL] = _estimated_pull(shapes[0].absgrad[0], shapes[1][0].detach())  # type: ignore[attr-defined]
         d_footprints += d_rows
         d_features[:, group] = d_columns[:, :channels]
+    if gain is not None:
+        d_features *= gain
 
 
 def lift(_: Launch, trace: list[Tensor], footprints: Tensor, values: Tensor, sums: Tensor) -> None:

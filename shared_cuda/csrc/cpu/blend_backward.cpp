@@ -1,6 +1,6 @@
-// The backward pass, and lifting, which is its part for the features. Both replay the forward pass's
-// lists. A Gaussian's sums over one tile stay in registers and go to a row of their own; the rows are then
-// added in the order of the tiles, so the result does not depend on the threads.
+// The backward pass, and lifting, which is its part for the features. Both replay the forward pass's runs. A
+// Gaussian's sums over one tile go to a row of their own; the rows are then added in the order of the tiles, so the
+// result does not depend on the threads.
 #include "tile.h"
 
 namespace splat {
@@ -21,54 +21,61 @@ struct Inputs {
 template <int C, bool Geometry>
 struct Row {
     static constexpr int kFirstFeature = Geometry ? kMoments : 0, kSums = kFirstFeature + C;
+    static constexpr int kQuads = divide_up(kSums, 4);
+    using Unfinished = Floats[kQuads];  // four sums to a vector, whose quads are yet to be added
+
     float sums[kSums];
     int32_t index;
+
+    SPLAT_FN void finish(const Unfinished& vectors, int32_t gaussian) {
+        for (int q = 0; q < kQuads; ++q) {
+            Quad total = sum_of_quads(vectors[q]);
+            std::memcpy(sums + 4 * q, &total, sizeof(float) * std::min(4, kSums - 4 * q));
+        }
+        index = gaussian;
+    }
 };
 
-template <int Count>
-SPLAT_FN void store_sums(const Floats* vectors, float* row) {
-    Floats sums = lane_sums<Count>(vectors);
-    std::memcpy(row, &sums, sizeof(float) * std::min(Count, kLanes));
-    if constexpr (Count > kLanes) store_sums<Count - kLanes>(vectors + kLanes, row + kLanes);
-}
-
 template <int C>
-SPLAT_FN void read_pixels(Residual<C>* blocks, const Tile& tile, Channels<C> channels, Inputs in) {
-    for (int b = 0; b < tile.blocks; ++b) {
-        Residual<C>& block = blocks[b];
-        block.transmittance = tile.first_transmittance(b);
-        auto gradient = tile.read(channels, in.values, b);
-        for (int c = 0; c < C; ++c) block.gradient[c] = gradient[c] * (1.0f / kClear);
-        if (!in.alpha) continue;
-        auto colour = tile.read(channels, in.image, b);
+void read_pixels(Residual<C> (*blocks)[kBlocks], const Tile tile, Channels<C> channels, const float* gains, Inputs in) {
+    float gain[C];
+    channels.read_gain(gains, gain);
+    tile.for_each_block([&](Block at) SPLAT_INLINE {
+        Residual<C>& block = blocks[at.column][at.row];
+        block.transmittance = tile.first_transmittance(at);
+        auto gradient = tile.read(channels, in.values, at);
+        for (int c = 0; c < C; ++c) block.gradient[c] = gradient[c] * (gain[c] * (1.0f / kClear));
+        if (!in.alpha) return;
+        auto colour = tile.read(channels, in.image, at);
         Floats remaining = {};
         if (in.d_alpha && channels.first == 0) {
-            remaining = (tile.read(kOneChannel, in.alpha, b)[0] - 1.0f) * tile.read(kOneChannel, in.d_alpha, b)[0];
+            remaining = (tile.read(kOneChannel, in.alpha, at)[0] - 1.0f) * tile.read(kOneChannel, in.d_alpha, at)[0];
         }
         for (int c = 0; c < C; ++c) remaining += colour[c] * gradient[c];
         block.behind = remaining * (1.0f / kClear);
-    }
+    });
 }
 
-// Replays the entries [at, end), which are at most a batch. `next_row(index)` says where each one's sums go.
-template <int C, bool Geometry, class NextRow>
-__attribute__((noinline)) void sum_batch(Residual<C>* blocks, const Tiling& tiling, int tile, Channels<C> channels,
-                                         const float* features, int at, int end, NextRow next_row) {
-    const int32_t* indices = tiling.indices + at;
-    const Run* runs = tiling.runs + at;
-    float colours[kBatch][C];
-    for (int i = 0; Geometry && i < end - at; ++i) channels.read(features, indices[i], colours[i]);
-    const Walks walks(tiling, tile, at, end - at);
-    for (int i = 0; i < end - at; ++i) {
-        Walk walk = walks[i];
-        Run run = runs[i];
-        float colour[C];
-        if constexpr (Geometry) std::copy_n(colours[i], C, colour);
-        Floats sums[Row<C, Geometry>::kSums] = {}, running[3] = {};
-        for (Residual<C>*block = blocks + run.first, *last = blocks + run.end; block != last; ++block) {
+// Adds what a batch sums in one column to `totals`, by entry.
+template <int C, bool Geometry, bool Pull>
+__attribute__((noinline)) void sum_runs(Residual<C>* blocks, const Batch& batch, int column, const Runs& runs,
+                                        const float (*colours)[C], typename Row<C, Geometry>::Unfinished* totals,
+                                        Errands& errands) {
+    using R = Row<C, Geometry>;
+    Start starts[kBatch];
+    batch.start(column, runs, starts);
+    Floats columns = Batch::lane_columns(column);
+    for (int i = 0, count = runs.count; i < count; ++i) {
+        errands.run<3>();
+        Run run = runs.each[i];
+        Walk walk = batch.walk(run, starts[i]);
+        Floats colour[C], sums[R::kSums] = {}, running[3] = {};
+        for (int c = 0; Geometry && c < C; ++c) colour[c] = all<Floats>(colours[run.entry][c]);
+        Residual<C>*block = blocks + run.first, *last = blocks + run.end;
+        do {
             Floats alpha = walk.step(block->transmittance), weight = absorb(alpha, block->transmittance);
             SPLAT_UNROLL
-            for (int c = 0; c < C; ++c) sums[Row<C, Geometry>::kFirstFeature + c] += weight * block->gradient[c];
+            for (int c = 0; c < C; ++c) sums[R::kFirstFeature + c] += weight * block->gradient[c];
             if constexpr (Geometry) {
                 // log_alpha_gradient is weight * contrast, which takes fewer operations.
                 Floats contrast = -block->behind;
@@ -76,25 +83,27 @@ __attribute__((noinline)) void sum_batch(Residual<C>* blocks, const Tiling& tili
                 for (int c = 0; c < C; ++c) contrast += colour[c] * block->gradient[c];
                 contrast /= 1.0f - alpha;
                 block->behind -= alpha * contrast;
-                running[2] += running[1] += running[0] += weight * contrast;
-                sums[kPull] += weight * absolute(contrast);
+                running[2] += running[1], running[1] += running[0], running[0] += weight * contrast;
+                if constexpr (Pull) sums[kPull] += weight * absolute(contrast);
             }
-        }
-        if constexpr (Geometry) walks.moments(i, run, running, sums);
-        Row<C, Geometry>* row = next_row(indices[i]);
-        store_sums<Row<C, Geometry>::kSums>(sums, row->sums);
-        row->index = indices[i];
+        } while (++block != last);
+        if constexpr (Geometry) batch.moments(columns, run, running, sums);
+        for_each_constant(std::make_integer_sequence<int, R::kQuads>{}, [&](auto q) SPLAT_INLINE {
+            totals[run.entry][q] += sums_within_quads<R::kSums - 4 * q()>(sums + 4 * q);
+        });
     }
 }
 
 // In place, to the footprints' gradient.
 SPLAT_FN void convert_moments(const Group& group, const float* footprints, float* d_footprints) {
     auto moments = group.read<kFootprintFloats>(d_footprints);
-    auto pulled = moments[kPull] != 0.0f;  // The others' moments are zero, as their footprints may be.
+    Ints bits = {};
+    for (Floats moment : moments) bits |= Ints(moment);
+    auto reached = bits != 0;  // The others' footprints may be zero too.
     Floats one = all<Floats>(1.0f);
-    if (!any_above((pulled | (moments.back() != 0.0f)) ? one : Floats{}, 0.0f)) return;
+    if (!any_above(reached ? one : Floats{}, 0.0f)) return;
     Footprint<Floats> f = group.footprint(footprints);
-    for (Floats* divisor : {&f.inverse_width, &f.inverse_height, &f.opacity}) *divisor = pulled ? *divisor : one;
+    for (Floats* divisor : {&f.inverse_width, &f.inverse_height, &f.opacity}) *divisor = reached ? *divisor : one;
     group.write(footprint_gradient(f, moments.data()), d_footprints);
 }
 
@@ -115,7 +124,7 @@ public:
     template <bool Geometry, int C>
     void run(Channels<C> channels, const Inputs& in, float* d_footprints, float* d_features) {
         auto rows = static_cast<Row<C, Geometry>*>(memory);
-        for_each_tile(context, tiling, canvas, [&](const Tile& tile) { sum_tile(tile, channels, in, rows); });
+        parallel_for(context, tiling.tiles, [&](int tile) { sum_tile(Tile(tiling, canvas, tile), channels, in, rows); });
         parallel_ranges(context, canvas.count, 1 << share_bits, [&](int64_t begin, int64_t end) {
             auto clear = [&](float* array, int width) { std::fill(array + begin * width, array + end * width, 0.0f); };
             if (channels.first == 0) clear(d_features, canvas.channels);
@@ -136,17 +145,31 @@ private:
         std::fill_n(cursors, shares, 0);
         for (int at = begin; at < end; ++at) ++cursors[tiling.indices[at] >> bits];
         for (int share = 0; share < shares; ++share) row += std::exchange(cursors[share], row);
-        if (begin < end) {
-            prefetch_batch(tiling, channels, in.features, begin, end);
-            Residual<C> blocks[kBlocks];
-            read_pixels(blocks, tile, channels, in);
-            auto next_row = [rows, bits, &cursors](int32_t index) { return rows + cursors[index >> bits]++; };
-            for (int at = begin; at < end; at += kBatch) {
-                prefetch_batch(tiling, channels, in.features, at + kBatch, end);
-                prefetch(rows + row + (at - begin), kBatch);  // the next tile's, roughly
-                sum_batch<C, Geometry>(blocks, tiling, tile.index, channels, in.features, at,
-                                       std::min(end, at + kBatch), next_row);
-            }
+        Residual<C> blocks[kColumns][kBlocks];
+        if (begin < end) read_pixels(blocks, tile, channels, canvas.gain, in);
+        Errands errands;
+        const Tile next(tiling, canvas, (tile.index + 1) % tiling.tiles);
+        int next_begin = tiling.starts[next.index];
+        errands.add(rows + first_row[next.index], std::min(tiling.lengths[next.index], 4 * kBatch));
+        for (const float* picture : {in.values, in.image}) {
+            if (picture) next.expect(picture, canvas.channels, errands);
+        }
+        // Only colour is trained for long enough to deserve a second loop.
+        auto sum_column = canvas.pull ? sum_runs<C, Geometry, Geometry> : sum_runs<C, Geometry, Geometry && C != 3>;
+        for (int at = begin; at < end; at += kBatch) {
+            const Batch batch(tiling, tile.index, at, end, false);
+            float colours[kBatch][C];
+            for (int i = 0; Geometry && i < batch.count; ++i) channels.read(in.features, batch.indices[i], colours[i]);
+            int earlier = errands.size();
+            if (at + kBatch < end) expect_batch(tiling, channels, in.features, at + kBatch, end, errands);
+            else expect_batch(tiling, channels, in.features, next_begin, next_begin + tiling.lengths[next.index], errands);
+            typename Row<C, Geometry>::Unfinished totals[kBatch];
+            std::memset(totals, 0, batch.count * sizeof totals[0]);
+            for (int column = 0; column < tile.columns; ++column)
+                sum_column(blocks[column], batch, column, tiling.runs(tile.index, at)[column], colours, totals, errands);
+            errands.drop_above(earlier);
+            for (int i = 0; i < batch.count; ++i)
+                rows[cursors[batch.indices[i] >> bits]++].finish(totals[i], batch.indices[i]);
         }
         std::copy_n(cursors, shares, ends + int64_t(tile.index) * shares);
     }

@@ -1,11 +1,13 @@
-// L1, SSIM and their gradient in one pass. A row is treated as 3 * width values with the window's taps
-// three apart, so channels need no separating. A task walks down a strip of columns and keeps the last rows
-// of what it blurs in rings that fit the cache. Blurs go down first, and then across as their results are used.
+// L1, SSIM and their gradient in one pass. A row is treated as 3 * width values with the window's taps three apart,
+// so channels need no separating. A task walks down a strip of columns, kLanes rows at a time. It blurs down with a
+// column in each lane and across with a row in each lane, so that every tap is a whole vector that outputs share.
 #include <array>
 #include <memory>
 #include <numeric>
 
+#include "errands.h"
 #include "threads.h"
+#include "transpose.h"
 // The lane type comes before the maths.
 #include "../math/ssim.h"
 
@@ -14,149 +16,226 @@ namespace {
 
 constexpr int kSpan = kWindow - 1;  // rows that a window adds
 constexpr int kHalo = 3 * kSpan;    // values that it adds to a row
+constexpr int kLead = 32;           // kHalo in whole vectors
 constexpr int kStrip = 400;         // values per strip, at most
-constexpr int kPadded = kStrip + 80;
-constexpr int kBatch = 4;           // rows blurred down at once, which share their loads
-constexpr int kRing = kSpan + kBatch;
+constexpr int kPadded = kStrip + 112 + kLanes;  // so that bands do not lie whole pages apart
+constexpr int kRun = 8;             // outputs of a blur across that share their taps
 
-struct alignas(64) Line {
-    float at[kPadded];
-};
+// kLanes rows. Vector i + r holds the values from i on of row r, where i is a multiple of kLanes.
+// Turned, vector i holds value i of each row.
+using Band = Floats[kPadded];
 
-SPLAT_FN Floats blur_across(const Line& line, int i) {
-    const float* taps = line.at + i;
-    Floats total = window_weight(kSpan / 2) * load(taps + kHalo / 2);
+// Calls write(j, the blur of read(j) ... read(j + kSpan)) for j below Count.
+template <int Count, class Read, class Write>
+SPLAT_FN void blur(const Read& read, const Write& write) {
+    Floats taps[Count + kSpan];
     SPLAT_UNROLL
-    for (int t = 0; t < kSpan / 2; ++t) total += window_weight(t) * (load(taps + 3 * t) + load(taps + kHalo - 3 * t));
-    return total;
-}
-
-// to[j] is the blur of the ring's rows oldest + j ... oldest + j + kSpan.
-SPLAT_FN void blur_down(const Line* ring, int oldest, Line* to, int size) {
-    const float* rows[kRing];
-    for (int r = 0; r < kRing; ++r) rows[r] = ring[(oldest + r) % kRing].at;
-    for (int i = 0; i < size; i += kLanes) {
-        Floats values[kRing], totals[kBatch] = {};
+    for (int t = 0; t < kSpan; ++t) taps[t] = read(t);
+    SPLAT_UNROLL
+    for (int j = 0; j < Count; ++j) {
+        taps[j + kSpan] = read(j + kSpan);
+        Floats total = window_weight(0) * (taps[j] + taps[j + kSpan]);
         SPLAT_UNROLL
-        for (int r = 0; r < kRing; ++r) values[r] = load(rows[r] + i);
-        SPLAT_UNROLL
-        for (int t = 0; t <= kSpan / 2; ++t) {
-            SPLAT_UNROLL
-            for (int j = 0; j < kBatch; ++j) {
-                Floats taps = t < kSpan / 2 ? values[j + t] + values[j + kSpan - t] : values[j + t];
-                totals[j] = t ? totals[j] + window_weight(t) * taps : window_weight(t) * taps;
-            }
-        }
-        for (int j = 0; j < kBatch; ++j) store(to[j].at + i, totals[j]);
+        for (int t = 1; t < kSpan / 2; ++t) total += window_weight(t) * (taps[j + t] + taps[j + kSpan - t]);
+        write(j, total + window_weight(kSpan / 2) * taps[j + kSpan / 2]);
     }
 }
 
-// Values [left, right) of rows [top, bottom). A window is named by its first row and value. Lines of inputs
-// and of windows start kHalo before `left`.
+// In place, on a turned band: each of the first `size` values becomes the blur of the window that starts with it.
+void blur_across(Floats* values, int size, Errands& errands) {
+    for (Floats* run = values; run < values + size; run += 3 * kRun) {
+        for (Floats* first = run; first < run + 3; ++first) {
+            errands.run<2>();
+            blur<kRun>([&](int t) SPLAT_INLINE { return first[3 * t]; },
+                       [&](int j, Floats total) SPLAT_INLINE { first[3 * j] = total; });
+        }
+    }
+}
+
+// `from` may be `to`.
+void turn(const Floats* from, Floats* to, int size) {
+    for (int i = 0; i < size; i += kLanes) {
+        auto turned = read_columns<kLanes>(rows_at<kLanes>(reinterpret_cast<const float*>(from + i)));
+        SPLAT_UNROLL
+        for (int r = 0; r < kLanes; ++r) to[i + r] = turned[r];
+    }
+}
+
+// The newest band, and the kSpan rows above it.
+class Ring {
+    static constexpr int kBands = 1 + divide_up(kSpan, kLanes);
+    Band bands[kBands] = {};
+    int turns = 0;
+
+public:
+    struct Rows {
+        const Floats* bands[kBands];
+
+        // The values from i on of a row, which counts from the oldest.
+        SPLAT_FN Floats operator()(int i, int row) const {
+            row += (kBands - 1) * kLanes - kSpan;
+            return bands[row / kLanes][i + row % kLanes];
+        }
+    };
+
+    Floats* advance() { return bands[turns++ % kBands]; }
+
+    Rows rows() const {
+        Rows found;
+        for (int age = 0; age < kBands; ++age) found.bands[age] = bands[(turns + age) % kBands];
+        return found;
+    }
+};
+
+// `read(i, row)` is as a ring's.
+template <class Read>
+void blur_down(Read read, Floats* to, int size) {
+    for (int i = 0; i < size; i += kLanes) {
+        blur<kLanes>([&](int t) SPLAT_INLINE { return read(i, t); },
+                     [&](int j, Floats total) SPLAT_INLINE { to[i + j] = total; });
+    }
+}
+
+// Values [left, right) of rows [top, bottom). A window is named by its first row and value. Bands of inputs and of
+// windows start kLead before `left`.
 class Strip {
 public:
     std::array<double, 3> sums = {};
 
     Strip(const Comparison& c, float* gradient, int left, int right, int top, int bottom)
-        : c(c), gradient(gradient), left(left), size(right - left), top(top), bottom(bottom) {
-        for (int i = 0; i < kPadded; ++i) {
-            int window = left - kHalo + i;
-            inside.at[i] = window >= 0 && window < 3 * c.width - kHalo;
-            counted.at[i] = window >= left && window < right;
-        }
+        : c(c), gradient(gradient), left(left), size(right - left), top(top), bottom(bottom),
+          first_value(std::max(0, kLead - left)), end_value(std::min(kLead + size + kHalo, 3 * c.width - left + kLead)) {
+        for (int i = 0; i < kPadded; ++i) counted[i] = i >= kLead && i < kLead + size;
     }
 
     void run() {
-        for (int row = top - kSpan; row < bottom + kSpan; row += kBatch) {
-            for (int j = 0; j < kBatch; ++j) prefetch(row + j + 2), read_row(row + j);
-            int window_row = row - kSpan;
-            if (window_row + kBatch <= top - kSpan) continue;
-            for (int s = 0; s < kStatistics; ++s)
-                blur_down(statistics[s], slot(window_row), blurred[s], size + 2 * kHalo);
-            for (int j = 0; j < kBatch; ++j) score_windows(window_row + j, j);
-            if (!gradient || window_row + kBatch <= top) continue;
-            for (int s = 0; s < kSlopes; ++s) blur_down(slopes[s], slot(window_row - kSpan), blurred[s], size + kHalo);
-            for (int j = 0; j < kBatch; ++j) write_gradient(window_row + j, j);
+        // A row has the same place in its band wherever the strip starts, and so rounds alike.
+        for (int row = std::max(0, top - kSpan) / kLanes * kLanes; row < bottom + kSpan; row += kLanes) {
+            Floats *x_band = xs.advance(), *y_band = ys.advance();
+            for (int r = 0; r < kLanes; ++r) read_row(row + r, x_band + r, y_band + r);
+            expect(row);
+            blur_statistics();
+            score_windows(row - kSpan);
+            if (gradient) write_gradient(row - kSpan);
         }
     }
 
 private:
-    static int slot(int row) { return (row + 4 * kRing) % kRing; }
     bool owns(int row) const { return row >= top && row < bottom; }
+    int64_t start(int row) const { return int64_t(row) * 3 * c.width + left - kLead; }
+
+    // Of so many values, from this one of the picture on.
+    Ints unmasked(int64_t value, int count) const {
+        Ints flags = {};
+        for (int lane = 0; lane < count; ++lane) flags[lane] = c.mask[(value + lane) / 3];
+        return flags;
+    }
 
     // The processor does not foresee a walk down a picture.
-    void prefetch(int row) const {
-        if (row < 0 || row >= c.height) return;
-        int64_t start = int64_t(row) * 3 * c.width;
-        for (int64_t i = start + std::max(0, left - kHalo), end = start + std::min(3 * c.width, left + size + kHalo);
-             i < end; i += 16) {
-            __builtin_prefetch(c.image + i, 0, 2);
-            __builtin_prefetch(c.target ? static_cast<const void*>(c.target + i) : c.target_bytes + i, 0, 2);
-            if (gradient) __builtin_prefetch(gradient + i, 0, 2);
+    void expect(int row) {
+        errands.drop_above(0);
+        for (int next = row + kLanes; next < std::min(c.height, row + 2 * kLanes); ++next) {
+            int64_t at = start(next) + first_value, count = end_value - first_value;
+            errands.add(c.image + at, count);
+            c.target ? errands.add(c.target + at, count) : errands.add(c.target_bytes + at, count);
+        }
+        for (int due = row - kSpan; gradient && due < row - kSpan + kLanes; ++due) {
+            if (owns(due)) errands.add(gradient + start(due) + kLead, size);
         }
     }
 
-    void read_row(int row) {
-        float *__restrict x = statistics[kX][slot(row)].at, *__restrict y = statistics[kY][slot(row)].at;
-        if (row >= 0 && row < c.height) {
-            int from = std::max(0, kHalo - left), to = std::min(size + 2 * kHalo, 3 * c.width - left + kHalo);
-            int64_t start = int64_t(row) * 3 * c.width + left - kHalo;
-            std::copy(c.image + (start + from), c.image + (start + to), x + from);
-            if (c.target) std::copy(c.target + (start + from), c.target + (start + to), y + from);
-            if (const uint8_t* bytes = c.target_bytes) {
-                for (int i = from; i < to; ++i) y[i] = bytes[start + i] * (1.0f / 255.0f);
-            }
-            for (int i = from; c.mask && i < to; ++i) x[i] = c.mask[(start + i) / 3] ? x[i] : y[i];
-        }
+    void read_row(int row, Floats* x_band, Floats* y_band) {
+        if (row >= c.height) return;
+        int64_t at = start(row);
         Floats absolute_sum = {}, square_sum = {};
-        for (int i = 0, end = size + 2 * kHalo, at = slot(row); i < end; i += kLanes) {
-            Floats values[kStatistics];
-            pixel_statistics(load(x + i), load(y + i), values);
-            for (int s : {kSquares, kProduct}) store(statistics[s][at].at + i, values[s]);
-            Floats difference = (values[kX] - values[kY]) * load(counted.at + i);
+        auto take = [&](int i, Floats found, Floats wanted) SPLAT_INLINE {
+            x_band[i] = found, y_band[i] = wanted;
+            Floats difference = (found - wanted) * load(counted + i);
             absolute_sum += absolute(difference);
             square_sum += difference * difference;
+        };
+        const Comparison c = this->c;  // which no store can alias
+        for (int i = 0, from = first_value, to = end_value; i < to; i += kLanes) {
+            if (i >= from && i + kLanes <= to) {
+                Floats found = load(c.image + (at + i));
+                Floats wanted = c.target ? load(c.target + (at + i)) : load(c.target_bytes + (at + i)) * (1.0f / 255.0f);
+                take(i, c.mask ? (unmasked(at + i, kLanes) ? found : wanted) : found, wanted);
+                continue;
+            }
+            Floats found = {}, wanted = {};
+            for (int lane = std::max(0, from - i); lane < std::min(kLanes, to - i); ++lane) {
+                int64_t value = at + i + lane;
+                wanted[lane] = c.target ? c.target[value] : c.target_bytes[value] * (1.0f / 255.0f);
+                found[lane] = !c.mask || c.mask[value / 3] ? c.image[value] : wanted[lane];
+            }
+            take(i, found, wanted);
         }
         if (owns(row)) sums[0] += sum(absolute_sum), sums[1] += sum(square_sum);
     }
 
-    void score_windows(int row, int j) {
-        bool fits = row >= 0 && row < c.height - kSpan;
-        Floats total = {};
-        for (int i = 0, end = size + kHalo, at = slot(row); i < end; i += kLanes) {
-            Floats values[kStatistics], window_slopes[kSlopes];
-            SPLAT_UNROLL
-            for (int s = 0; s < kStatistics; ++s) values[s] = blur_across(blurred[s][j], i);
-            Floats ssim = window_ssim(values, window_slopes);
-            auto valid = load(inside.at + i) > (fits ? 0.0f : 1.0f);
-            total += (valid ? ssim : Floats{}) * load(counted.at + i);
-            for (int s = 0; s < kSlopes; ++s) store(slopes[s][at].at + i, valid ? window_slopes[s] : Floats{});
-        }
-        if (owns(row)) sums[2] += sum(total);
+    void blur_statistics() {
+        for_each_constant(std::make_integer_sequence<int, kStatistics>{}, [&](auto s) {
+            auto read = [s, x = xs.rows(), y = ys.rows()](int i, int row) SPLAT_INLINE {
+                Floats values[kStatistics];
+                pixel_statistics(x(i, row), y(i, row), values);
+                return values[s];
+            };
+            blur_down(read, work[s], end_value);
+            turn(work[s], work[s], end_value);
+            blur_across(work[s], end_value - kHalo, errands);
+        });
     }
 
-    void write_gradient(int row, int j) {
-        if (!owns(row)) return;
-        int64_t start = int64_t(row) * 3 * c.width + left;
-        const float *x = statistics[kX][slot(row)].at + kHalo, *y = statistics[kY][slot(row)].at + kHalo;
-        float *to = gradient + start, l1_factor = c.l1_factor, ssim_factor = c.ssim_factor;
-        for (int i = 0, end = size; i < end; i += kLanes) {
-            Floats values[kSlopes];
-            SPLAT_UNROLL
-            for (int s = 0; s < kSlopes; ++s) values[s] = blur_across(blurred[s][j], i);
-            Floats found = pixel_gradient(load(x + i), load(y + i), values, l1_factor, ssim_factor);
-            if (i + kLanes <= end) store(to + i, found);
-            else for (int lane = 0; lane < end - i; ++lane) to[i + lane] = found[lane];
+    // Leaves the slopes in the place of the statistics.
+    void score_windows(int first_row) {
+        Floats rows = from_lanes([&](int lane) { return float(first_row + lane); }), total = {};
+        auto fits = (rows >= 0.0f) & (rows < float(c.height - kSpan));
+        int from = first_value, to = std::max(from, end_value - kHalo);
+        for (int i = from; i < to; ++i) {
+            Floats values[kStatistics], window_slopes[kSlopes];
+            for (int s = 0; s < kStatistics; ++s) values[s] = work[s][i];
+            total += window_ssim(values, window_slopes) * counted[i];
+            for (int s = 0; s < kSlopes; ++s) work[s][i] = fits ? window_slopes[s] : Floats{};
         }
-        for (int i = 0; c.mask && i < size; ++i) to[i] *= c.mask[(start + i) / 3];
+        for (int s = 0; s < kSlopes; ++s) {
+            std::fill(work[s], work[s] + from, Floats{});
+            std::fill(work[s] + to, work[s] + kLead + size, Floats{});
+        }
+        for (int r = 0; r < kLanes; ++r) sums[2] += fits[r] && owns(first_row + r) ? total[r] : 0.0f;
+    }
+
+    void write_gradient(int first_row) {
+        int from = std::max(0, top - first_row), to = std::min(kLanes, bottom - first_row);
+        for (int s = 0; s < kSlopes; ++s) {
+            Floats* reaching = work[s] + kLead - kHalo;  // the first window that holds the value at `left`
+            blur_across(reaching, size, errands);
+            turn(reaching, slopes[s].advance(), size);
+            if (from < to) blur_down(slopes[s].rows(), work[s], size);
+        }
+        Ring::Rows x = xs.rows(), y = ys.rows();
+        float l1_factor = c.l1_factor, ssim_factor = c.ssim_factor;
+        for (int r = from; r < to; ++r) {
+            int64_t at = start(first_row + r) + kLead;
+            float* row = gradient + at;
+            for (int i = 0, end = size; i < end; i += kLanes) {
+                Floats values[kSlopes];
+                for (int s = 0; s < kSlopes; ++s) values[s] = work[s][i + r];
+                Floats found = pixel_gradient(x(kLead + i, r), y(kLead + i, r), values, l1_factor, ssim_factor);
+                if (c.mask) found = unmasked(at + i, std::min(kLanes, end - i)) ? found : Floats{};
+                if (i + kLanes <= end) store(row + i, found);
+                else for (int lane = 0; lane < end - i; ++lane) row[i + lane] = found[lane];
+            }
+        }
     }
 
     const Comparison c;
     float* const gradient;
     const int left, size, top, bottom;
-    Line inside, counted;  // 1 where a window fits the picture's width; 1 where this strip sums
-    Line statistics[kStatistics][kRing] = {}, slopes[kSlopes][kRing] = {};
-    Line blurred[kStatistics][kBatch] = {};
+    const int first_value, end_value;  // of a band's inputs that lie in the picture
+    alignas(64) float counted[kPadded];  // 1 where this strip sums
+    Errands errands;
+    Ring xs, ys, slopes[kSlopes];
+    Band work[kStatistics] = {};
 };
 
 }  // namespace

@@ -15,10 +15,55 @@ namespace {
 constexpr int kGrain = 1024;  // Gaussians per task. Fixed, as the pose's gradient is summed task by task.
 constexpr int kBatch = 128;   // Gaussians whose gradients wait in the cache, so that Adam gets long runs.
 
+// Tells at little cost that none of a vector of Gaussians is drawn, as is true of most in a room.
+class Frustum {
+public:
+    Frustum(const Pose<Floats>& pose, const View& view)
+        : pose(pose), near(view.near), x(side(pose.linear.x, view.fx, view.cx, view.width)),
+          y(side(pose.linear.y, view.fy, view.cy, view.height)) {}
+
+    SPLAT_FN bool may_show(const Group& group, const Gaussians& g) const {
+        auto mean = group.read<3>(g.means), scale = group.read<3>(g.log_scales);
+        Vec3<Floats> p = pose.linear * Vec3<Floats>{mean[0], mean[1], mean[2]} + pose.translation;
+        Floats size = exponential(maximum(maximum(scale[0], scale[1]), scale[2]));
+        auto beyond = [&](const Side& s, Floats offset) SPLAT_INLINE {
+            return absolute(s.focal * offset + s.shift * p.z) > s.half * p.z + s.spread * size;
+        };
+        return any_above(((p.z < near) | beyond(x, p.x) | beyond(y, p.y)) ? Floats{} : all<Floats>(1.0f), 0.0f);
+    }
+
+private:
+    // More than the deviations that a footprint reaches, and than the pixels that its dilation adds.
+    static constexpr float kReach = 3.4f, kSlack = 2.5f;
+
+    struct Side {
+        float focal, shift, half;
+        float spread;  // The most pixels that a Gaussian of size 1 reaches at depth 1.
+    };
+
+    Side side(Vec3<Floats> axis, float focal, float centre, int size) const {
+        auto length = [](Vec3<Floats> row) { return root(dot(row, row)[0]); };
+        float shift = centre - 0.5f * size, farthest = absolute(shift) + (0.5f + kFrustumMargin) * size;
+        return {focal, shift, 0.5f * size + kSlack, kReach * (focal * length(axis) + farthest * length(pose.linear.z))};
+    }
+
+    const Pose<Floats> pose;
+    const float near;
+    const Side x, y;
+};
+
 template <int K>
 void project_range(const Gaussians& g, const Pose<Floats>& pose, const View& view, int64_t begin, int64_t end,
                    float* footprints, float* colours) {
+    const Frustum frustum(pose, view);
+    bool shown[kGrain / kLanes];
+    for_each_group(begin, end, [&](Group group) { shown[(group.first - begin) / kLanes] = frustum.may_show(group, g); });
     for_each_group(begin, end, [&](Group group) {
+        if (!shown[(group.first - begin) / kLanes]) {
+            group.write(Footprint<Floats>{}, footprints);
+            if (colours) group.write<3>({}, colours);
+            return;
+        }
         Projection<Floats> projection(group.shape(g), pose, view);
         group.write(projection.footprint, footprints);
         if (!colours) return;
@@ -55,6 +100,12 @@ public:
         if (sink.mean) adam_run(step, count * Width, rates, rows, values + at, sink.mean + at, sink.square + at);
     }
 
+    SPLAT_FN void fetch(int64_t first, int count) const {
+        if (!sink.mean) return;
+        int64_t at = first * Width, size = count * Width;
+        prefetch(values + at, size), prefetch(sink.mean + at, size), prefetch(sink.square + at, size);
+    }
+
 private:
     Sink sink;
     float* values;
@@ -82,28 +133,25 @@ struct Backward {
     // Writes the coefficients' gradient and returns the ray's.
     SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach, float* d_sh) const {
         Harmonics<K, Floats> harmonics(ray);
-        float basis[kLanes * K], d_basis[kLanes * K] = {};
-        Floats columns[K];
-        harmonics.basis(columns);
-        write_columns<K>(columns, rows_at<K>(basis));
+        alignas(64) float basis[kLanes * K], d_basis[kLanes * K];
+        std::array<Floats, K> columns;
+        harmonics.basis(columns.data());
+        write_drawn<K>(reach, columns, basis);
+        auto rgb = group.read<3>(colours), d_rgb = group.read<3>(d_colours);
+        for (int c = 0; c < 3; ++c) d_rgb[c] = rgb[c] > 0.0f ? d_rgb[c] : Floats{};
         for (int lane = 0; lane < group.size; ++lane) {
+            sh.fetch(group.first + kLanes + lane, 1);
             float* __restrict d_row = d_sh + lane * 3 * K;
-            if (reach[lane] == 0.0f) {
-                std::fill_n(d_row, 3 * K, 0.0f);
-                continue;
-            }
-            SPLAT_UNROLL
-            for (int c = 0; c < 3; ++c) {
-                int64_t channel = (group.first + lane) * 3 + c;
-                float d = colours[channel] > 0.0f ? d_colours[channel] : 0.0f;
-                const float* __restrict coefficients = g.sh + channel * K;
+            const float* __restrict coefficients = g.sh + (group.first + lane) * 3 * K;
+            float red = d_rgb[0][lane], green = d_rgb[1][lane], blue = d_rgb[2][lane];
 #pragma omp simd
-                for (int k = 0; k < K; ++k) {
-                    d_row[c * K + k] = d * basis[lane * K + k];
-                    d_basis[lane * K + k] += d * coefficients[k];
-                }
+            for (int k = 0; k < K; ++k) {
+                float weight = basis[lane * K + k];
+                d_row[k] = red * weight, d_row[K + k] = green * weight, d_row[2 * K + k] = blue * weight;
+                d_basis[lane * K + k] = red * coefficients[k] + green * coefficients[K + k] + blue * coefficients[2 * K + k];
             }
         }
+        std::fill(d_basis + group.size * K, d_basis + kLanes * K, 0.0f);
         return harmonics.backward(read_columns<K>(rows_at<K>(d_basis)).data());
     }
 
@@ -116,6 +164,10 @@ struct Backward {
             Shape<Floats> d = {};
             bool any_drawn = any_above(reach, 0.0f);
             alignas(64) float d_sh[kLanes * 3 * K];
+            // Memory works while the gradients are worked out.
+            int64_t ahead = group.first + 2 * kLanes;
+            means.fetch(ahead, kLanes), log_scales.fetch(ahead, kLanes), wxyz.fetch(ahead, kLanes);
+            logit_opacities.fetch(ahead, kLanes);
             if (any_drawn) {
                 Shape<Floats> shape = group.shape(g);
                 Projection<Floats> projection(shape, pose, view);

@@ -17,6 +17,7 @@ namespace splat {
 
 constexpr int kLanes = SPLAT_LANES;
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
+typedef float Quad __attribute__((vector_size(16)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 
@@ -102,11 +103,23 @@ SPLAT_FN Floats load(const float* from) {
     return x;
 }
 
+SPLAT_FN Floats load(const uint8_t* from) {
+#if defined(SPLAT_X86) && SPLAT_LANES == 8
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+    typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
+    Bytes x;
+    std::memcpy(&x, from, sizeof x);
+    return __builtin_convertvector(__builtin_convertvector(x, Ints), Floats);
+#endif
+}
+
 SPLAT_FN void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
 
 // Asks the second-level cache for these values. They need not exist.
 template <class T>
 SPLAT_FN void prefetch(const T* first, int64_t count) {
+    SPLAT_UNROLL
     for (int64_t at = 0; at < count * int64_t(sizeof(T)); at += 64)
         __builtin_prefetch(reinterpret_cast<const char*>(first) + at, 0, 2);
 }
@@ -152,33 +165,24 @@ SPLAT_FN Floats from_lanes(Value value) {
     return from_lanes(value, LaneIndices{});
 }
 
+SPLAT_FN Ints lane_numbers() { return truncate(from_lanes([](int lane) { return float(lane); })); }
+
 #ifdef __clang__
 #define SPLAT_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SPLAT_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Ints{__VA_ARGS__})
 #endif
 
-// Adds lanes that lie `Distance` apart: a's sums land where that bit of the lane is clear, b's where it is set.
-template <int Distance, int... Lane>
-SPLAT_FN Floats fold(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
-    Floats staying = SPLAT_SHUFFLE(a, b, (Lane & Distance ? Lane + kLanes : Lane)...);
-    Floats moving = SPLAT_SHUFFLE(b, a, (Lane & Distance ? Lane + kLanes : Lane)...);
-    return staying + SPLAT_SHUFFLE(moving, moving, (Lane ^ Distance)...);
+SPLAT_FN Quad sum_of_quads(Floats x) {
+    Quad quads[kLanes / 4];
+    std::memcpy(quads, &x, sizeof x);
+    for (int quad = 1; quad < kLanes / 4; ++quad) quads[0] += quads[quad];
+    return quads[0];
 }
 
-// Lane i is the sum of vectors[i], for i below Count and kLanes.
-template <int Count, int Width = kLanes>
-SPLAT_FN Floats lane_sums(const Floats* vectors) {
-    if constexpr (Width == 1) {
-        return vectors[0];
-    } else {
-        constexpr int half = Width / 2;
-        Floats first = lane_sums<Count, half>(vectors), second = first;
-        if constexpr (Count > half) second = lane_sums<Count - half, half>(vectors + half);
-        return fold<half>(first, second, LaneIndices{});
-    }
+SPLAT_FN float sum(Floats x) {
+    Quad total = sum_of_quads(x);
+    return (total[0] + total[2]) + (total[1] + total[3]);
 }
-
-SPLAT_FN float sum(Floats x) { return lane_sums<1>(&x)[0]; }
 
 }  // namespace splat

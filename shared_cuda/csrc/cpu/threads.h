@@ -7,6 +7,10 @@
 #include <thread>
 #include <vector>
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 #include "../kernels.h"
 #include "simd.h"
 
@@ -26,21 +30,32 @@ public:
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Calls task(i) for i below `count`, in any order. Tasks must not throw.
+// Each thread starts on a stretch of its own, and so meets the same Gaussians or pixels in one kernel as in the last.
+// Cores need not share a cache. When it is through, it helps with the others' stretches.
 template <class Task>
 void parallel_for(const Context& context, int64_t count, const Task& task) {
-    std::atomic<int64_t> next{0};
-    auto work = [&] {
-        [[maybe_unused]] FlushDenormals flush;
-        for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < count;) task(i);
+    struct alignas(128) Stretch {
+        std::atomic<int64_t> next;
+        int64_t end;
     };
-    if (count <= 1 || context.threads <= 1) return work();
+    int threads = int(std::clamp<int64_t>(count, 1, std::max(1, context.threads)));
+    std::vector<Stretch> stretches(threads);
+    for (int i = 0; i < threads; ++i) stretches[i].next = count * i / threads, stretches[i].end = count * (i + 1) / threads;
+    auto work = [&](int thread) {
+        [[maybe_unused]] FlushDenormals flush;
+        for (int turn = 0; turn < threads; ++turn) {
+            Stretch& stretch = stretches[(thread + turn) % threads];
+            for (int64_t i; (i = stretch.next.fetch_add(1, std::memory_order_relaxed)) < stretch.end;) task(i);
+        }
+    };
+    if (threads == 1) return work(0);
 #ifdef _OPENMP
 #pragma omp parallel num_threads(context.threads)
-    work();
+    work(omp_get_thread_num());
 #else
     std::vector<std::thread> others;
-    for (int i = 1; i < std::min<int64_t>(context.threads, count); ++i) others.emplace_back(work);
-    work();
+    for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
+    work(0);
     for (std::thread& other : others) other.join();
 #endif
 }

@@ -1,172 +1,131 @@
-// One sort by depth, then a stable bucketing by tile.
+// The Gaussians are dealt to the tiles in the order in which they lie in memory. Each tile's list is then sorted by
+// depth, in the cache of the core that is about to draw it.
 #include "tiling.h"
 
-#include <numeric>
+#include <memory>
 #include <stdexcept>
 
 namespace splat {
 namespace {
 
-constexpr int64_t kMaxPairs = int64_t(1) << 28;  // of a Gaussian and a tile: 1.6 GB of lists
-constexpr int kRadixBits = 11;
-
-// A parallel, stable counting sort. visit(item, put) calls put(first, end, value) to put a value in those buckets,
-// any number of times and the same in both passes. With `Single`, `end` is always `first + 1`.
-template <bool Single, class Visit>
-class Buckets {
-public:
-    int64_t total = 0;
-
-    Buckets(const Context& context, int64_t items, int buckets, int tasks_per_thread, const Visit& visit)
-        : context(context),
-          items(items),
-          grain(std::max<int64_t>(2048, divide_up(items, context.threads * tasks_per_thread))),
-          stride(buckets + kGap),
-          visit(visit),
-          cursors(std::max<int64_t>(1, divide_up(items, grain)) * stride) {
-        each([](int32_t* counts, int first, int end, auto) {
-            ++counts[first];
-            if constexpr (!Single) --counts[end];
-        });
-        for (size_t at = 0; !Single && at < cursors.size(); at += stride)
-            std::partial_sum(&cursors[at], &cursors[at + buckets], &cursors[at]);
-        for (int bucket = 0; bucket < buckets; ++bucket) {
-            for (size_t at = bucket; at < cursors.size(); at += stride)
-                total += std::exchange(cursors[at], int32_t(total));
-        }
-    }
-
-    const int32_t* starts() const { return cursors.data(); }  // until `fill`
-
-    template <class Value>
-    void fill(Value* sorted) {
-        each([=](int32_t* own, int first, int end, Value value) {
-            if constexpr (Single) sorted[own[first]++] = value;
-            else
-                for (int32_t *cursor = own + first, *last = own + end; cursor != last; ++cursor)
-                    sorted[(*cursor)++] = value;
-        });
-    }
-
-private:
-    static constexpr int kGap = 16;  // a cache line between the tasks' cursors
-
-    template <class Act>
-    void each(Act act) {
-        parallel_ranges(context, items, grain, [&](int64_t begin, int64_t end) {
-            auto put = [act, own = cursors.data() + begin / grain * stride](int first, int end, auto value) {
-                act(own, first, end, value);
-            };
-            const Visit local = visit;  // which no store can alias
-            for (int64_t item = begin; item < end; ++item) local(item, put);
-        });
-    }
-
-    const Context& context;
-    int64_t items, grain;
-    int stride;
-    Visit visit;
-    std::vector<int32_t> cursors;
-};
-
-template <bool Single, class Visit>
-Buckets<Single, Visit> count_buckets(const Context& context, int64_t items, int buckets, int tasks_per_thread,
-                                     const Visit& visit) {
-    return {context, items, buckets, tasks_per_thread, visit};
-}
-
-// Keys hold a depth's bits above an index. Positive floats sort as their bits do.
-int digit(uint64_t key, int pass) { return key >> (32 + pass * kRadixBits) & ((1 << kRadixBits) - 1); }
-
-std::pair<uint64_t*, int> sort_by_depth(Context& context, const Footprint<float>* footprints, int count) {
-    auto lowest = count_buckets<true>(context, count, 1 << kRadixBits, 1, [=](int64_t index, auto put) {
-        if (!(footprints[index].reach > 0.0f)) return;
-        uint32_t bits;
-        std::memcpy(&bits, &footprints[index].depth, sizeof bits);
-        uint64_t key = uint64_t(bits) << 32 | index;
-        put(digit(key, 0), 0, key);
-    });
-    int drawn = int(lowest.total);
-    uint64_t *keys = context.scratch<uint64_t>(2 * size_t(drawn)), *spare = keys + drawn;
-    lowest.fill(keys);
-    for (int pass = 1; pass < 3; ++pass) {
-        count_buckets<true>(context, drawn, 1 << kRadixBits, 1, [=](int64_t i, auto put) {
-            put(digit(keys[i], pass), 0, keys[i]);
-        }).fill(spare);
-        std::swap(keys, spare);
-    }
-    return {keys, drawn};
-}
+constexpr int64_t kMaxPairs = int64_t(1) << 27;  // of a Gaussian and a tile
+constexpr int kMaxDigitBits = 11;
 
 struct Box {
+    uint64_t key;
     int16_t left, right, top, bottom;  // in tiles, the ends excluded
 };
+
+// Writes the boxes of those of the Gaussians [begin, end) that meet a tile, and returns their end.
+Box* find_boxes(const float* footprints, int64_t begin, int64_t end, int across, int down, Box* boxes) {
+    for_each_group(begin, end, [&](Group group) {
+        Footprint<Floats> f = group.footprint(footprints);
+        if (!any_above(f.reach, 0.0f)) return;
+        Outline<Floats> outline(f);
+        Span<Floats> x = cells(outline.columns(), kTileWidth, across), y = cells(outline.rows(), kTileHeight, down);
+        Ints left = truncate(x.low), right = truncate(x.high), top = truncate(y.low), bottom = truncate(y.high);
+        Ints kept = (f.reach > 0.0f) & (left < right) & (top < bottom);
+        // A little-endian Box, in four words.
+        Floats words[] = {Floats(lane_numbers() + int(group.first)), f.depth, Floats(left | right << 16),
+                          Floats(top | bottom << 16)};
+        Box found[kLanes];
+        write_columns<4>(words, rows_at<4>(reinterpret_cast<float*>(found)));
+        for (int lane = 0; lane < group.size; ++lane) *boxes = found[lane], boxes -= kept[lane];
+    });
+    return boxes;
+}
+
+// How many boxes cover each cell of a grid of zeros, which has a row and a column more than there are tiles.
+void count_boxes(const Box* boxes, const Box* end, int stride, int down, int32_t* grid) {
+    for (const Box* box = boxes; box != end; ++box) {
+        int32_t *top = grid + box->top * stride, *bottom = grid + box->bottom * stride;
+        int left = box->left, right = box->right;
+        ++top[left], --top[right], --bottom[left], ++bottom[right];
+    }
+    for (int row = 0; row < down; ++row, grid += stride) {
+        for (int x = 0, total = 0; x < stride; ++x) total += grid[x], grid[x] = total + (row ? grid[x - stride] : 0);
+    }
+}
+
+void deal_boxes(const Box* boxes, const Box* end, int stride, int32_t* cursors, uint64_t* keys) {
+    for (; boxes != end; ++boxes) {
+        Box box = *boxes;
+        int width = box.right - box.left, at = box.top * stride + box.left, x = 0;
+        // One loop, as each would end unforeseen.
+        for (int count = width * (box.bottom - box.top); count--;) {
+            keys[cursors[at + x]++] = box.key;
+            int wraps = -(++x == width);
+            at += stride & wraps, x &= ~wraps;
+        }
+    }
+}
+
+int bit_width(uint32_t value) { return value ? 32 - __builtin_clz(value) : 0; }
 
 }  // namespace
 
 Tiling::Tiling(const Canvas& canvas, const float* footprints)
-    : columns(int(divide_up(canvas.width, kTileWidth))), tiles(columns * int(divide_up(canvas.height, kTileHeight))),
+    : across(int(divide_up(canvas.width, kTileWidth))), tiles(across * int(divide_up(canvas.height, kTileHeight))),
       footprints(footprints) {}
 
 Tiling::Tiling(const Canvas& canvas, const float* footprints, const Trace& trace) : Tiling(canvas, footprints) {
     starts = static_cast<int32_t*>(trace.at(0));
     lengths = starts + tiles + 1;
     indices = lengths + tiles;
-    runs = reinterpret_cast<Run*>(indices + starts[tiles]);
+    all_runs = reinterpret_cast<Runs*>(indices + starts[tiles]);
 }
 
 Tiling::Tiling(Context& context, const Canvas& canvas, const float* rows) : Tiling(canvas, rows) {
-    auto each = reinterpret_cast<const Footprint<float>*>(rows);
-    auto by_depth = sort_by_depth(context, each, canvas.count);
-    const uint64_t* keys = by_depth.first;
-    int drawn = by_depth.second;
-
-    Box* boxes = context.scratch<Box>(drawn + kLanes);
-    int tile_rows = int(divide_up(canvas.height, kTileHeight));
-    parallel_ranges(context, drawn, 2048, [&](int64_t begin, int64_t end) {
-        for (int64_t rank = begin; rank < end; rank += kLanes) {
-            int32_t some[kLanes];
-            for (int lane = 0; lane < kLanes; ++lane) {
-                some[lane] = int32_t(keys[std::min(rank + lane, end - 1)]);
-                __builtin_prefetch(each + int32_t(keys[std::min(rank + lane + 32, end - 1)]));
-            }
-            Outline<Floats> outline(gather(some));
-            Span<Floats> x = cells(outline.columns(), kTileWidth, columns),
-                         y = cells(outline.rows(), kTileHeight, tile_rows);
-            // Two 16-bit numbers to a lane, as a little-endian Box holds them.
-            Floats pairs[] = {Floats(truncate(x.low) | truncate(x.high) << 16),
-                              Floats(truncate(y.low) | truncate(y.high) << 16)};
-            write_columns<2>(pairs, rows_at<2>(reinterpret_cast<float*>(boxes + rank)));
-        }
+    int down = tiles / across, stride = across + 1, cells = stride * (down + 1) + 32;  // Tasks share no cache line.
+    int64_t grain = 1024 * std::max<int64_t>(1, divide_up(canvas.count, 1024 * 6 * context.threads));
+    int64_t tasks = divide_up(canvas.count, grain);
+    Box* boxes = context.scratch<Box>(canvas.count);
+    std::vector<Box*> ends(tasks);
+    std::vector<int32_t> grids(tasks * cells), firsts(tiles + 1);
+    parallel_ranges(context, canvas.count, grain, [&](int64_t begin, int64_t end) {
+        Box* last = ends[begin / grain] = find_boxes(rows, begin, end, across, down, boxes + begin);
+        count_boxes(boxes + begin, last, stride, down, &grids[begin / grain * cells]);
     });
 
-    // Near Gaussians cover more tiles, so these tasks are uneven and there are more of them.
-    auto by_tile = count_buckets<false>(context, drawn, tiles, 4, [=, columns = columns](int64_t rank, auto put) {
-        Box box = boxes[rank];
-        int32_t index = int32_t(keys[rank]);
-        auto put_row = [&](int row, int left, int right) {
-            put(row * columns + left, row * columns + std::max(left, right), index);
-        };
-        // The outline is worth a look only where it may spare many tiles.
-        if ((box.right - box.left) * (box.bottom - box.top - 1) < 16) {
-            for (int row = box.top; row < box.bottom; ++row) put_row(row, box.left, box.right);
-            return;
-        }
-        Outline<float> outline(each[index]);
-        for (int row = box.top; row < box.bottom; ++row) {
-            Span<float> pixels = outline.columns_between(row * kTileHeight + 0.5f, (row + 1) * kTileHeight - 0.5f);
-            Span<float> x = cells(pixels, kTileWidth, columns);
-            put_row(row, int(x.low), int(x.high));
-        }
-    });
-    if (by_tile.total > kMaxPairs)
+    int64_t total = 0;
+    for (int tile = 0; tile < tiles; ++tile) {
+        for (size_t at = tile + tile / across; at < grids.size(); at += cells)
+            total += std::exchange(grids[at], int32_t(total));
+        firsts[tile + 1] = int32_t(total);
+    }
+    if (total > kMaxPairs)
         throw std::length_error("the Gaussians are too large to draw: they cover the picture too many times over");
     // One buffer holds the starts, the lengths, the indices and the runs.
-    starts = context.keep<int32_t>(2 * size_t(tiles) + 1 + by_tile.total + divide_up(by_tile.total, 2));
-    std::copy_n(by_tile.starts(), tiles, starts);
-    starts[tiles] = int32_t(by_tile.total);
+    size_t words = 2 * size_t(tiles) + 1 + total + (total / kBatch + tiles) * kColumns * sizeof(Runs) / 4;
+    starts = context.keep<int32_t>(words);
+    std::copy(firsts.begin(), firsts.end(), starts);
     *this = Tiling(canvas, rows, {starts});
-    by_tile.fill(indices);
+    keys = context.scratch<uint64_t>(total);
+    parallel_for(context, tasks,
+                 [&](int64_t task) { deal_boxes(boxes + task * grain, ends[task], stride, &grids[task * cells], keys); });
+}
+
+// A radix sort on the bits in which this tile's depths differ. Positive floats sort as their bits do.
+void Tiling::sort(int tile) const {
+    int count = starts[tile + 1] - starts[tile];
+    if (count == 0) return;
+    std::unique_ptr<uint64_t[]> spare(new uint64_t[count]);
+    std::unique_ptr<int32_t[]> ranks(new int32_t[count]);  // among the keys of the same digit
+    uint64_t *from = keys + starts[tile], *to = spare.get();
+    uint32_t nearest = ~0u, farthest = 0;
+    for (int i = 0; i < count; ++i)
+        nearest = std::min(nearest, uint32_t(from[i] >> 32)), farthest = std::max(farthest, uint32_t(from[i] >> 32));
+    int bits = bit_width(farthest - nearest), passes = divide_up(bits, std::min(kMaxDigitBits, bit_width(count) + 1));
+    for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
+        int width = divide_up(bits, passes), shift = 32 + pass * width;
+        auto digit = [=](uint64_t key) { return (key - (uint64_t(nearest) << 32)) >> shift & ((1 << width) - 1); };
+        int32_t firsts[1 << kMaxDigitBits];
+        std::fill_n(firsts, 1 << width, 0);
+        for (int i = 0; i < count; ++i) ranks[i] = firsts[digit(from[i])]++;
+        for (int i = 0, total = 0; i < 1 << width; ++i) total += std::exchange(firsts[i], total);
+        for (int i = 0; i < count; ++i) to[firsts[digit(from[i])] + ranks[i]] = from[i];
+    }
+    std::transform(from, from + count, indices + starts[tile], [](uint64_t key) { return int32_t(key); });
 }
 
 }  // namespace splat

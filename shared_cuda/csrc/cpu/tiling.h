@@ -1,5 +1,5 @@
-// A block is one vector of pixels, and a tile is a column of 64 blocks. An outline is convex, so the blocks of a
-// tile that a Gaussian touches are one run.
+// A block is one vector of pixels, a column is 64 blocks, and a tile is a few columns side by side. An outline is
+// convex, so the blocks of a column that a Gaussian touches are one run.
 #pragma once
 
 #include "group.h"
@@ -7,37 +7,46 @@
 
 namespace splat {
 
-constexpr int kTileWidth = std::min(kLanes, 8), kBlockHeight = kLanes / kTileWidth;
-constexpr int kBlocks = 64, kTileHeight = kBlocks * kBlockHeight;
+constexpr int kColumnWidth = std::min(kLanes, 8), kBlockHeight = kLanes / kColumnWidth, kBlocks = 64;
+constexpr int kTileWidth = 32, kTileHeight = kBlocks * kBlockHeight, kColumns = kTileWidth / kColumnWidth;
+constexpr int kBatch = 128;  // entries of a tile's list that visit its columns together
 
-struct Run {
+struct alignas(4) Run {
+    uint8_t entry;       // of the batch
     uint8_t first, end;  // blocks
 };
 
-// Each tile's list of the Gaussians that may touch it, nearest first.
+// Of one batch in one column, nearest first.
+struct Runs {
+    int count;
+    Run each[kBatch];
+};
+
+// Each tile's list of the Gaussians that may touch it.
 struct Tiling {
-    int columns, tiles;
+    int across, tiles;
     const float* footprints;
-    int32_t* starts;   // (tiles + 1): where each list begins in `indices`
-    int32_t* indices;
-    // The first pass shortens each list to the Gaussians that met an unfinished block, and notes their runs.
+    int32_t* starts;  // (tiles + 1): where each list begins in `indices`
+    // The first pass over a tile writes the rest. It ends the list where all pixels are finished.
     int32_t* lengths;
-    Run* runs;
+    int32_t* indices;  // nearest first, once sorted
 
     Tiling(Context&, const Canvas&, const float* footprints);
     Tiling(const Canvas&, const float* footprints, const Trace&);
 
-    int left(int tile) const { return tile % columns * kTileWidth; }
-    int top(int tile) const { return tile / columns * kTileHeight; }
+    void sort(int tile) const;
 
-    // Of kLanes Gaussians.
-    SPLAT_FN Footprint<Floats> gather(const int32_t* some) const {
-        return footprint_of(read_columns<kFootprintFloats>(
-            [&](int lane) { return footprints + int64_t(some[lane]) * kFootprintFloats; }));
-    }
+    int left(int tile) const { return tile % across * kTileWidth; }
+    int top(int tile) const { return tile / across * kTileHeight; }
+
+    // For each column, of the batch that starts at `at` in `indices`.
+    Runs* runs(int tile, int at) const { return all_runs + (int64_t(at / kBatch) + tile) * kColumns; }
 
 private:
     Tiling(const Canvas&, const float* footprints);
+
+    Runs* all_runs;
+    uint64_t* keys = nullptr;  // The lists before they are sorted: a depth's bits above an index.
 };
 
 }  // namespace splat

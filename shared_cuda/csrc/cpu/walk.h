@@ -8,8 +8,6 @@
 
 namespace splat {
 
-constexpr int kBatch = 16;  // runs that are made ready together
-
 // A block that touches an outline holds no alpha below 2^-190, as no projected Gaussian is thinner than its
 // dilation. Times this, such a lane is still a normal float, and can grow back.
 constexpr float kRaised = 0x1p120f;
@@ -17,8 +15,11 @@ constexpr float kRaised = 0x1p120f;
 // Transmittance is held in this unit, so that one comparison finds faint Gaussians and finished pixels.
 constexpr float kClear = kMinAlpha / kMinTransmittance;
 
-struct Walk {
+struct Start {
     Floats raised, growth;  // alpha times kRaised, and the share of itself that it gains by the next block
+};
+
+struct Walk : Start {
     float bend, bend_less_one;  // the factor of 1 + growth
 
     // Alpha at this block, as in Stencil::at. It then moves on to the next.
@@ -30,21 +31,35 @@ struct Walk {
     }
 };
 
-// The starts of up to kBatch consecutive runs of one tile's list.
-class Walks {
+// Up to kBatch consecutive entries of a tile's list, made ready for its columns. The functions in walk.cpp are
+// compiled once, so that all passes round alike.
+class Batch {
 public:
-    // Compiled once, so that all passes round alike.
-    Walks(const Tiling&, int tile, int at, int count);
+    const int32_t* const indices;
+    const int count;
 
-    SPLAT_FN Walk operator[](int i) const { return {raised[i], growth[i], bend[i], bend_less_one[i]}; }
+    // From `at` in the tiling's indices, and short of `end`. `traced` says whether `trace` will be called.
+    Batch(const Tiling&, int tile, int at, int end, bool traced);
+
+    // Finds the runs in a column of so many blocks, less the finished blocks at their ends.
+    void trace(int column, int blocks, uint64_t unfinished, Runs&) const;
+
+    void start(int column, const Runs&, Start*) const;
+
+    SPLAT_FN Walk walk(Run run, const Start& start) const { return {start, bend[run.entry], bend_less_one[run.entry]}; }
+
+    // The x of a column's lanes.
+    static SPLAT_FN Floats lane_columns(int column) {
+        return from_lanes([](int lane) { return float(lane % kColumnWidth); }) + float(column * kColumnWidth);
+    }
 
     // The moments of blend.h but for the pull, from running sums down the run: `sums[0]` adds up the gradient of
-    // log(alpha), and after each block each further sum adds the one before it.
-    SPLAT_FN void moments(int i, Run run, const Floats* sums, Floats* moments) const {
-        // Weighted by the number of blocks from the run's end, and by its square.
-        Floats plain = sums[0], once = sums[1], twice = 2.0f * sums[2] - once;
-        float length = run.end - run.first, du = kBlockHeight * u_y[i], dv = kBlockHeight * v_y[i];
-        Floats u = first_u(i) + length * du, v = first_v(i) + length * dv;
+    // log(alpha), and before each block each further sum adds the one before it.
+    SPLAT_FN void moments(Floats columns, Run run, const Floats* sums, Floats* moments) const {
+        // Weighted by the number of blocks from the run's last, and by its square.
+        Floats plain = sums[0], once = sums[1], twice = 2.0f * sums[2] + once;
+        float du = kBlockHeight * u_y[run.entry], dv = kBlockHeight * v_y[run.entry];
+        auto [u, v] = place(run.entry, columns, run.end - 1);
         moments[kOne] = plain;
         moments[kU] = u * plain - du * once;
         moments[kV] = v * plain - dv * once;
@@ -55,18 +70,17 @@ public:
     }
 
 private:
-    SPLAT_FN Floats first_u(int i) const {
-        Floats u = u_x[i] * from_lanes([](int lane) { return float(lane % kTileWidth); }) + u_0[i];
-        return kBlockHeight == 1 ? u : u + u_y[i] * lane_rows();
+    // A block's u and v.
+    SPLAT_FN std::array<Floats, 2> place(int entry, Floats columns, int block) const {
+        Floats rows = __builtin_convertvector((block + Ints{}) * kBlockHeight + lane_numbers() / kColumnWidth, Floats);
+        Floats dy = rows - y[entry];
+        return {u_x[entry] * (columns - x[entry]) + u_y[entry] * dy, v_y[entry] * dy};
     }
-    SPLAT_FN Floats first_v(int i) const {
-        return kBlockHeight == 1 ? all<Floats>(v_0[i]) : v_0[i] + v_y[i] * lane_rows();
-    }
-    static SPLAT_FN Floats lane_rows() { return from_lanes([](int lane) { return float(lane / kTileWidth); }); }
 
-    Floats raised[kBatch], growth[kBatch];
-    // As in Stencil, from the centre of the run's first pixel.
-    float u_x[kBatch], u_y[kBatch], u_0[kBatch], v_y[kBatch], v_0[kBatch], bend[kBatch], bend_less_one[kBatch];
+    // As in Stencil. x and y count from the centre of the tile's first pixel.
+    alignas(64) float x[kBatch], y[kBatch], u_x[kBatch], u_y[kBatch], v_y[kBatch], headroom[kBatch];
+    alignas(64) float half_curvature[kBatch], bend[kBatch], bend_less_one[kBatch];
+    Outline<Floats> turned[kBatch / kLanes];  // with x and y exchanged, and from the tile's corner
 };
 
 }  // namespace splat

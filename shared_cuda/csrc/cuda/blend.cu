@@ -16,13 +16,14 @@ __global__ void __launch_bounds__(kTileThreads)
             for (int c = 0; c < C; ++c) colours[p][c] += weight * entry.features[c];
         });
     });
-    float behind[C];
+    float behind[C], gain[C];
+    channels.read_gain(canvas.gain, gain);
     channels.read(background, 0, behind);
     SPLAT_UNROLL
     for (int p = 0; p < kPixels; ++p) {
         if (!band.inside(p)) continue;
         SPLAT_UNROLL
-        for (int c = 0; c < C; ++c) colours[p][c] += band.transmittance[p] * behind[c];
+        for (int c = 0; c < C; ++c) colours[p][c] = colours[p][c] * gain[c] + band.transmittance[p] * behind[c];
         channels.write(image, band.pixel(p), colours[p]);
         alpha[band.pixel(p)] = 1.0f - band.transmittance[p];
     }

@@ -31,6 +31,10 @@ __global__ void __launch_bounds__(kTileThreads) replay(Canvas canvas, Tiling til
             if (in.d_alpha && channels.first == 0) remaining[p] = (in.alpha[pixel] - 1.0f) * in.d_alpha[pixel];
             SPLAT_UNROLL
             for (int c = 0; c < C; ++c) remaining[p] += colour[c] * gradients[p][c];
+            float gain[C];
+            channels.read_gain(canvas.gain, gain);
+            SPLAT_UNROLL
+            for (int c = 0; c < C; ++c) gradients[p][c] *= gain[c];
         }
     }
 

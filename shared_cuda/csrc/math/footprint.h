@@ -39,6 +39,7 @@ struct Outline {
     F half_width, half_height;
     F rightmost;   // v at the point of greatest x
 
+    Outline() = default;
     SPLAT_FN explicit Outline(const Footprint<F>& f)
         : x(f.x), y(f.y), reach(f.reach), inverse_height(f.inverse_height), width(1.0f / f.inverse_width) {
         F height = 1.0f / f.inverse_height;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 from typing import Any
 
 from torch import Tensor
@@ -21,6 +22,8 @@ from ns_splat.training.targets import Targets
 
 logger = logging.getLogger(__name__)
 
+_SEARCHED = 0.01  # Pixels searched for points, for each that training draws. One of those costs about ten of these.
+
 
 class SplatTrainer(MethodTrainer):
     """Plain training. A method that trains Gaussians in stages overrides `first_gaussians` and `stages`."""
@@ -35,7 +38,8 @@ class SplatTrainer(MethodTrainer):
         points = data.capture.points
         if points is None:
             logger.info("The capture has no points, so they are triangulated from the training photos.")
-            points = find_points(data.train_photos)
+            work = (config.max_num_iterations or math.inf) * data.get_train_rays_per_batch()
+            points = find_points(data.train_photos, _SEARCHED * work)
         return seed_gaussians(points, data.train_photos, self.budget // 2, config.machine.seed)
 
     def stages(self) -> list[Stage]:

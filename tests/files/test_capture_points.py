@@ -42,6 +42,12 @@ def test_the_same_photos_give_the_same_points(photos):
     assert np.array_equal(find_points(photos).positions, find_points(photos).positions)
 
 
+def test_fewer_pixels_give_fewer_points_on_the_same_surface(photos):
+    large = [Photo(one.name, one.camera.resized(400, 300), cv2.resize(one.rgb, (400, 300))) for one in photos]
+    few, many = (find_points(large, pixels).positions for pixels in (1, 1e6))
+    assert 100 < len(few) < 0.7 * len(many) and np.percentile(np.abs(few[:, 2]), 95) < 0.05
+
+
 def test_masked_pixels_give_no_points(photos):
     points = find_points([replace(photo, mask=photo.rgb[..., 2] > 0) for photo in photos])
     assert len(points.positions) > 50 and points.positions[:, 0].min() > -0.05
@@ -57,7 +63,7 @@ def test_without_texture_or_parallax_there_are_none(photos):
 def test_work_is_bounded_and_spread_over_a_long_walk():
     cameras = [Camera.looking_at([x, 0, 0], [x, 1, 0], [0, 0, 1], 50, 64, 48) for x in range(3000)]
     pairs = np.array(choose_pairs(cameras))
-    assert len(pairs) <= 384 and np.ptp(pairs) == 2999 and np.ptp(pairs, axis=1).max() < 20
+    assert len(pairs) <= 256 and np.ptp(pairs) == 2999 and np.ptp(pairs, axis=1).max() < 20
 
 
 def test_points_agree_with_colmap_on_real_photos(data):

@@ -14,11 +14,11 @@ from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import spread
 from ns_splat.vision.keypoints import Keypoints, keypoints
 
-_ALL_PIXELS, _PIXELS = 4_000_000, (40_000, 300_000)  # Of all photos together, and the range for each.
+_PIXELS = (40_000, 300_000)
 _FEATURES_PER_PIXEL, _MAX_FEATURES = 0.02, 3000
 _RATIO = 0.85
 _MAX_ANCHORS = 64
-_PARTNER_RANKS = (0, 1, 2, 4, 7, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
+_PARTNER_RANKS = (0, 2, 6, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,9 @@ def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
     return sorted(pairs)
 
 
-def detect(photo: Photo, among: int) -> Features:
-    """RootSIFT features, outside whatever is masked or transparent. The more photos it is `among`, the fewer."""
-    pixels = int(np.clip(_ALL_PIXELS / among, *_PIXELS))
+def detect(photo: Photo, pixels: float) -> Features:
+    """RootSIFT features, outside whatever is masked or transparent. They are sought in about that many pixels."""
+    pixels = int(np.clip(pixels, *_PIXELS))
     camera = photo.camera.within(pixels)
     rgb = resample(photo.rgb, camera.width, camera.height)
     usable = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.alpha is None else photo.alpha

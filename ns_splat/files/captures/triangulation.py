@@ -30,8 +30,11 @@ class _Rays:
 
 
 @working("Finding points in the photos")
-def find_points(photos: Sequence[Photo]) -> Points:
-    """Triangulates features that match between photos. Gives few points or none if there is no texture or parallax."""
+def find_points(photos: Sequence[Photo], pixels: float = math.inf) -> Points:
+    """Triangulates features that match between photos. Gives few points or none if there is no texture or parallax.
+
+    Fewer `pixels`, over all the photos that are searched, give fewer points sooner.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -39,7 +42,7 @@ def find_points(photos: Sequence[Photo]) -> Points:
     if not pairs:
         return _NONE
     used = sorted({index for pair in pairs for index in pair})
-    features = dict(zip(used, in_threads(lambda index: detect(photos[index], len(used)), used), strict=True))
+    features = dict(zip(used, in_threads(lambda index: detect(photos[index], pixels / len(used)), used), strict=True))
     starts = dict(zip(used, np.cumsum([0, *(len(each.pixels) for each in features.values())]), strict=False))
     links = np.concatenate([match(features[a], features[b]) + np.array([starts[a], starts[b]]) for a, b in pairs])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -53,6 +54,9 @@ class ReorgTrainerConfig(SplatTrainerConfig):
         super().settle()
         if not 0 <= self.rounds <= MAX_ROUNDS:
             raise InputError(f"--rounds must be 0 to {MAX_ROUNDS}, not {self.rounds}")
+
+    def inputs(self) -> Sequence[Path | None]:
+        return [self.splat]
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"output": self.output and str(self.output)}

@@ -31,8 +31,7 @@ class ReorgTrainer(ImprovingTrainer):
         config.bytes_allowed()
         if config.splat is None:
             return
-        source = self.read_splat(config.splat)  # First, as its capture names the run's folder.
-        config.check_writes([config.splat])
+        source = self.read_splat(config.splat)
         count = len(source.gaussians)
         if config.rounds == 0 and self.budget != count:
             raise InputError(f"--rounds 0 keeps the splat's {count:,} Gaussians, so it cannot meet another --budget")
@@ -51,11 +50,6 @@ class ReorgTrainer(ImprovingTrainer):
     def first_gaussians(self) -> Gaussians[Tensor]:
         gaussians = super().first_gaussians()
         return gaussians if self.config.splat is None else gaussians[morton_order(gaussians.means)]
-
-    def setup(self, test_mode: Any = "val") -> None:
-        with self._reporting_refusals():
-            self.config.check_writes([self.config.splat])
-        super().setup(test_mode)
 
     def stages(self) -> list[Stage]:
         config, photos, size = self.config, self.pipeline.datamanager.train_photos, self._file_size()

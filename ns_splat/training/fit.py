@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
 from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Targets
-from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, nearest, rasterise
+from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, learn, nearest
 
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
@@ -97,18 +98,17 @@ class Fit:
         recipe, index = self.recipe, self.targets.index_at(step)
         target, background = self.targets.get(index, recipe.shrink(time)), self.targets.background_at(step, index)
         demand = self._demand if time < recipe.densify_until else None
-        tally = Tally(recipe.overdraw_price, recipe.faint, demand)
-        rendering = rasterise(
+        photo = target.over(background)
+        rendering, comparison = learn(
             parameters,
             view_of(self.gaussians, target.camera),
+            partial(compare, target=photo, mask=target.mask, ssim_weight=recipe.ssim_weight, with_gradient=True),
             instances=self._instances(),
             background=background,
             gain=self._log_gains[index].exp(),
             optimiser=optimiser,
-            tally=tally if tally.price or demand is not None else None,
+            tally=Tally(recipe.overdraw_price, recipe.faint, demand),
         )
-        comparison = compare(rendering.image, target.over(background), target.mask, recipe.ssim_weight, True)
-        rendering.image.backward(comparison.gradient)
         if time >= self._EXPOSE_FROM:
             with torch.no_grad():
                 exposure.follow(self._log_gains, index, rendering, target)
@@ -185,7 +185,7 @@ class Fit:
         """
         gaussians = self.gaussians
         distances = nearest(gaussians.means.new_tensor(self._eyes - gaussians.origin), gaussians.means, 1)[0]
-        limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log()
+        limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log().repeat(1, 3)
         return limits if self.recipe.densify_until else limits.maximum(gaussians.log_scales)
 
     def _densify(self, share: float) -> None:

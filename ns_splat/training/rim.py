@@ -59,5 +59,5 @@ def _around(gaussians: Gaussians[Tensor], rim: Gaussians[Tensor], camera: Camera
         log_scales=(_DEVIATION * depths / math.sqrt(grid.fx * grid.fy)).log()[:, None].repeat(1, 3),
         wxyz=depths.new_tensor([1, 0, 0, 0]).repeat(len(depths), 1),
         logit_opacities=torch.full_like(depths, 3.0),
-        sh=F.pad((colours[..., None] - 0.5) / harmonics.DC, (0, gaussians.sh.shape[2] - 1)),
+        sh=F.pad(harmonics.dc(colours[..., None]), (0, gaussians.sh.shape[2] - 1)),
     )

@@ -45,7 +45,7 @@ def seed_gaussians(points: Points, photos: Sequence[Photo], limit: int, seed: in
         gaps.clamp(1e-4 * distance, 0.1 * distance).log()[:, None].repeat(1, 3),
         torch.tensor([1.0, 0, 0, 0]).repeat(len(means), 1),
         torch.full((len(means),), math.log(_OPACITY / (1 - _OPACITY))),
-        ((colours - 0.5) / harmonics.DC)[:, :, None].contiguous(),
+        harmonics.dc(colours)[:, :, None].contiguous(),
         origin,
     )
 

@@ -12,9 +12,11 @@ from ns_instgs.finding import Search
 from ns_instgs.model import InstgsPipelineConfig
 from ns_instgs.tuning import Tuning
 from ns_splat.errors import InputError
+from ns_splat.files.inputs import INSTANCED
 from ns_splat.host.config import SplatTrainerConfig
 from ns_splat.host.flags import specification
 
+SHARED_MESHES = "instanced.glb"
 _MAX_SHARE = 4
 
 
@@ -60,6 +62,10 @@ class InstgsTrainerConfig(SplatTrainerConfig):
             raise InputError(f"--template-share must be above 0 and at most {_MAX_SHARE}, not {self.template_share}")
         if self.masks is not None and not self.masks.is_dir():
             raise InputError(f"{self.masks}: --masks must name a folder")
+
+    def inputs(self) -> list[Path | None]:
+        beside = self.splat.parent if self.splat and self.splat.name in (INSTANCED, SHARED_MESHES) else None
+        return [self.splat, beside]
 
     def inherit(self, stored: dict[str, Any]) -> None:
         super().inherit(stored)

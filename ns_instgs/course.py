@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Bool
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from ns_instgs.finding import Repeat
@@ -20,13 +20,14 @@ from ns_instgs.merging import merged, seen_in
 from ns_instgs.sharing import Shared
 from ns_instgs.tuning import Tuning
 from ns_splat import ranks
+from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.training.course import Course, Stage
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Targets
-from shared_cuda import Comparison, nearest
+from shared_cuda import Comparison
 
 logger = logging.getLogger("ns_splat.instgs")
 
@@ -103,7 +104,7 @@ class InstancingCourse(Course):
     def outcome(self) -> Outcome:
         """The instances that fit, if the scene as a whole is then no worse. Otherwise the input."""
         if isinstance(self._fit, JointFit):
-            fit = copy.deepcopy(self._fit, {id(self.targets): self.targets})
+            fit = self._fit.copy()
             while fit.shared:
                 verdict = self._judge(fit)
                 losses = np.concatenate(verdict.instances)
@@ -157,13 +158,12 @@ class InstancingCourse(Course):
 
 def _around(gaussians: Gaussians[Tensor], shared: Sequence[Shared]) -> Bool[Tensor, " n"]:
     """The Gaussians close to a copy: what it left behind, and what it stands on."""
-    close = torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
+    means, close = gaussians.means.numpy(force=True), np.zeros(len(gaussians), bool)
     for each in shared:
-        members, reach = gaussians.means[torch.cat(each.rows)], _AROUND * each.radius * each.poses[0, 0, :3].norm()
-        low, high = members.aminmax(dim=0)
-        rows = ((gaussians.means > low - reach) & (gaussians.means < high + reach)).all(dim=1).nonzero()[:, 0]
-        close[rows] |= nearest(members, gaussians.means[rows], 1)[0][:, 0] < reach
-    return close
+        members = np.concatenate([sample(means[rows.numpy(force=True)]) for rows in each.rows])
+        reach = _AROUND * each.radius * float(each.poses[0, 0, :3].norm())
+        close |= np.isfinite(KDTree(members).query(means, distance_upper_bound=reach)[0])
+    return torch.from_numpy(close).to(gaussians.means.device)
 
 
 def instanced(

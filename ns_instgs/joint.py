@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -55,6 +56,10 @@ class JointFit(Fit):
         templates = tuple(each.template(self.fixed.origin) for each in self.shared)
         return InstancedScene(together(self.fixed, self.gaussians), templates)
 
+    def copy(self) -> JointFit:
+        """It shares what never changes."""
+        return copy.deepcopy(self, {id(each): each for each in (self.targets, self.fixed, self._drawn_fixed)})
+
     @torch.no_grad()
     def take_over(self, before: Gaussians[Tensor]) -> None:
         """Starts from the input's distances and exposures, which few steps would not find again."""
@@ -91,7 +96,7 @@ class JointFit(Fit):
         rows: list[Tensor] = []
         for each, flags in zip(self.shared, kept, strict=True):
             staying = [index for index, flag in enumerate(flags) if flag] if sum(flags) > 1 else []
-            rows += [copy for index, copy in enumerate(each.rows) if index not in staying]
+            rows += [own for index, own in enumerate(each.rows) if index not in staying]
             each.keep(staying)
         self.shared = [each for each in self.shared if each.rows]
         if not rows:

@@ -43,8 +43,8 @@ class InstgsModel(SplatModel):
     def means(self) -> Tensor:
         return self.scene.expanded(max_sh_degree=0).means
 
-    def drawn(self) -> InstancedScene[Tensor]:
-        return self.panel.drawn() if self.panel.opened else self.scene
+    def held(self) -> InstancedScene[Tensor]:
+        return self.scene
 
     def __dir__(self) -> list[str]:
         """The viewer reads whatever is listed here, and each property would expand the scene."""

@@ -39,7 +39,7 @@ class Panel(MethodPanel):
     def scene(self) -> Scene:
         return self._edits[-1] if self._edits else self.model.scene
 
-    def drawn(self) -> Scene:
+    def drawn(self, splat: Scene) -> Scene:
         scene = self.scene
         if not self._tint.value:
             return scene

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ns_instgs import account, finding
+from ns_instgs.config import SHARED_MESHES, InstgsTrainerConfig
 from ns_instgs.course import FINE_TUNE, RESIZE, InstancingCourse
 from ns_instgs.tuning import Tuning
 from ns_splat import ranks
@@ -22,10 +23,6 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.course import Stage
 from ns_splat.training.targets import Targets
 
-if TYPE_CHECKING:
-    from ns_instgs.config import InstgsTrainerConfig
-
-SHARED_MESHES = "instanced.glb"
 _REFRESH = 25  # Steps between the roundings of the templates that the viewer shows.
 
 
@@ -39,7 +36,6 @@ class InstgsTrainer(ImprovingTrainer):
         if config.splat is None:
             return
         source = self.read_splat(config.splat)
-        self._check_writes()
         if config.data is None:
             if config.masks is not None:
                 raise InputError(f"{config.splat}: it brings no photos for --masks to lie on; name them with --data")
@@ -59,7 +55,6 @@ class InstgsTrainer(ImprovingTrainer):
         self.course = self._course(plain.gaussians, plain.targets, plain.steps)
 
     def resume(self, state: dict[str, Any]) -> None:
-        self._check_writes()
         self.budget = state["budget"]
         self.course = self._course(self.pipeline.model.scene.background, self._targets(), 1)
         self.course.load_state_dict(state["course"])
@@ -123,9 +118,3 @@ class InstgsTrainer(ImprovingTrainer):
     def _course(self, gaussians: Gaussians[Tensor], targets: Targets, steps: int) -> InstancingCourse:
         tuning = Tuning(template_share=self.config.template_share, rendered=self.generated)
         return InstancingCourse(gaussians, targets, self.stages(), steps, self.budget, tuning)
-
-    def _check_writes(self) -> None:
-        splat = self.config.splat
-        if splat is not None:
-            beside = splat.parent if splat.name in (INSTANCED, SHARED_MESHES) else None
-            self.config.check_writes([splat, beside])

@@ -34,6 +34,7 @@ _SHEARS = np.array(
     [[[0, 1, 0], [1, 0, 0], [0, 0, 0]], [[0, 0, 1], [0, 0, 0], [1, 0, 0]], [[0, 0, 0], [0, 0, 1], [0, 1, 0]]]
 )
 _STRAINS = np.stack([np.diag([1, -1, 0]), np.diag([1, 1, -2]) / 3**0.5, *_SHEARS])
+_STRETCHES = np.stack([np.eye(3), *_STRAINS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,12 @@ class Comparison:
         self.outlines = blurred((relief > _RELIEF).float(), 5) > 0.15
         self.edges = _edges(torch.cat([self.photos, (self.nearness + 0.2 * self.nearness.mean() + 1e-30).log()], dim=1))
         self.detail = _detail(self.photos).flatten(2).mT
+        centres, like = np.indices((side, side))[::-1].reshape(2, -1).T + 0.5, self.photos.new_tensor
+        self.rotations = like(np.stack([camera.camera_from_world.rotation for camera in self.cameras]))
+        self.rays = like(np.stack([camera.rays(centres) for camera in self.cameras]))
+        focals, rotations = like([[camera.fx, camera.fy] for camera in self.cameras]), self.rotations[:, None]
+        self.shifts = focals[:, None, :, None] * (rotations[:, :, :2] - self.rays[..., :2, None] * rotations[:, :, 2:])
+        """(views, pixels, 2, 3): how a point at depth 1 moves in the crop as it moves in the world."""
 
     def likeness(self, pose: Similarity) -> Likeness:
         drawn, _, behind = self._draw(pose)
@@ -123,14 +130,27 @@ class Comparison:
         sizes = errors.square().sum(dim=2, keepdim=True)
         weights = counted / (1 + sizes / (2 * (counted * sizes).sum() / (counted.sum() + 1) + 1e-9))
         down, across = torch.gradient(expected.unflatten(1, (self.side, self.side)), dim=(1, 2))
-        pivot, length = pose.apply(self.shape.centre), pose.scale * self.shape.radius
-        flow = torch.stack([_flow(*view, pivot, length) for view in zip(self.cameras, depths, strict=True)])
-        slopes = (torch.stack([across, down], dim=4).flatten(1, 2) @ flow[..., :free]).flatten(0, 2)
-        weighted = slopes * weights.expand(-1, -1, 3).reshape(-1, 1)
-        normal, pull = ((weighted.T @ part).double().numpy(force=True) for part in (slopes, errors.flatten()))
+        used = counted.flatten().nonzero()[:, 0]
+        right, lower = self._flow(pose, depths, used, free)[:, :, None].unbind(dim=1)
+        slopes = across.reshape(-1, 3, 1)[used] * right + down.reshape(-1, 3, 1)[used] * lower
+        weighted = (slopes * weights.reshape(-1, 1, 1)[used]).flatten(0, 1).T
+        parts = slopes.flatten(0, 1), errors.flatten(0, 1)[used].flatten()
+        normal, pull = ((weighted @ part).double().numpy(force=True) for part in parts)
         step = -np.linalg.solve(normal + (2e-3 * normal.trace() / free + 1e-12) * np.eye(free), pull)
         step *= min(1.5, 0.1 / (np.linalg.norm(step) + 1e-12))  # Noise in the slopes makes steps too short.
         return np.pad(step, (0, 12 - free))
+
+    def _flow(self, pose: Similarity, depths: Planes, used: Tensor, free: int) -> Float[Tensor, "used 2 free"]:
+        """How far each of a step's numbers moves the pixels with these indices."""
+        pivot, length = pose.apply(self.shape.centre), pose.scale * self.shape.radius
+        pivots = depths.new_tensor(
+            np.stack([camera.camera_from_world.apply(pivot) for camera in self.cameras]) / length
+        )
+        depths = (depths / length).clamp(min=0.1).flatten(2).mT
+        arms = ((self.rays * depths - pivots[:, None]) @ self.rotations).flatten(0, 1)[used]
+        shifts = self.shifts.flatten(0, 1)[used] / depths.reshape(-1, 1, 1)[used]
+        stretches = (arms @ arms.new_tensor(_STRETCHES[: free - 6])).permute(1, 2, 0)
+        return torch.cat([arms[:, None].cross(shifts, dim=2), shifts, shifts @ stretches], dim=2)
 
     def _counted(self, drawn: Planes, behind: Planes) -> Planes:
         return ((drawn[:, 3:] > 0.25) & self.usable & (behind < 1)).float()
@@ -142,17 +162,6 @@ class Comparison:
         depths = pose.scale * torch.stack([one.depth[None] for one in drawn if one.depth is not None])
         tolerances = _DEPTH * pose.scale * self.shape.radius / depths + (1.5 * self.haze * depths).clamp(*_HAZE)
         return colours, depths, (self.nearness * depths - 1) / tolerances
-
-
-def _flow(camera: Camera, depths: Float[Tensor, "1 h w"], pivot: Vectors, length: float) -> Float[Tensor, "hw 2 12"]:
-    """How far each of a step's numbers moves each pixel."""
-    like, pose = depths.new_tensor, camera.camera_from_world
-    rays = like(camera.rays(np.indices((camera.height, camera.width))[::-1].reshape(2, -1).T + 0.5))
-    rotation, depths = like(pose.rotation), (depths / length).clamp(min=0.1).reshape(-1, 1)
-    arms = (rays * depths - like(pose.apply(pivot) / length)) @ rotation
-    shifts = (rotation[:2] - rays[:, :2, None] * rotation[2]) * (like([camera.fx, camera.fy]) / depths)[..., None]
-    stretches = torch.cat([arms[None], arms @ like(_STRAINS)]).permute(1, 2, 0)
-    return torch.cat([arms[:, None].cross(shifts, dim=2), shifts, shifts @ stretches], dim=2)
 
 
 def _box(camera: Camera, points: Vectors) -> tuple[int, int, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch import Tensor
 from ns_instgs.finding.masking import Masked
 from ns_instgs.finding.views import picture_of
 from ns_splat.files.cache import Arrays
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 from ns_splat.vision.features import Dino, pooled
@@ -23,6 +25,7 @@ BACKGROUND = 0.8
 
 _FAINTEST, _HELD = 0.01, 2.0  # The pixels from which a Gaussian counts at all, and in full.
 _PATCHES, _PATCH_PIXELS = 600, 64
+_BATCH = 16  # masks
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +79,7 @@ def gather(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino) ->
         usable = torch.ones_like(picture[..., 0])
         if view.photo.mask is not None:
             usable = usable.new_tensor(view.photo.mask)
-        planes = torch.cat([usable[None] > 0, view.masks])
-        lifted = [lift(gaussians, view.photo.camera, (some * usable).permute(1, 2, 0)) for some in planes.split(16)]
-        weights = sparse.vstack([sparse.csr_array((some * (some > _FAINTEST)).T.numpy(force=True)) for some in lifted])
+        weights = _lifted(gaussians, view.photo.camera, torch.cat([usable[None] > 0, view.masks]), usable)
         seen.append(weights[:1])
         inside.append(weights[1:])
         photos += [index] * len(view.masks)
@@ -92,3 +93,14 @@ def gather(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino) ->
         matrix = sparse.vstack(rows, format="csr")
         arrays |= {f"{name}.{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
     return arrays | {"cut": np.array(cut, bool), "embeddings": np.array(embeddings, np.float32)}
+
+
+def _lifted(
+    gaussians: Gaussians[Tensor], camera: Camera, masks: Bool[Tensor, "m h w"], usable: Float[Tensor, "h w"]
+) -> sparse.csr_array:
+    """(masks, Gaussians). A photo shows few of them, and only those are drawn again for each batch of masks."""
+    shown = lift(gaussians, camera, torch.ones_like(usable)[..., None])[:, 0].nonzero()[:, 0]
+    part, rows = gaussians.with_sh_degree(0)[shown], shown.int().numpy(force=True)
+    batches = (lift(part, camera, (some * usable).permute(1, 2, 0)).T for some in masks.split(_BATCH))
+    own = sparse.vstack([sparse.csr_array((some * (some > _FAINTEST)).numpy(force=True)) for some in batches])
+    return sparse.csr_array((own.data, rows[own.indices], own.indptr), shape=(len(masks), len(gaussians)))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import roma
-import torch
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
@@ -111,10 +109,18 @@ def _icp(guesses: list[Similarity], template: Shape, points: Vectors) -> list[Si
         return []
     scale = guesses[0].scale
     moved = np.stack([guess.inverse().apply(points) for guess in guesses])
-    source = torch.from_numpy(points / scale).expand(len(guesses), -1, -1)
+    source = points / scale
     for reach in np.geomspace(0.5 * template.radius, 1.5 * template.tolerance, 12):
         distances, nearest = template.tree.query(moved, eps=0.3)
-        weights = torch.from_numpy(1 / (1 + np.square(distances / reach)) ** 2)
-        rotations, shifts = roma.rigid_points_registration(source, torch.from_numpy(template.points[nearest]), weights)
-        moved = (source @ rotations.mT + shifts[:, None]).numpy()
-    return [Similarity(*pose, 1 / scale).inverse() for pose in zip(rotations.numpy(), shifts.numpy(), strict=True)]
+        rotations, shifts = _fitted(source, template.points[nearest], 1 / (1 + np.square(distances / reach)) ** 2)
+        moved = source @ rotations.swapaxes(1, 2) + shifts[:, None]
+    return [Similarity(*pose, 1 / scale).inverse() for pose in zip(rotations, shifts, strict=True)]
+
+
+def _fitted(source: Vectors, goals: Vectors, weights: Vectors) -> tuple[Vectors, Vectors]:
+    """Kabsch's rotations and shifts from (n, 3) to each of (m, n, 3). On so few points, roma's takes most of ICP."""
+    shares = (weights / weights.sum(axis=1, keepdims=True))[:, None]
+    start, end = shares @ source, shares @ goals
+    left, _, right = np.linalg.svd((shares * (goals - end).swapaxes(1, 2)) @ (source - start))
+    left[:, :, 2] *= np.linalg.det(left @ right)[:, None]
+    return left @ right, (end - start @ (left @ right).swapaxes(1, 2))[:, 0]

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_instgs.finding import masking
 from ns_instgs.finding.evidence import Evidence, gather
 from ns_instgs.finding.given import mask_files, read_masks
-from ns_instgs.finding.grouping import Group, Grouping
+from ns_instgs.finding.grouping import Grouping
 from ns_instgs.finding.repeats import Copy, Repeat, Search
 from ns_instgs.finding.site import Site
 from ns_instgs.finding.tracking import candidates
 from ns_instgs.finding.views import shrunk
 from ns_splat.errors import InputError
-from ns_splat.files.cache import cached
+from ns_splat.files.cache import Arrays, cached
 from ns_splat.files.captures.lens import Lens
 from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
@@ -52,17 +52,21 @@ def find_repeats(
     photos, evidence = _look(gaussians, photos, search, lenses or {})
     if evidence is None:
         return []
-    groups = Grouping(Site(gaussians, photos, evidence), candidates(evidence)).groups()
-    if groups and gaussians is not whole:
-        stand_ins = nearest(gaussians.means, whole.means, 1)[1][:, 0].numpy(force=True)
-        groups = [_widened(group, stand_ins, len(gaussians)) for group in groups]
-    groups.sort(key=lambda group: -sum(map(len, group.rows)))
+    found = cached("instgs-copies-1", [gaussians, photos, evidence], lambda: _copies(gaussians, photos, evidence))
+    if not len(found["repeats"]):
+        return []
+    owners = torch.from_numpy(found["owners"]).to(whole.means.device)
+    if gaussians is not whole:
+        owners = owners[nearest(gaussians.means, whole.means, 1)[1][:, 0]]
+    rows = owners.argsort(stable=True).split((owners + 1).bincount(minlength=1 + len(found["poses"])).tolist())[1:]
+    repeats: dict[int, list[Copy]] = defaultdict(list)
+    for repeat, own, pose in zip(found["repeats"], rows, found["poses"], strict=True):
+        repeats[repeat].append(Copy(own.clone(), world_from_local @ Similarity.from_matrix(pose)))
+    ranked = sorted(repeats, key=lambda repeat: -sum(len(copy.rows) for copy in repeats[repeat]))
     phrases = [] if search.prompt is None else phrases_of(search.prompt)
     return [
-        Repeat(
-            _copies(group, world_from_local, gaussians.means.device), phrases[group.label] if phrases else f"object {n}"
-        )
-        for n, group in enumerate(groups, start=1)
+        Repeat(repeats[repeat], phrases[found["labels"][repeat]] if phrases else f"object {number}")
+        for number, repeat in enumerate(ranked, start=1)
     ]
 
 
@@ -77,7 +81,7 @@ def check_search(search: Search, names: Sequence[str]) -> dict[str, list[Path]]:
 
 def _look(
     gaussians: Gaussians[Tensor], photos: list[Photo], search: Search, lenses: Mapping[str, Lens]
-) -> tuple[list[Photo], Evidence | None]:
+) -> tuple[list[Photo], Arrays | None]:
     """The photos that are looked at, and what their masks say."""
     device = gaussians.means.device
     files = check_search(search, [photo.name for photo in photos])
@@ -104,22 +108,20 @@ def _look(
         [gaussians, photos, source, fingerprint(search.feature_model)],
         lambda: gather(gaussians, track(views, "Finding objects", len(photos)), Dino(device, search.feature_model)),
     )
-    return photos, Evidence.from_arrays(arrays, len(gaussians))
+    return photos, arrays
 
 
-def _widened(group: Group, stand_ins: NDArray[np.int64], count: int) -> Group:
-    """From `count` rows of a sketch to those of the splat, each of which has one of them as its stand-in."""
-    owners = np.full(count, -1)
-    for index, rows in enumerate(group.rows):
-        owners[rows] = index
-    members = np.flatnonzero(owners[stand_ins] >= 0)
-    return replace(group, rows=[members[owners[stand_ins[members]] == index] for index in range(len(group.rows))])
-
-
-def _copies(group: Group, world_from_local: Similarity, device: torch.device) -> list[Copy]:
-    """The template's frame has the first copy's size and the world's axes."""
-    middle = Similarity(translation=np.quantile(group.template.points, [0.01, 0.99], axis=0).mean(axis=0))
-    return [
-        Copy(torch.from_numpy(rows).to(device), world_from_local @ pose @ middle)
-        for rows, pose in zip(group.rows, group.poses, strict=True)
-    ]
+def _copies(gaussians: Gaussians[Tensor], photos: list[Photo], arrays: Arrays) -> Arrays:
+    """Each Gaussian's copy, or -1; each copy's repeat and `local_from_template`; and each repeat's label."""
+    evidence = Evidence.from_arrays(arrays, len(gaussians))
+    groups = Grouping(Site(gaussians, photos, evidence), candidates(evidence)).groups()
+    owners, repeats, poses = np.full(len(gaussians), -1), [], list[np.ndarray]()
+    for repeat, group in enumerate(groups):
+        # The template's frame has the first copy's size and the world's axes.
+        middle = Similarity(translation=np.quantile(group.template.points, [0.01, 0.99], axis=0).mean(axis=0))
+        for rows, pose in zip(group.rows, group.poses, strict=True):
+            owners[rows] = len(poses)
+            repeats.append(repeat)
+            poses.append((pose @ middle).matrix)
+    labels = np.array([group.label for group in groups])
+    return {"owners": owners, "repeats": np.array(repeats), "poses": np.array(poses), "labels": labels}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -29,5 +30,12 @@ def picture_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w 3"]:
 def blurred(planes: Float[Tensor, "*batch c h w"], width: float) -> Float[Tensor, "*batch c h w"]:
     """The mean over a square of about `width` pixels."""
     reach = max(1, round((width - 1) / 2))
-    rows = F.avg_pool2d(planes, (1, 2 * reach + 1), 1, (0, reach), count_include_pad=False)
-    return F.avg_pool2d(rows, (2 * reach + 1, 1), 1, (reach, 0), count_include_pad=False)
+    down, across = (_means(size, reach, planes.device) for size in planes.shape[-2:])
+    return down @ (planes @ across.T)
+
+
+@lru_cache(64)
+def _means(size: int, reach: int, device: torch.device) -> Float[Tensor, "size size"]:
+    """As a matrix product, a box filter is many times faster than by pooling."""
+    band = torch.ones(size, size, device=device).triu(-reach).tril(reach)
+    return band / band.sum(dim=1, keepdim=True)

@@ -87,6 +87,7 @@ def test_copies_are_found_with_the_real_models_and_no_prompt_and_then_from_the_c
     monkeypatch.setattr("ns_instgs.finding.masking._PROMPTS", 8)
     assert found(PAIR, Search(), views=3) == {(0, 1): "object 1"}
     monkeypatch.setattr(search, "gather", None)
+    monkeypatch.setattr(search, "Grouping", None)
     assert found(PAIR, Search(), views=3) == {(0, 1): "object 1"}
 
 

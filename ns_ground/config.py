@@ -10,13 +10,12 @@ from tyro.conf import Suppress
 
 from ns_ground.options import LIGHTGLUE, Loss, Options, Searching, Trimming
 from ns_ground.pipeline import GroundPipelineConfig
-from ns_splat.errors import InputError
 from ns_splat.host.account import nothing_placed
 from ns_splat.host.config import SplatTrainerConfig
 from ns_splat.host.flags import specification
 from ns_splat.vision.features import DINO
 
-_OWN = ("reference", "start", "search", "loss", "trimming", "feature_model", "match_model")
+_OWN = ("reference", "collections", "start", "search", "loss", "trimming", "feature_model", "match_model")
 
 
 def _trainer(config: GroundTrainerConfig, **options: Any) -> Any:
@@ -73,17 +72,13 @@ class GroundTrainerConfig(SplatTrainerConfig):
 
     def inherit(self, stored: dict[str, Any]) -> None:
         super().inherit(stored)
-        collections = tuple(map(Path, stored["collections"]))
-        if self.collections not in ((), collections):
-            raise InputError("the run that is resumed has other --collections, which cannot change")
-        self.collections = collections
-        self.experiment_name = self.experiment_name or collections[0].stem
+        self.experiment_name = self.experiment_name or self.collections[0].stem
 
     def refusal_facts(self) -> dict[str, Any]:
         return nothing_placed(self.collections)
 
-    def stored(self) -> dict[str, Any]:
-        return super().stored() | {"collections": list(map(str, self.collections))}
+    def inputs(self) -> list[Path | None]:
+        return [self.reference]
 
 
 GROUND = specification(GroundTrainerConfig)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ns_ground.collection import Collection, unique
+from ns_ground.linking import copy, link
 from ns_ground.sharing import shared_shots
 from ns_ground.tracks import Tracks, read_tracks
 from ns_splat.errors import InputError
@@ -53,11 +53,11 @@ def export(run: Path, placed: Sequence[tuple[Collection, Similarity]]) -> None:
             for shot, own in track(part.names.items(), f"Copying the photos of {name}"):
                 for source, target in ((shot.path, f"images/{name}/{own}"), (shot.mask, f"masks/{name}/{own}.png")):
                     if source is not None:
-                        (joined / target).parent.mkdir(parents=True, exist_ok=True)
-                        shutil.copyfile(source, joined / target)
+                        copy(source, joined / target)
             for kind in ("images", "masks"):
-                if (joined / kind / name).exists():
-                    os.symlink(Path("..", "..", JOINED, kind, name), separate / name / kind, target_is_directory=True)
+                if (root := joined / kind / name).exists():
+                    files = {file.relative_to(root): file for file in root.rglob("*") if file.is_file()}
+                    link(separate / name / kind, Path("..", "..", JOINED, kind, name), files)
         for earlier_result in (run / JOINED, run / SEPARATE):
             shutil.rmtree(earlier_result, ignore_errors=True)
 

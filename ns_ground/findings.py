@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from ns_ground.grounding import Outcome
-from ns_ground.photos import resized
 from ns_ground.reference import Reference
 from ns_ground.reporting import trimmed
 from ns_splat.scene.camera import Camera
@@ -46,7 +45,7 @@ def _collection(outcome: Outcome) -> dict[str, Any] | None:
     best = outcome.evidence.hypothesis if outcome.evidence else next(iter(searched), None)
     if best is None or outcome.sample is None or outcome.reason:
         return None
-    photos, views = {photo.name: resized(photo, _PIXELS) for photo in outcome.sample.photos}, []
+    photos, views = {photo.name: photo for photo in outcome.sample.within(_PIXELS)}, []
     dropped = trimmed(best, list(photos))
     cameras = {shot.name: shot.camera for shot in spread(outcome.collection.capture.shots, _CAMERAS)}
     for name, camera in (cameras | {name: photo.camera for name, photo in photos.items()}).items():

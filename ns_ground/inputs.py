@@ -104,7 +104,6 @@ def _check(config: GroundTrainerConfig) -> None:
         raise InputError("--data and --reference both name the reference; give one of them")
     if config.search == "none" and config.start is None:
         raise InputError("--search none leaves nothing to start from; give --start")
-    config.check_writes([config.reference])
     replaced = [config.get_base_dir() / name for name in (JOINED, SEPARATE, VIEWS, RECONSTRUCTED)]
     check_outside(replaced, [config.reference, config.data, *config.collections])
 

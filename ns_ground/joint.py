@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from ns_ground.sample import Sample
-from ns_ground.sightings import Sightings, unit
+from ns_ground.sightings import Sightings, newton_step, unit
 from ns_splat.align.solving import Vectors, nudge
 from ns_splat.files.captures.matching import match
 from ns_splat.progress import track
@@ -19,6 +19,8 @@ _NEIGHBOURS, _PARTNERS = 3, 2  # for each collection, and for each photo
 _OVERLAP = 0.2
 _FACING = 0.5  # SIFT seldom matches across more than 60 degrees.
 _NEAR, _FEWEST = 4.0, 15  # tolerances, and the matches within them that tie two photos
+_STEPS, _SETTLED = 20, 1e-5
+_PROBE = 1e-5  # The nudge of a finite difference. It is large enough for survey coordinates.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +43,11 @@ class Link:
     crossing: Vectors | None = None
     """With these directions (n, 3), the points are the second's cameras, and the rays from there must be crossed."""
 
-    def residuals(self, first_from_second: Similarity) -> Vectors:
+    def residuals(self, world_from_first: Similarity, world_from_second: Similarity) -> Vectors:
+        first_from_second = world_from_first.inverse() @ world_from_second
         points = first_from_second.apply(self.rays.points)
         if self.crossing is None:
-            return replace(self.rays, points=points).residuals(Similarity()).ravel()
+            return replace(self.rays, points=points).residuals(Similarity())
         normals = unit(np.cross(points - self.rays.origins, self.crossing @ first_from_second.rotation.T))
         return (normals * self.rays.rays).sum(axis=1) / self.rays.tolerances
 
@@ -77,7 +80,7 @@ def _surface_link(
 ) -> Link | None:
     """Keypoints that photos of the two have in common. They owe nothing to the reference's depths."""
     ours, theirs = members[first], members[second]
-    first_from_second = ours.world_from_source.inverse() @ theirs.world_from_source
+    places = ours.world_from_source, theirs.world_from_source
     parts, crossing = [], []
     for at, partner, _ in partners:
         a, b, other = ours.sample.keypoints[at], theirs.sample.keypoints[partner], theirs.sample.cameras[partner]
@@ -85,7 +88,7 @@ def _surface_link(
         eyes = np.tile(other.centre, (len(pairs), 1))
         rays = Sightings.of(at, ours.sample.cameras[at], a.pixels[pairs[:, 0]], eyes, 1.0)
         directions = unit(other.rays(b.pixels[pairs[:, 1]])) @ other.camera_from_world.rotation
-        near = np.abs(Link(first, second, rays, directions).residuals(first_from_second)) < _NEAR
+        near = np.abs(Link(first, second, rays, directions).residuals(*places)) < _NEAR
         if near.sum() >= _FEWEST:
             parts.append(rays[near])
             crossing.append(directions[near])
@@ -93,23 +96,31 @@ def _surface_link(
 
 
 def refine_jointly(members: Sequence[Member], links: Sequence[Link]) -> list[Similarity]:
-    """Each member's `world_from_source`. Those without links stay."""
-    from scipy.optimize import least_squares
-
-    free = sorted({index for link in links for index in (link.first, link.second) if not members[index].fixed})
+    """Each member's `world_from_source`, by Gauss-Newton steps on Cauchy's loss. Those without links stay."""
+    places = [member.world_from_source for member in members]
     pivots = [member.world_from_source.apply(member.sample.eyes).mean(axis=0) for member in members]
+    free = sorted({index for link in links for index in (link.first, link.second) if not members[index].fixed})
+    columns = dict(zip(free, np.arange(7 * len(free)).reshape(-1, 7), strict=True))
+    terms: list[tuple[Callable[..., Vectors], list[int]]] = [(k.residuals, [k.first, k.second]) for k in links]
+    terms += [(held.residuals, [index]) for index in free if (held := members[index].held)]
+    terms = [term for term in terms if columns.keys() & term[1]]
 
-    def placed(steps: Vectors) -> list[Similarity]:
-        places = [member.world_from_source for member in members]
-        for index, step in zip(free, steps.reshape(-1, 7), strict=True):
-            places[index] = nudge(step, pivots[index], members[index].length) @ places[index]
-        return places
+    def moved(index: int, step: Vectors) -> Similarity:
+        return nudge(step, pivots[index], members[index].length) @ places[index]
 
-    def residuals(steps: Vectors) -> Vectors:
-        places = placed(steps)
-        held = [found.residuals(places[index]).ravel() for index in free if (found := members[index].held)]
-        return np.concatenate(held + [k.residuals(places[k.first].inverse() @ places[k.second]) for k in links])
-
-    steps = np.zeros(7 * len(free))
-    # Central differences take steps that are large enough for survey coordinates.
-    return placed(least_squares(residuals, steps, "3-point", loss="cauchy", max_nfev=10).x if free else steps)
+    for _ in range(_STEPS if free else 0):
+        curvature, gradient = np.zeros((7 * len(free), 7 * len(free))), np.zeros(7 * len(free))
+        probes = {index: [moved(index, step) for step in _PROBE * np.eye(7)] for index in free}
+        for residuals, among in terms:
+            own, now = [index for index in among if index in columns], residuals(*(places[k] for k in among)).ravel()
+            tried = ([probe if k == index else places[k] for k in among] for index in own for probe in probes[index])
+            slopes = np.stack([residuals(*each).ravel() - now for each in tried]) / _PROBE
+            weighted, at = slopes / (1 + now**2), np.concatenate([columns[index] for index in own])
+            curvature[np.ix_(at, at)] += weighted @ slopes.T
+            gradient[at] += weighted @ now
+        step = newton_step(curvature, gradient)
+        for index in free:
+            places[index] = moved(index, step[columns[index]])
+        if np.abs(step).max() < _SETTLED:
+            break
+    return places

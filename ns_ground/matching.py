@@ -30,10 +30,10 @@ class Matches(NamedTuple):
 Matcher = Callable[[Sample, int, View], Matches]
 
 
-def sightings(reference: Reference, sample: Sample, matcher: Matcher) -> list[Sightings]:
-    """One group for each photo and each view that looks like it."""
-    grids = enumerate(track(sample.patches, "Matching photos with the reference"))
-    return [lifted(sample, index, view, matcher) for index, grid in grids for view in _retrieved(reference, grid)]
+def sightings(sample: Sample, alike: list[list[View]], matcher: Matcher) -> list[Sightings]:
+    """One group for each photo and each of the views that look like it."""
+    photos = enumerate(track(alike, "Matching photos with the reference"))
+    return [lifted(sample, index, view, matcher) for index, views in photos for view in views]
 
 
 def lifted(sample: Sample, index: int, view: View, matcher: Matcher) -> Sightings:
@@ -60,7 +60,7 @@ def by_sift(sample: Sample, index: int, view: View) -> Matches:
     return Matches(ours.pixels[pairs[:, 0]], theirs.pixels[pairs[:, 1]])
 
 
-def _retrieved(reference: Reference, grid: Tensor) -> list[View]:
+def retrieved(reference: Reference, grid: Tensor) -> list[View]:
     """By the patches that a view matches better than most do: plain walls and sky look alike in all of them."""
     rows = _rows(grid[::2, ::2])
     likeness = torch.stack([(rows @ _rows(view.patches).T).amax(dim=1) for view in reference.views])

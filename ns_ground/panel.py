@@ -16,7 +16,6 @@ from ns_ground.reporting import TRIMMED
 from ns_splat.host.marks import Marks, marked
 from ns_splat.host.panel import MethodPanel, legend
 from ns_splat.host.plan import Colour, tint
-from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 
@@ -58,8 +57,7 @@ class Collections(MethodPanel):
 
     def drawn(self, gaussians: Gaussians[Tensor]) -> Gaussians[Tensor]:
         if self._features.value and self._colours is not None:
-            colours = self._colours.to(gaussians.means) / 255
-            gaussians = replace(gaussians, sh=((colours - 0.5) / harmonics.DC)[..., None].contiguous())
+            gaussians = gaussians.painted(self._colours.to(gaussians.means) / 255)
         if self._above.value and self._cameras:
             up = self.model.scene_view.up
             ceiling = max((camera.centre - gaussians.origin) @ up for camera in self._cameras) + _HEADROOM * self._reach

@@ -5,14 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
 from ns_splat.files.captures import load_photos
 from ns_splat.host.console import refusing, say
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
-from ns_splat.scene.camera import Camera
-from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.viewing import spread
 
 _SCORED_PHOTOS = 48
@@ -28,13 +24,7 @@ class GroundModel(SplatModel):
         from ns_ground.panel import Collections
 
         super().populate_modules()
-        self.collections = Collections()
-
-    def drawn(self) -> Gaussians[Tensor]:
-        return self.collections.drawn(self.gaussians) if self.collections.opened else self.gaussians
-
-    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
-        return self.collections.overlaid(rgb, depth, camera) if self.collections.opened else rgb
+        self.panel = Collections()
 
 
 @dataclass

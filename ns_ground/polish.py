@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ns_ground.drawing import draw, surface
-from ns_ground.photos import resized
 from ns_ground.reference import Reference
 from ns_ground.sample import Sample
 from ns_ground.sightings import Sightings
@@ -38,7 +37,7 @@ def find_corners(
 ) -> tuple[Sightings, NDArray[np.intp]]:
     """The sightings, to a tolerance of one pixel, and how many corners each photo's render has."""
     parts, counts = [], []
-    for index, photo in enumerate(resized(photo, pixels) for photo in sample.photos):
+    for index, photo in enumerate(sample.within(pixels)):
         camera = photo.camera.transformed(world_from_source)
         image, depths = draw(reference.sketch if pixels <= COARSE[-1] else reference.whole, camera)
         in_render, in_photo = _track(image.numpy(force=True), np.isfinite(depths), photo)

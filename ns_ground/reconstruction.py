@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ns_ground.linking import link
 from ns_splat.errors import InputError
 from ns_splat.files.cache import Arrays, cached
 from ns_splat.files.captures import pictures
@@ -79,7 +80,7 @@ def reconstruct(folder: Path, workspace: Path, dino: Dino, seed: int = 0) -> lis
         folders[-1].mkdir(parents=True)
         model.write(folders[-1])
     if folders:
-        (workspace / "images").symlink_to(root, target_is_directory=True)
+        link(workspace / "images", root, {photo.relative_to(root): photo for photo in photos})
     if folders and left:
         names = sorted(photo.relative_to(root).as_posix() for photo in left)
         logger.warning(f"{len(left)} photos of {folder} match too few others, and are left out: {', '.join(names)}")
@@ -94,7 +95,7 @@ def _mapped(folder: Path, staged: dict[str, Path], dino: Dino, seed: int) -> Arr
         links, database, listing = (Path(scratch) / name for name in ("images", "database.db", "pairs.txt"))
         links.mkdir()
         for name, photo in staged.items():
-            (links / name).symlink_to(photo)
+            link(links / name, photo, {Path(): photo})
         names, threads = list(staged), torch.get_num_threads()
         extraction = pycolmap.FeatureExtractionOptions(max_image_size=_SIDE, num_threads=min(threads, _BATCH))
         extraction.sift.max_num_features = _FEATURES

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -96,8 +96,9 @@ def distil(whole: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Ref
     stored = cached("ground-reference-2", [gaussians, photos, fingerprint(dino.name)], compute)
     features, mean, basis = (torch.from_numpy(stored[name]).to(dino.device) for name in ("features", "mean", "basis"))
     reference = Reference(whole, gaussians, features, [], dino, mean, basis)
-    depths = [draw(whole, photo.camera)[1] for photo in photos]
-    return replace(reference, views=list(map(View, photos, depths, map(reference.reduced, patches))))
+    depths = [draw(reference.sketch, photo.camera)[1] for photo in photos]
+    reference.views.extend(map(View, photos, depths, map(reference.reduced, patches)))
+    return reference
 
 
 def _without_position(dino: Dino) -> Float[Tensor, "full fewer"]:

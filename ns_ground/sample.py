@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ns_ground.photos import patches_of, tops, turned, upright, usable
+from ns_ground.photos import patches_of, resized, tops, turned, upright, usable
 from ns_ground.reference import KEYPOINTS, Reference
 from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
@@ -30,6 +30,7 @@ class Sample:
     """In the collection's frame."""
     patches: list[Float[Tensor, "rows columns c"]]
     """Reduced like the reference's."""
+    _resized: dict[int, list[Photo]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def cameras(self) -> list[Camera]:
@@ -47,6 +48,12 @@ class Sample:
     @cached_property
     def keypoints(self) -> list[Keypoints]:
         return [keypoints(photo.rgb, KEYPOINTS, photo.mask) for photo in self.photos]
+
+    def within(self, pixels: int) -> list[Photo]:
+        """The photos at about that size. Every round and every hypothesis asks for the same few."""
+        if pixels not in self._resized:
+            self._resized[pixels] = [resized(photo, pixels) for photo in self.photos]
+        return self._resized[pixels]
 
     def placed(self, world_from_source: Similarity) -> list[Camera]:
         return [camera.transformed(world_from_source) for camera in self.cameras]

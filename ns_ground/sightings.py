@@ -96,7 +96,8 @@ def motion(offsets: Vectors, length: float) -> Vectors:
 
 
 def newton_step(curvature: Vectors, gradient: Vectors, damping: float = _DAMPING) -> Vectors:
-    step = -np.linalg.solve(curvature + (damping * np.trace(curvature) / 7 + 1e-30) * np.eye(7), gradient)
+    ridge = damping * curvature.diagonal().mean() + 1e-30
+    step = -np.linalg.solve(curvature + ridge * np.eye(len(gradient)), gradient)
     return step / max(1.0, float(np.abs(step).max()) / _LONGEST_STEP)
 
 

@@ -110,8 +110,6 @@ class GroundTrainer(SplatTrainer):
         else:
             self.show(self._splat)
             self.course = Schedule(None, self.config.max_num_iterations or ROUNDS)
-            logging = self.config.logging
-            logging.steps_per_log = min(logging.steps_per_log, math.ceil(self.course.steps / 10))
 
     def _placing_steps(self) -> int:
         return min(ROUNDS, math.ceil((self.config.max_num_iterations or 2 * ROUNDS) / 2))
@@ -198,4 +196,4 @@ class GroundTrainer(SplatTrainer):
     def _show_findings(self) -> None:
         model = self.pipeline.model
         model.findings = findings(self.reference, self.outcomes)
-        model.collections.show(model.findings)
+        model.panel.show(model.findings)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from ns_ground.drawing import draw
@@ -24,6 +25,7 @@ from ns_splat.scene.viewing import spread
 
 _TRIED_PHOTOS = 400
 _COVERED = 0.6  # If the photos show less of the splat than this, rendered views are added.
+_TIMES = 4
 _SIDE, _FOCAL = 448, 210.0
 
 
@@ -33,8 +35,9 @@ def view_count(device: torch.device) -> int:
 
 def rendered_views(gaussians: Gaussians[Tensor]) -> list[Photo]:
     """Stand-ins for the photos of a bare splat."""
-    cameras = survey(gaussians, view_count(gaussians.means.device))
-    cameras += _from_inside(gaussians, cameras)
+    sketch = sketched(gaussians)
+    surveyed = survey(sketch, view_count(gaussians.means.device))
+    cameras = [*_novel(sketch, surveyed), *_from_inside(sketch, surveyed)]
     return [Photo(f"{at:03d}", camera, as_bytes(draw(gaussians, camera)[0])) for at, camera in enumerate(cameras)]
 
 
@@ -43,14 +46,29 @@ def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Ph
     whole, gaussians = gaussians, sketched(gaussians)
     shots, shown, seen = spread(shots, _TRIED_PHOTOS), [], torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
     for shot in track(shots, "Choosing the reference's photos"):
-        weights = lift_patches(gaussians, shot.camera, gaussians.means.new_ones(32, 32, 1))[:, 0]
-        rows = weights.nonzero()[:, 0]
-        shown.append((rows.int(), (weights[rows] * 100).clamp(max=1).half()))
+        worth = _worth(gaussians, shot.camera)
+        rows = worth.nonzero()[:, 0]
+        shown.append((rows.int(), worth[rows].half()))
         seen[rows] = True
     chosen = sorted(cover(shown, len(gaussians), view_count(seen.device)))
     photos = load_photos([shots[index] for index in chosen], MAX_PIXELS)
     opacities = gaussians.logit_opacities.sigmoid()
     return photos if opacities[seen].sum() > _COVERED * opacities.sum() else photos + rendered_views(whole)
+
+
+def _worth(gaussians: Gaussians[Tensor], camera: Camera) -> Float[Tensor, " n"]:
+    """How well the camera shows each, from 0 to 1."""
+    return (100 * lift_patches(gaussians, camera, gaussians.means.new_ones(32, 32, 1))[:, 0]).clamp(max=1)
+
+
+def _novel(gaussians: Gaussians[Tensor], cameras: list[Camera]) -> Iterator[Camera]:
+    """Without those that show only what earlier ones have shown `_TIMES` over. Each costs a pass of DINOv2."""
+    times = torch.zeros_like(gaussians.logit_opacities)
+    for camera in cameras:
+        worth = _worth(gaussians, camera)
+        if worth @ 0.5**times > 0.5**_TIMES * worth.sum():
+            times += worth
+            yield camera
 
 
 def _from_inside(gaussians: Gaussians[Tensor], surveyed: list[Camera]) -> list[Camera]:

@@ -1,3 +1,7 @@
+import errno
+import os
+from unittest import mock
+
 import pytest
 
 from ns_ground.collection import Collection
@@ -15,6 +19,12 @@ def dino(device):
 @pytest.fixture(scope="package")
 def reference(dino):
     return distil(Room().splat().to(dino.device), Room().views(), dino)
+
+
+@pytest.fixture
+def without_links(monkeypatch):
+    """As on exFAT."""
+    monkeypatch.setattr(os, "symlink", mock.Mock(side_effect=PermissionError(errno.EPERM, "Operation not permitted")))
 
 
 @pytest.fixture

@@ -77,8 +77,11 @@ def test_the_other_commands_take_the_run(placed, tmp_path):
     assert report(trained)["held_out_photos"] == ["east_[b]_<i>/0 é.png"]
 
 
-def test_the_largest_collection_is_trained_and_the_run_resumes(tmp_path):
-    largest = Room().write(tmp_path / "largest", Room().walk(35, 5, stride=0.4), frame := any_frame(5))
+@pytest.fixture(scope="module")
+def resumed(tmp_path_factory):
+    """Its largest collection is its reference. It was interrupted in its first round."""
+    tmp_path = tmp_path_factory.mktemp("resumed")
+    largest = Room().write(tmp_path / "largest", Room().walk(35, 5, stride=0.4), any_frame(5))
     other = Room().write(tmp_path / "other", Room().walk(20), any_frame(6))
     advance, flags = grounding.advance, ["--budget", 3000, "--max-num-iterations", 320, "--search", "gdls"]
 
@@ -88,10 +91,24 @@ def test_the_largest_collection_is_trained_and_the_run_resumes(tmp_path):
 
     with mock.patch.object(grounding, "advance", interrupted):
         first = train(tmp_path / "first", "ground", "--collections", other, largest, *flags, code=130)
-    second = train(tmp_path / "second", "ground", "--load-dir", first, "--max-num-iterations", 303)
-    moved, fixed = (Similarity.from_matrix(entry["world_from_source"]) for entry in report(second)["transforms"])
-    assert np.array_equal(fixed.matrix, np.eye(4)) and is_accurate(frame @ moved, any_frame(6))
-    assert report(second)["steps"] == 303 and report(second)["transforms"][0]["tied_to"] == ["largest"]
+    return train(tmp_path / "second", "ground", "--load-dir", first, "--max-num-iterations", 303)
+
+
+def places(folder):
+    return [Similarity.from_matrix(entry["world_from_source"]) for entry in report(folder)["transforms"]]
+
+
+def test_the_largest_collection_is_trained_and_the_run_resumes(resumed):
+    moved, fixed = places(resumed)
+    assert np.array_equal(fixed.matrix, np.eye(4)) and is_accurate(any_frame(5) @ moved, any_frame(6))
+    assert report(resumed)["steps"] == 303 and report(resumed)["transforms"][0]["tied_to"] == ["largest"]
+
+
+def test_two_processes_conclude_a_run_that_has_no_step_left(resumed, tmp_path):
+    # The reference's own collection has no stored search, so the ranks share it out again.
+    again = train(tmp_path, "ground", "--load-dir", resumed, "--machine.num-devices", 2, "--machine.device-type", "cpu")
+    assert report(again)["steps"] == 303
+    np.testing.assert_allclose(places(again)[0].matrix, places(resumed)[0].matrix, atol=0.01)
 
 
 def test_a_reference_from_data_outlives_a_failure_and_load_config(site, tmp_path):

@@ -70,7 +70,10 @@ def test_a_shared_photo_is_listed_once_with_the_tracks_of_both(tmp_path):
     assert len(read_capture(tmp_path / "run/collections/b").shots) == 4
 
 
-def test_masks_come_along_and_names_stay_inside_the_run(tmp_path):
+@pytest.mark.parametrize("links", [True, False])
+def test_masks_come_along_and_names_stay_inside_the_run(tmp_path, links, request):
+    if not links:
+        request.getfixturevalue("without_links")
     write_model(tmp_path / "deep/a", 0, rename=lambda name: f"../../{name}")
     write_model(tmp_path / "b", 1)
     (tmp_path / "b/masks").mkdir()
@@ -81,7 +84,8 @@ def test_masks_come_along_and_names_stay_inside_the_run(tmp_path):
     shots = read_capture(tmp_path / "run/joined").shots
     assert [shot.name for shot in shots[:2]] == ["a/01.jpg", "a/02.jpg"]
     assert [shot.name for shot in shots if shot.mask] == ["b/11.jpg"]
-    assert read_capture(tmp_path / "run/collections/b").shots[0].mask
+    alone = read_capture(tmp_path / "run/collections/b").shots
+    assert len(alone) == 4 and alone[0].mask and (tmp_path / "run/collections/b/images").is_symlink() == links
 
 
 @pytest.mark.parametrize(

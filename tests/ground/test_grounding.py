@@ -128,7 +128,7 @@ def test_lightglue_loads_and_gives_pixels_of_each_picture(reference, tmp_path):
         LightGlue(reference.dino.device, str(tmp_path))(sample, 0, reference.views[0])
 
 
-def test_plain_photos_are_reconstructed_and_placed(reference, tmp_path):
+def test_plain_photos_are_reconstructed_and_placed(reference, tmp_path, without_links):
     photos = Room().walk(35, 5, stride=0.4)
     folder = Room().write(tmp_path / "plain photos", photos, Similarity())
     (folder / "transforms.json").unlink()

@@ -37,8 +37,9 @@ def agreement(overlap: Overlap, twins: Iterable[Twin]) -> Agreement:
         compared = twin.both & (twin.gap.abs() < SAME_DEPTH) & (twin.details[1].amin(dim=0) > 1)
         extent += float(compared.float().mean()) / len(overlap.views)
         correlations.append(twin.correlation[compared].cpu())
-        colours = torch.stack([twin.own.rgb, twin.other.rgb])[:, compared & (twin.correlation > _ALIKE)]
-        sums = colours[:, colours.amax(dim=(0, 2)) < _CLIPPED].sum(dim=1).numpy(force=True)
+        colours = torch.stack([twin.own.rgb, twin.other.rgb])
+        alike = compared & (twin.correlation > _ALIKE) & (colours.amax(dim=0).permute(2, 0, 1) < _CLIPPED).all(dim=0)
+        sums = (alike.flatten().float() @ colours.flatten(1, 2)).numpy(force=True)
         brightness += sums if twin.of_fixed else sums[::-1]
     likeness, gain = max(0.0, float(torch.cat(correlations).median())), brightness[0] / brightness[1]
     return Agreement(extent, likeness, overlap.conflict, gain, sample(overlap.points, 100))

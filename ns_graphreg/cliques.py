@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ns_graphreg.branching import maximum_clique
 from ns_graphreg.matching import Matches
 from ns_graphreg.nodes import Nodes
 from ns_splat.align.solving import umeyama
@@ -27,7 +28,6 @@ _BIN, _CHANCE_BINS = 0.03, 21
 _SIZES, _COSINES = 0.6, 0.45  # The tolerances of a node's log size, and of an angle's cosine.
 _SCREENED, _NEIGHBOURS = 500, 200
 _SEEDS = 6  # for each hypothesis that is wanted
-_VERTICES = 48  # of one search. This is what bounds its time, which is exponential at worst.
 _FEWEST = 4
 _DRIFT, _ROUGHLY = 0.035, 2.5  # a share of the size; a ratio of counts
 
@@ -39,7 +39,7 @@ class Hypothesis:
 
 
 class CliqueSearch:
-    """Asked for more hypotheses, it goes on where it was. Each costs a few cliques among `_VERTICES` matches."""
+    """Asked for more hypotheses, it goes on where it was. Each costs at most `_SEEDS` cliques, of bounded time."""
 
     def __init__(self, matches: Matches, rigid: bool, trims: bool = True, clique: bool = True) -> None:
         self._matches, self._rigid, self._clique = matches, rigid, clique
@@ -95,21 +95,6 @@ def consensus(matches: Matches, found: Similarity, size: float, rigid: bool) -> 
         if len(rough) > _ROUGHLY * max(close, 4 * _FEWEST):
             return found
     return None
-
-
-def maximum_clique(adjacency: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Exact among the best-connected vertices."""
-    import igraph
-
-    kept = np.arange(len(adjacency))
-    while len(kept) > _VERTICES:
-        degrees = adjacency[np.ix_(kept, kept)].sum(axis=1)
-        kept = kept[np.argsort(-degrees, kind="stable")[: max(_VERTICES, len(kept) * 2 // 3)]]
-    graph = igraph.Graph(len(kept), np.argwhere(np.triu(adjacency[np.ix_(kept, kept)], 1)).tolist())
-    best: tuple[int, ...] = ()
-    while len(best) < len(kept) and (larger := graph.cliques(len(best) + 1, len(best) + 1, max_results=1)):
-        best = larger[0]
-    return kept[list(best)]
 
 
 def _measurements(matches: Matches) -> tuple[Tensor, Tensor, Tensor]:

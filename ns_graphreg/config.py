@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -13,11 +14,13 @@ from ns_graphreg.options import Options
 from ns_graphreg.pipeline import GraphRegPipelineConfig
 from ns_splat.errors import InputError
 from ns_splat.host.account import nothing_placed
-from ns_splat.host.config import SplatTrainerConfig
+from ns_splat.host.config import SplatTrainerConfig, flag
 from ns_splat.host.flags import Switch, specification
 from ns_splat.vision.sam import SAM
 
 MAX_SPLATS = 32
+_REPEATED = "rigid", "align_only", "budget", "max_num_iterations", "max_pixels", "output"
+_MODELS = "sam", "embedding", "feature_model"
 
 
 def _trainer(config: GraphRegTrainerConfig, **options: Any) -> Any:
@@ -55,7 +58,7 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
     ablation: Options = field(default_factory=Options)
     pipeline: GraphRegPipelineConfig = field(default_factory=GraphRegPipelineConfig)
 
-    KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (*SplatTrainerConfig.KEPT_ON_RESUME, "rigid", "align_only")
+    KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (*SplatTrainerConfig.KEPT_ON_RESUME, "splats", "rigid", "align_only")
 
     def settle(self) -> None:
         resumed = self.load_dir or self.load_checkpoint
@@ -71,17 +74,25 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
 
     def inherit(self, stored: dict[str, Any]) -> None:
         super().inherit(stored)
-        splats = tuple(map(Path, stored["splats"]))
-        if self.splats not in ((), splats) or self.start:
+        if self.start:
             raise InputError("a resumed run keeps its splats where they were placed; start a new run for other inputs")
-        self.splats = splats
-        self.check_writes(splats)
+
+    def inputs(self) -> Sequence[Path | None]:
+        return self.splats
+
+    def names_a_model(self) -> bool:
+        return any(self.get(name) != getattr(GraphRegTrainerConfig, name) for name in _MODELS)
+
+    def chosen_flags(self) -> list[str]:
+        """Those that shape the result and differ from their defaults, as words of a command."""
+        defaults, words = GraphRegTrainerConfig(), list[str]()
+        for name in (*_REPEATED, *_MODELS, *(f"ablation.{option}" for option in vars(self.ablation))):
+            if (value := self.get(name)) != defaults.get(name):
+                words += [flag(name)] if name in ("rigid", "align_only") else [flag(name), str(value)]
+        return words
 
     def refusal_facts(self) -> dict[str, Any]:
         return nothing_placed(self.splats)
-
-    def stored(self) -> dict[str, Any]:
-        return super().stored() | {"splats": list(map(str, self.splats))}
 
 
 GRAPHREG = specification(GraphRegTrainerConfig)

@@ -19,7 +19,6 @@ from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training.state import packed
 
 if TYPE_CHECKING:
-    from ns_graphreg.graph import SceneGraph
     from ns_graphreg.parts import Part
     from ns_graphreg.register import Layout
     from ns_graphreg.union import Placed
@@ -30,19 +29,21 @@ _PICTURES_TRIED = 4
 def of(
     placements: Sequence[Placement],
     parts: Sequence[Part],
-    graphs: Sequence[SceneGraph],
     layout: Layout,
     placed: dict[int, Placed],
 ) -> dict[str, Any]:
+    from ns_graphreg.graph import adjacency
+
     inputs = []
-    for index, (placement, part, graph) in enumerate(zip(placements, parts, graphs, strict=True)):
+    for index, (placement, part, graph) in enumerate(zip(placements, parts, layout.graphs, strict=True)):
         entry: dict[str, Any] = {
             "placement": placement.entry(),
             "gaussians": len(part.gaussians),
             "antialiased": part.gaussians.antialiased,
             "photos": bool(part.photos),
-            "objects": torch.from_numpy(layout.poses.get(index, Similarity()).apply(graph.objects.positions)),
-            "links": np.argwhere(np.triu(graph.adjacency)).tolist(),
+            "objects": torch.from_numpy(layout.poses.get(index, Similarity()).apply(graph.outline)),
+            "object_count": len(graph.objects),
+            "links": np.argwhere(np.triu(adjacency(graph.outline))).tolist(),
             "picture": torch.from_numpy(as_bytes(part.sights[0].rgb)),
         }
         if index in layout.gains:

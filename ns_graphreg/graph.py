@@ -14,12 +14,14 @@ from ns_graphreg.objects import Embedder, find_objects
 from ns_graphreg.parts import Part
 from ns_graphreg.shapes import find_shapes
 from ns_splat.files.cache import cached
+from ns_splat.scene.extent import sample
 from ns_splat.scene.viewing import spread
 from ns_splat.vision.loading import fingerprint
 from ns_splat.vision.sam import Sam
 
 _SEGMENTED_VIEWS = 12
 _NEIGHBOURS = 3
+_DRAWN = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,22 @@ class SceneGraph:
     shapes: Nodes
 
     @property
-    def adjacency(self) -> NDArray[np.bool_]:
-        """Each object is linked to its nearest few, which no choice of units changes."""
-        ranks = cdist(self.objects.positions, self.objects.positions).argsort(axis=1).argsort(axis=1)
-        linked = (ranks > 0) & (ranks <= _NEIGHBOURS)
-        return linked | linked.T
+    def outline(self) -> NDArray[np.float64]:
+        """The positions of the nodes to draw: its objects, or without them a few of its keypoints."""
+        return self.objects.positions if len(self.objects) else sample(self.landmarks.positions, _DRAWN)
+
+
+def adjacency(positions: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Each node is linked to its nearest few, which no choice of units changes."""
+    ranks = cdist(positions, positions).argsort(axis=1).argsort(axis=1)
+    linked = (ranks > 0) & (ranks <= _NEIGHBOURS)
+    return linked | linked.T
+
+
+def quick_graph(part: Part) -> SceneGraph:
+    """Of its renders' keypoints alone, which are enough for most splats."""
+    found = cached("landmarks-4", [part.gaussians, part.cameras], lambda: vars(find_landmarks(part.sights)))
+    return SceneGraph(Nodes.none(), Nodes(**found), Nodes.none())
 
 
 def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks: bool = True) -> SceneGraph:
@@ -46,6 +59,6 @@ def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks:
         found = cached("objects-3", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
         objects = Nodes(**found)
     if with_landmarks:
-        landmarks = Nodes(**cached("landmarks-3", inputs, lambda: vars(find_landmarks(part.sights))))
+        landmarks = quick_graph(part).landmarks
         shapes = Nodes(**cached("shapes-2", inputs, lambda: vars(find_shapes(part.small_sights))))
     return SceneGraph(objects, landmarks, shapes)

@@ -13,6 +13,7 @@ from ns_splat.scene.rendering import as_bytes
 from ns_splat.vision.keypoints import keypoints
 
 _TOTAL, _MOST_PER_VIEW = 14_000, 2000
+_HALVED = 100_000  # pixels, above which a render is halved
 _DEPTH_ERROR = 0.01  # of the depth
 _RING = np.exp(2j * np.pi * np.arange(12) / 12)
 
@@ -23,6 +24,8 @@ def find_landmarks(sights: Sequence[Sight]) -> Nodes:
 
 
 def _lifted(sight: Sight, count: int) -> Nodes:
+    # SIFT doubles a picture, and the finest detail of a render is that of its Gaussians, which no other splat shares.
+    sight = sight.shrunk(2) if sight.solid.numel() > _HALVED else sight
     found = keypoints(as_bytes(sight.rgb), 0, sight.solid.numpy(force=True))
     positions = sight.points(found.pixels)
     depths = sight.camera.project(positions)[1]
@@ -37,5 +40,4 @@ def _lifted(sight: Sight, count: int) -> Nodes:
     sizes = found.sizes * depths / sight.camera.fx
     nodes = Nodes(positions, sizes, _DEPTH_ERROR * depths + 0.2 * sizes, directions, found.descriptors)
     usable = np.flatnonzero(np.isfinite(directions).all(axis=(1, 2)))
-    # Large ones first: the finest detail of a render is that of its Gaussians, which no other splat shares.
     return nodes[usable[np.argsort(-(found.strengths * found.sizes)[usable])[:count]]]

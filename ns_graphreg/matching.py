@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor
 
-from ns_graphreg.graph import SceneGraph
+from ns_graphreg.graph import SceneGraph, adjacency
 from ns_graphreg.nodes import Nodes
 
 _CHOICES = 4  # per node
@@ -20,6 +20,7 @@ _WORD_WIDTH = 0.1
 _MOST_LANDMARKS, _MOST_OBJECTS = 2000, 1000
 _GROUPS = 16
 _BLOCK = 256
+_AXES = 64  # The principal ones, along which descriptors are compared.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,8 @@ def match_objects(fixed: SceneGraph, moving: SceneGraph, hops: int) -> Matches:
 
 def _histograms(graph: SceneGraph, words: np.ndarray, hops: int) -> np.ndarray:
     """Unit vectors. A neighbour counts half for each hop."""
-    links, reached, weights = graph.adjacency.astype(float), np.eye(len(words)), np.zeros((len(words),) * 2)
+    links = adjacency(graph.objects.positions).astype(float)
+    reached, weights = np.eye(len(words)), np.zeros_like(links)
     for hop in range(hops):
         fresh = (reached @ links > 0) & (reached == 0)
         weights, reached = weights + 0.5**hop * fresh, reached + fresh
@@ -81,10 +83,13 @@ def match_keypoints(fixed: Nodes, moving: Nodes, device: torch.device) -> Matche
     if len(fixed) < _GROUPS * (_CHOICES + 1) or not len(moving):
         return Matches(Nodes.none(), Nodes.none())
     known, asked = (torch.from_numpy(nodes.descriptors).to(device) for nodes in (fixed, moving))
+    if known.shape[1] > _AXES:
+        axes = torch.linalg.eigh(known.T.cov())[1][:, -_AXES:]
+        known, asked = known @ axes, asked @ axes
     halves = known.square().sum(dim=1) / 2
     found = [_largest(torch.addmm(-halves, block, known.T)) for block in asked.split(_BLOCK)]
     scores, rows = (torch.cat(column).numpy(force=True) for column in zip(*found, strict=True))
-    distances = np.sqrt((np.square(moving.descriptors).sum(axis=1, keepdims=True) - 2 * scores).clip(min=1e-6))
+    distances = np.sqrt((asked.square().sum(dim=1, keepdim=True).numpy(force=True) - 2 * scores).clip(min=1e-6))
     # Lowe's ratio, but the same place in another view is no rival.
     apart = np.linalg.norm(fixed.positions[rows] - fixed.positions[rows[:, :1]], axis=2) > 3 * fixed.slack[rows]
     apart[:, -1] = True

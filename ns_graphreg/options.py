@@ -10,8 +10,9 @@ from typing import Literal
 class Options:
     """The method's steps, for those who want to compare them."""
 
-    nodes: Literal["all", "objects", "keypoints"] = "all"
-    """What the scene graphs hold. `objects` is the paper's graph; `keypoints` needs no model and is faster to build."""
+    nodes: Literal["auto", "all", "objects", "keypoints"] = "auto"
+    """What the scene graphs hold. `auto` has keypoints, and `all` only for splats that those leave in doubt. `objects`
+    is the paper's graph, and `keypoints` never needs a model."""
     hops: int = 3
     """How far an object's neighbourhood histogram reaches. 0 leaves it out."""
     trims: bool = True

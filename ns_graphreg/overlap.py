@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,10 +48,10 @@ class Twin:
         """Each picture less its local mean, over its local contrast, which cancels exposure; and that contrast."""
         both = self.both.float()
         cover = local_mean(both[None]).clamp_min(1e-3)
-        pictures = torch.stack([self.own.rgb, self.other.rgb]).permute(0, 3, 1, 2)
+        pictures = torch.stack([sight.rgb.permute(2, 0, 1) for sight in (self.own, self.other)])
         detail = (pictures - local_mean(pictures * both) / cover) * both
-        contrast = (local_mean(detail.square().mean(dim=1)) / cover).clamp_min(0).sqrt()
-        return detail / torch.hypot(contrast, contrast.new_tensor(_FLAT))[:, None], contrast / _FLAT
+        power = local_mean(detail.square().mean(dim=1)) / cover
+        return detail / (power + _FLAT**2).sqrt()[:, None], power.sqrt() / _FLAT
 
     @cached_property
     def correlation(self) -> Float[Tensor, "h w"]:
@@ -61,11 +62,13 @@ class Twin:
 
 
 def local_mean(layers: Float[Tensor, "... h w"]) -> Float[Tensor, "... h w"]:
-    """Over a square window, with zeros outside the picture."""
-    for _ in range(2):
-        sums = F.pad(layers, (_WINDOW // 2 + 1, _WINDOW // 2)).cumsum(dim=-1)
-        layers = (sums[..., _WINDOW:] - sums[..., :-_WINDOW]).mT
-    return layers / _WINDOW**2
+    """Over a square window of nine pixels a side, with zeros outside the picture."""
+    layers = F.pad(layers, (_WINDOW // 2,) * 4)
+    for dim, step in itertools.product((-2, -1), (1, 3)):  # Three sums of three.
+        length = layers.shape[dim] - 2 * step
+        first, second, third = (layers.narrow(dim, start * step, length) for start in range(3))
+        layers = (first + second).add_(third)
+    return layers.div_(_WINDOW**2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from ns_graphreg.cliques import CliqueSearch, Hypothesis
 from ns_graphreg.graph import SceneGraph
@@ -15,9 +16,10 @@ from ns_graphreg.matching import Matches, match_keypoints, match_objects
 from ns_graphreg.options import DEFAULTS, Options
 from ns_graphreg.parts import Part
 from ns_graphreg.resemblance import by_resemblance
-from ns_graphreg.trials import LEAST_LIKENESS, LOOK, PROMISING, Candidate, Effort, Trials
+from ns_graphreg.trials import LEAST_LIKENESS, LOOK, PROMISING, SAME, Candidate, Effort, Trials
 from ns_graphreg.verdict import DECISIVE, Registration, verdict
 from ns_splat.align.solving import degrees_between
+from ns_splat.files.cache import cached
 from ns_splat.scene.similarity import Similarity
 
 _GLANCE, _FROM_AFAR = Effort(2, (8,)), Effort(LOOK.views, (16, 16, 8))
@@ -33,8 +35,9 @@ class Pair:
     rigid: bool = False
     options: Options = DEFAULTS
 
-    def register(self, start: Similarity | None = None) -> Registration:
-        """With a `start`, only answers near it count."""
+    @torch.inference_mode()
+    def register(self, start: Similarity | None = None, hasty: bool = False) -> Registration:
+        """With a `start`, only answers near it count. A `hasty` try ends with its first proposals, and must be sure."""
         if start is not None and self.rigid:
             middle = self.moving.probes.mean(axis=0)
             start = Similarity(start.rotation, start.apply(middle) - start.rotation @ middle)
@@ -48,7 +51,10 @@ class Pair:
             glanced += [trials.tried(guess, _FROM_AFAR) for guess in (start, closer)]
         finalists: list[Candidate] = []
         for proposed in self._proposals():
-            glanced += [trials.tried(guess, _GLANCE) for guess in proposed if self._near(guess, start)]
+            for guess in proposed:
+                known = (one.fixed_from_moving for one in glanced if one.agreement.likeness >= DECISIVE)
+                if self._near(guess, start) and all(trials.apart(place, guess) > SAME for place in known):
+                    glanced.append(trials.tried(guess, _GLANCE))
             for one in trials.distinct(glanced)[:_FINALISTS]:
                 bar = max([LEAST_LIKENESS, *(other.agreement.likeness for other in finalists)])
                 if one.agreement.likeness > PROMISING * bar and (settled := trials.settled(one, finalists)):
@@ -56,8 +62,16 @@ class Pair:
             glanced = []
             if finalists and finalists[0].agreement.likeness >= DECISIVE:
                 break
+            if hasty:
+                return Registration(None, reason="their keypoints alone do not confirm a place")
         finalists = [one for one in finalists if self._near(one.fixed_from_moving, start)]
         return verdict(trials, finalists, self._matches, start)
+
+    def remembered(self, start: Similarity | None, hasty: bool) -> Registration:
+        """`register`, through the cache, so that a run that was cut off does not try this pair again."""
+        parts = [(part.gaussians, part.cameras, bool(part.photos)) for part in (self.fixed, self.moving)]
+        inputs = [parts, self.graphs, self.rigid, self.options, start, hasty]
+        return Registration.from_arrays(cached("pair-1", inputs, lambda: self.register(start, hasty).arrays()))
 
     @cached_property
     def _trials(self) -> Trials:

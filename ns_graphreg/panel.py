@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ class Panel(MethodPanel):
         self._left_out = {f"Input {number}, left out": (number, entry) for number, entry in inputs if "splat" in entry}
         self._picked: list[np.ndarray] = []  # In turn on the result and on the splat that was left out.
         self._show = self.redrawing(gui.add_dropdown("Show", (_RESULT, _UNION, _TINTED, *self._left_out)), self._swap)
-        self._graphs = self.redrawing(gui.add_checkbox("Scene graphs", False, hint="Objects, linked to neighbours"))
+        self._graphs = self.redrawing(gui.add_checkbox("Scene graphs", False, hint="Objects, or keypoints, and links"))
         self._matches = self.redrawing(gui.add_checkbox("Matched nodes", False, hint="Objects and keypoints, in white"))
         gui.add_markdown(legend({f"Input {n}": tint(n - 1) for n, entry in inputs if "splat" not in entry}))
         if self._left_out:
@@ -53,14 +52,17 @@ class Panel(MethodPanel):
             self.instead = unpacked(self._left_out[choice][1]["splat"], model.device)
         elif choice == _TINTED:
             union = model.before
-            brightness = 0.3 + (0.5 + harmonics.DC * union.sh[:, :, 0]).mean(dim=1, keepdim=True).clamp(0, 1)
+            brightness = 0.3 + harmonics.colours(union.sh[:, :, 0]).mean(dim=1, keepdim=True).clamp(0, 1)
             sources = sources_in(union, model.findings)
             tints = torch.cat([brightness.new_tensor(tint(n - 1)).expand(len(rows), 3) for n, rows in sources]) / 255
-            self.instead = replace(union, sh=((brightness * tints - 0.5) / harmonics.DC)[..., None])
+            self.instead = union.painted(brightness * tints)
         else:
             self.instead = model.before if choice == _UNION else None
 
-    def overlaid(self, rgb: Tensor, camera: Camera) -> Tensor:
+    def drawn(self, splat: Gaussians[Tensor]) -> Gaussians[Tensor]:
+        return splat if self.instead is None else self.instead
+
+    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
         findings, aside, marks = self.model.findings, self._show.value in self._left_out, []
         if self._graphs.value and not aside:
             inputs = enumerate(findings["inputs"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -68,10 +68,14 @@ class Sight:
         factor = min(factor, self.camera.width, self.camera.height)
         width, height = self.camera.width // factor, self.camera.height // factor
         camera = replace(self.camera, width=width * factor, height=height * factor).resized(width, height)
-        solid = self.solid[..., None].float()
-        layers = torch.cat([self.rgb, self.depth[..., None] * solid, solid], dim=2).permute(2, 0, 1)
-        small = F.avg_pool2d(layers[None], factor)[0].permute(1, 2, 0)
-        return Sight(camera, small[..., :3], small[..., 3] / small[..., 4].clamp_min(1e-6), small[..., 4] > 0.5)
+
+        def mean(layers: Tensor) -> Tensor:
+            """Sums of slices are several times faster than `avg_pool2d`."""
+            rows = reduce(torch.add, (layers[at : height * factor : factor] for at in range(factor)))
+            return reduce(torch.add, (rows[:, at : width * factor : factor] for at in range(factor))) / factor**2
+
+        solid = mean(self.solid.float())
+        return Sight(camera, mean(self.rgb), mean(self.depth * self.solid) / solid.clamp_min(1e-6), solid > 0.5)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from torch import Tensor
-
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
-from ns_splat.scene.camera import Camera
-from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training import scoring
 
 
@@ -26,12 +22,6 @@ class GraphRegModel(SplatModel):
 
         super().populate_modules()
         self.panel = Panel()
-
-    def drawn(self) -> Gaussians[Tensor]:
-        return self.gaussians if self.panel.instead is None else self.panel.instead
-
-    def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
-        return self.panel.overlaid(rgb, camera) if self.panel.opened else rgb
 
 
 @dataclass

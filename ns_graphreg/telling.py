@@ -49,9 +49,8 @@ def account(pipeline: GraphRegPipeline, merged: bool) -> Account:
     if failures:
         start = pipeline.datamanager.get_datapath() / START
         told.failures = [*failures, _HELP]
-        told.commands["Then"] = command(
-            "ns-train", "graphreg", "--splats", *(entry["source"] for entry in placements), "--start", start
-        )
+        splats, flags = [entry["source"] for entry in placements], model.findings.get("flags", ())
+        told.commands["Then"] = command("ns-train", "graphreg", "--splats", *splats, "--start", start, *flags)
     elif not merged:
         told.files["Aligned"] = pipeline.datamanager.get_datapath() / "aligned"
     return told
@@ -85,7 +84,7 @@ def _inputs(inputs: list[dict[str, Any]]) -> Section:
     table = [["Input", "Gaussians", "Objects", "Place", "Exposure gain"]]
     for number, entry in enumerate(inputs, 1):
         gain = " ".join(f"{value:.2f}" for value in entry.get("gain", ()))
-        counts = f"{entry['gaussians']:,}", str(len(entry["objects"]))
+        counts = f"{entry['gaussians']:,}", str(entry.get("object_count", len(entry["objects"])) or "")
         table.append([f"{number}: {entry['placement']['source']}", *counts, _place(entry["placement"]), gain])
     pictures = [Picture(f"input {number}", entry["picture"].numpy()) for number, entry in enumerate(inputs, 1)]
     return Section("Inputs", table=table, pictures=[pictures[start : start + 4] for start in range(0, len(inputs), 4)])
@@ -99,7 +98,7 @@ def _pairs(pairs: list[dict[str, Any]]) -> Section:
             table.append([f"{first} and {second}: {pair['reason']}", "", "", "", ""])
             continue
         objects = pair.get("matched_objects", 0)
-        figures = str(objects), str(len(pair.get("matched", ())) - objects), f"{pair['likeness']:.2f}"
+        figures = str(objects or ""), str(len(pair.get("matched", ())) - objects), f"{pair['likeness']:.2f}"
         unused = "" if pair["used"] else ": not used, as it does not agree with the other pairs or reach input 1"
         table.append([f"{first} and {second}{unused}", *figures, f"{pair['conflict']:.0%}"])
         if "pictures" in pair:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from torch import Tensor
 
 from ns_graphreg import findings, merge, telling
 from ns_graphreg.config import GraphRegTrainerConfig
-from ns_graphreg.graph import SceneGraph, build_graph
+from ns_graphreg.graph import SceneGraph, build_graph, quick_graph
+from ns_graphreg.objects import Embedder
 from ns_graphreg.parts import Part
 from ns_graphreg.pipeline import GraphRegPipeline
 from ns_graphreg.register import Layout, register
@@ -25,7 +28,6 @@ from ns_splat.errors import InputError
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import Source, load_splat
 from ns_splat.files.splats import write_splat
-from ns_splat.host.console import say
 from ns_splat.host.data import CaptureConfig
 from ns_splat.host.trainer import SplatTrainer
 from ns_splat.scene.gaussians import Gaussians
@@ -52,11 +54,10 @@ class GraphRegTrainer(SplatTrainer):
     def read_input(self) -> None:
         """Registers the splats, and leaves the views to merge by as the run's capture."""
         config = self.config
-        config.check_writes(config.splats)
         for path in config.splats:
             if path.resolve().is_relative_to(config.get_base_dir() / ALIGNED):
                 raise InputError(f"{path}: it is an input of this run, and inputs are never overwritten")
-        sources, parts, graphs, layout = self._registered()
+        sources, parts, layout = self._registered()
         self.stop.unsaved = True
 
         if config.align_only:
@@ -66,7 +67,7 @@ class GraphRegTrainer(SplatTrainer):
             for index, (path, source, part) in enumerate(zip(config.splats, sources, parts, strict=True))
         ]
         placed = {index: Placed.of(parts[index], pose, layout.gains.get(index)) for index, pose in layout.poses.items()}
-        self._findings = findings.of(placements, parts, graphs, layout, placed)
+        self._findings = findings.of(placements, parts, layout, placed) | {"flags": config.chosen_flags()}
         self._foreign_split = any(sources[index].foreign_split for index in placed)
         self._placed = list(placed.values())
         for entry, part in zip(self._findings["inputs"], parts, strict=True):
@@ -81,8 +82,8 @@ class GraphRegTrainer(SplatTrainer):
     def assist(self) -> None:
         self._registered()
 
-    def _registered(self) -> tuple[list[Source], list[Part], list[SceneGraph], Layout]:
-        config = self.config
+    def _registered(self) -> tuple[list[Source], list[Part], Layout]:
+        config, nodes = self.config, self.config.ablation.nodes
         device = torch.device(config.machine.device_type)
         sources = [load_splat(path) for path in config.splats]
         aliases = [(path, source.capture) for path, source in zip(config.splats, sources, strict=True)]
@@ -92,11 +93,17 @@ class GraphRegTrainer(SplatTrainer):
         parts = [self._part(path, source, device) for path, source in zip(config.splats, sources, strict=True)]
         self.journal.lap("load")
 
-        graphs = self._graphs(parts, device)
-        self.journal.lap("graphs")
-        layout = register(parts, graphs, starts, config.rigid, config.ablation)
+        build = partial(build_graph, models=self._models(device), with_landmarks=nodes != "objects")
+
+        def full_graphs(some: list[Part]) -> list[SceneGraph]:
+            self.journal.lap("register")
+            return self._graphs(build, some)
+
+        at_once = nodes in ("all", "objects") or (nodes == "auto" and config.names_a_model())
+        graphs = self._graphs(build if at_once else quick_graph, parts)
+        layout = register(parts, graphs, starts, config.rigid, config.ablation, None if at_once else full_graphs)
         self.journal.lap("register")
-        return sources, parts, graphs, layout
+        return sources, parts, layout
 
     def _part(self, path: Path, source: Source, device: torch.device) -> Part:
         config, gaussians = self.config, source.gaussians.to(device)
@@ -117,18 +124,14 @@ class GraphRegTrainer(SplatTrainer):
             raise InputError(f"{path}: it shows nothing solid from any view")
         return part
 
-    def _graphs(self, parts: list[Part], device: torch.device) -> list[SceneGraph]:
-        config, nodes = self.config, self.config.ablation.nodes
-        name = config.feature_model
+    def _models(self, device: torch.device) -> tuple[Sam, Embedder] | None:
+        config, name = self.config, self.config.feature_model
         embedder = Clip(device, name or CLIP) if config.embedding == "clip" else Dino(device, name or DINO)
-        models = None if nodes == "keypoints" else (Sam(device, config.sam), embedder)
-        graphs = ranks.shared_out(
-            parts, lambda part: build_graph(part, models, nodes != "objects"), "Describing splats"
-        )
-        for number, graph in enumerate(graphs, 1):
-            say(
-                f"Splat {number}: {len(graph.objects)} objects, {len(graph.landmarks) + len(graph.shapes):,} keypoints."
-            )
+        return None if config.ablation.nodes == "keypoints" else (Sam(device, config.sam), embedder)
+
+    def _graphs(self, build: Callable[[Part], SceneGraph], parts: list[Part]) -> list[SceneGraph]:
+        graphs = ranks.shared_out(parts, build, "Describing splats")
+        self.journal.lap("graphs")
         return graphs
 
     def begin(self) -> None:

@@ -31,7 +31,7 @@ AS_GOOD = 0.97  # A place stands if it has this much of the likeness of the best
 _STEPS = {16: 4, 8: 4, 4: 3, 2: 2, 1: 1}
 _ROUNDS = 7
 _CONFLICT = (0.3, 0.6)  # Above the first, more likeness is needed. Above the second, none is enough.
-_SHARP = 0.75  # With this likeness, it is near enough for the polish.
+SHARP = 0.75  # With this likeness, it is near enough for the polish.
 _SHAKE, _LOOSE = (5.0, 0.05), 0.92  # So many degrees or this share of the size must cost more of the likeness.
 
 
@@ -78,7 +78,7 @@ class Trials:
             if any(self._same(candidate, other) and other.credible for other in known):
                 break
             before, candidate = candidate, self.tried(candidate.fixed_from_moving, LOOK)
-            if candidate.agreement.likeness > _SHARP:
+            if candidate.agreement.likeness > SHARP:
                 return candidate
             if candidate.agreement.likeness < PROMISING * LEAST_LIKENESS:
                 break

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from ns_graphreg.agreement import Agreement
 from ns_graphreg.cliques import agreeing, consensus
 from ns_graphreg.matching import Matches
-from ns_graphreg.trials import AS_GOOD, BLURRED, SAME, Candidate, Effort, Trials, likeness
+from ns_graphreg.nodes import Nodes
+from ns_graphreg.trials import AS_GOOD, BLURRED, SAME, SHARP, Candidate, Effort, Trials, likeness
 from ns_splat.align.solving import degrees_between
+from ns_splat.files.cache import Arrays
 from ns_splat.scene.similarity import Similarity
 
 DECISIVE = 0.55
 """With this likeness, no further places are sought."""
-_POLISH = Effort(8, (4, 2, 1))
+_FINEST, _POLISH = Effort(8, (4, 2, 1)), Effort(8, (4, 2))  # Only splats that are much alike share their finest detail.
 _AVERAGE = Effort(14, (8, 8, 4, 2))  # Splats that agree less may be warped, and then many views must have a say.
 _UNWARPED = 0.45  # Below this, rendering may have settled on one corner of a splat that drifts.
 _RIVAL = 0.8  # of the best likeness
+_GROUPS = "pose", "agreement", "fixed", "moving"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +34,23 @@ class Registration:
     """Those of objects and keypoints that agree with it."""
     reason: str = ""
     ambiguous: bool = False
+
+    def arrays(self) -> Arrays:
+        """For the cache."""
+        if not (self.fixed_from_moving and self.agreement and self.matches is not None):
+            return {"reason": np.array(self.reason), "ambiguous": np.array(self.ambiguous)}
+        groups = zip(_GROUPS, (self.fixed_from_moving, self.agreement, *vars(self.matches).values()), strict=True)
+        return {f"{name}.{key}": np.asarray(value) for name, group in groups for key, value in vars(group).items()}
+
+    @staticmethod
+    def from_arrays(arrays: Arrays) -> Registration:
+        values: dict[str, Any] = {key: array if array.ndim else array.item() for key, array in arrays.items()}
+        if "reason" in values:
+            return Registration(None, **values)
+        pose, seen, fixed, moving = (
+            {key.partition(".")[2]: value for key, value in values.items() if key.startswith(name)} for name in _GROUPS
+        )
+        return Registration(Similarity(**pose), Agreement(**seen), Matches(Nodes(**fixed), Nodes(**moving)))
 
 
 def verdict(trials: Trials, ranked: list[Candidate], matches: Matches, start: Similarity | None) -> Registration:
@@ -53,6 +76,7 @@ def verdict(trials: Trials, ranked: list[Candidate], matches: Matches, start: Si
 
 def _polished(trials: Trials, best: Candidate, matches: Matches) -> Similarity:
     alike = best.agreement.likeness
-    found = trials.tried(best.fixed_from_moving, _POLISH if alike > DECISIVE else _AVERAGE).fixed_from_moving
+    effort = _FINEST if alike > SHARP else _POLISH if alike > DECISIVE else _AVERAGE
+    found = trials.tried(best.fixed_from_moving, effort).fixed_from_moving
     middle = consensus(matches, found, trials.fixed.size, trials.rigid) if alike < _UNWARPED else None
     return middle if middle and likeness(trials.overlap(middle), middle, 8) > BLURRED * alike else found

@@ -31,9 +31,10 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def merged(tmp_path_factory, inputs):
-    """By the default path, with SAM and DINOv2."""
+    """With SAM and DINOv2."""
     folder = tmp_path_factory.mktemp("merged")
-    return train(folder, "graphreg", "--splats", inputs["west"], inputs["east"], "--max-num-iterations", 200)
+    flags = ["--ablation.nodes", "all", "--max-num-iterations", 200]
+    return train(folder, "graphreg", "--splats", inputs["west"], inputs["east"], *flags)
 
 
 def score(folder, truth, capsys):
@@ -68,10 +69,11 @@ def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch
     assert facts["transforms"] == report(merged)["transforms"]
 
 
-def test_an_earlier_merge_takes_a_bare_file(merged, tmp_path):
+def test_an_earlier_merge_takes_a_bare_file_and_by_default_no_model(merged, tmp_path, monkeypatch):
+    monkeypatch.setattr("ns_graphreg.graph.find_objects", None)
     frame = yard.frame(9)
     write_splat(yard.splat(-1, 2, 5).transformed(frame.inverse()), tmp_path / "more.spz")
-    folder = train(tmp_path, "graphreg", "--splats", merged, tmp_path / "more.spz", *QUICK, "--max-num-iterations", 60)
+    folder = train(tmp_path, "graphreg", "--splats", merged, tmp_path / "more.spz", "--max-num-iterations", 60)
     found = Similarity.from_matrix(report(folder)["transforms"][1]["world_from_source"])
     assert np.abs((found @ frame.inverse()).matrix - np.eye(4)).max() < 0.01
     assert report(folder)["psnr_by_source"]["2"].keys() == {"merged", "union"}
@@ -80,7 +82,8 @@ def test_an_earlier_merge_takes_a_bare_file(merged, tmp_path):
 def test_what_does_not_fit_is_left_out_and_the_rest_is_written(inputs, tmp_path, capsys):
     splats = [inputs[name] for name in ("west", "elsewhere", "east")]
     folder = train(tmp_path, "graphreg", "--splats", *splats, "--align-only", *QUICK, code=1)
-    assert "elsewhere was left out" in capsys.readouterr().err
+    said = capsys.readouterr()
+    assert "elsewhere was left out" in said.err and "start.json --align-only --ablation.nodes keypoints\n" in said.out
     entries = report(folder)["transforms"]
     assert [entry["accepted"] for entry in entries] == [True, False, True]
     assert entries[1]["world_from_source"] is None and entries[1]["reason"]

@@ -22,16 +22,17 @@ def test_tints_graphs_and_picking_point_pairs_after_a_refusal(browser, tmp_path,
     frame = yard.frame(3)
     parts = [yard.part(-2, 2, 0, pose, photos=2) for pose in (None, frame)]
     runs = [yard.write_run(tmp_path / name, part) for name, part in zip(["a <i>", "b {1}"], parts, strict=True)]
-    folder = train(tmp_path, "graphreg", "--splats", *runs, "--ablation.nodes", "keypoints", code=1)
-    assert shlex.join(map(str, ["--splats", *runs, "--start", folder / "start.json"])) in capsys.readouterr().out
+    flags = ["--rigid", "--budget", "70%", "--ablation.nodes", "keypoints"]
+    folder = train(tmp_path, "graphreg", "--splats", *runs, *flags, code=1)
+    assert (
+        shlex.join(map(str, ["--splats", *runs, "--start", folder / "start.json", *flags])) in capsys.readouterr().out
+    )
     assert "<i>/" not in (page := (folder / "report.html").read_text()) and "a &lt;i&gt;" in page
 
     with viewing(browser, folder, tmp_path) as (user, model):
         assert not is_blue(user.sees(lambda picture: picture.mean() > 0.2))
-        # Keypoint graphs have no objects, and a refusal has no matches.
-        points = model.gaussians.means[::40].double()
-        model.findings["inputs"][0] |= {"objects": points[::2], "links": [[0, 1]]}
-        model.findings["pairs"][0]["matched"] = points[1::2]
+        # A refusal has no matches.
+        model.findings["pairs"][0]["matched"] = model.gaussians.means[::80].double()
         for box, colour in (("Scene graphs", tint(0)), ("Matched nodes", (255, 255, 255))):
             user.ticks(box)
             user.receives(lambda picture, colour=colour: share_of(picture, colour, 0.2) > 2e-3 and picture.mean() < 0.3)

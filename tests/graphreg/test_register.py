@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from ns_graphreg.graph import SceneGraph, build_graph
+from ns_graphreg.graph import SceneGraph, build_graph, quick_graph
 from ns_graphreg.nodes import Nodes
 from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
@@ -44,6 +44,24 @@ def test_shapes_alone_register(device):
     parts = yard.part(-3, 1.5, 0, device=device), yard.part(-1.5, 3, 1, true, device=device)
     graphs = tuple(SceneGraph(Nodes.none(), Nodes.none(), build_graph(part, None).shapes) for part in parts)
     check(Pair(*parts, graphs).register().fixed_from_moving, true, parts[1])
+
+
+def test_full_graphs_are_built_only_where_keypoints_fail_and_no_pair_is_tried_twice(device, monkeypatch):
+    frames = [None, yard.frame(12), yard.frame(13)]
+    parts = [yard.part(-2, 2, seed, frame, photos=5, device=device) for seed, frame in enumerate(frames)]
+    graphs, asked = [*map(quick_graph, parts[:2]), SceneGraph(*[Nodes.none()] * 3)], []
+
+    def full_graphs(some):
+        asked.append([parts.index(part) for part in some])
+        return [build_graph(part, None) for part in some]
+
+    layout = register(parts, graphs, full_graphs=full_graphs)
+    assert asked == [[0, 2]] and [bool(len(graph.shapes)) for graph in layout.graphs] == [True, False, True]
+    for index in (1, 2):
+        check(layout.poses[index], frames[index], parts[index])
+    monkeypatch.setattr(Pair, "register", None)
+    again = register(parts, graphs, full_graphs=full_graphs)
+    assert np.array_equal(again.poses[2].matrix, layout.poses[2].matrix)
 
 
 def test_rigid_keeps_the_scale_and_aligned_splats_stay(device):

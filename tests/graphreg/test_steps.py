@@ -7,15 +7,18 @@ import networkx
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from ns_graphreg import pose_graph
-from ns_graphreg.cliques import CliqueSearch, consensus, maximum_clique
+from ns_graphreg.branching import maximum_clique
+from ns_graphreg.cliques import CliqueSearch, consensus
 from ns_graphreg.graph import SceneGraph
 from ns_graphreg.matching import Matches, match_objects
 from ns_graphreg.merge import default_budget
 from ns_graphreg.nodes import Nodes
 from ns_graphreg.objects import generalised_iou
-from ns_graphreg.overlap import Overlap
+from ns_graphreg.overlap import Overlap, local_mean
+from ns_graphreg.parts import Sight
 from ns_graphreg.refine import refined
 from ns_graphreg.union import exposed
 from ns_graphreg.voxels import voxel_merged
@@ -38,6 +41,17 @@ def test_the_clique_is_as_large_as_networkx_finds(seed):
     found = maximum_clique(networkx.to_numpy_array(graph, dtype=bool))
     assert all(graph.has_edge(*pair) for pair in itertools.combinations(found, 2))
     assert len(found) == networkx.max_weight_clique(graph, None)[1]
+
+
+def test_a_hard_graph_gets_a_clique_when_the_time_is_up_and_an_easy_one_never_reads_the_clock(monkeypatch):
+    hard = networkx.complement(networkx.disjoint_union_all([networkx.cycle_graph(5)] * 9))
+    clock = itertools.count()
+    monkeypatch.setattr("time.thread_time", lambda: next(clock))
+    found = maximum_clique(networkx.to_numpy_array(hard, dtype=bool), seconds=10)
+    assert len(found) == 18 and all(hard.has_edge(*pair) for pair in itertools.combinations(found, 2))
+    assert 10 < (readings := next(clock)) < 10 + 2 * len(found)
+    maximum_clique(networkx.to_numpy_array(networkx.gnp_random_graph(200, 0.5, 0), dtype=bool))
+    assert next(clock) == readings + 2  # One sets the deadline.
 
 
 @pytest.mark.parametrize(("seed", "rigid"), [(0, False), (1, False), (2, False), (3, True)])
@@ -68,6 +82,16 @@ def test_a_histogram_tells_equal_objects_apart_by_their_neighbours():
         return right.sum() - 18
 
     assert chairs_found(3) == 6 > chairs_found(0)
+
+
+def test_local_means_and_shrunk_sights_are_torchs_pooling():
+    random = torch.Generator().manual_seed(0)
+    rgb = torch.rand(23, 30, 3, generator=random)
+    layers, camera = rgb.permute(2, 0, 1), yard.part(-1, 1, 0, photos=2).cameras[0].resized(30, 23)
+    torch.testing.assert_close(local_mean(layers), F.avg_pool2d(layers, 9, 1, 4))
+    small = Sight(camera, rgb, rgb[..., 0], torch.ones(23, 30, dtype=torch.bool)).shrunk(4)
+    torch.testing.assert_close(small.rgb.permute(2, 0, 1), F.avg_pool2d(layers, 4))
+    torch.testing.assert_close(small.depth, small.rgb[..., 0])
 
 
 def test_generalised_iou():

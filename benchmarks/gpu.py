@@ -22,7 +22,7 @@ from torch import Tensor
 from benchmarks.gpu_scene import generated_gaussians, ring_of_cameras
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render, view_of
+from ns_splat.scene.rendering import as_bytes, render, view_of
 from ns_splat.training.fit import Fit
 from ns_splat.training.recipe import CONTINUE
 from ns_splat.training.targets import Targets
@@ -135,7 +135,7 @@ def prepared(count: int, width: int, height: int, views: int, rounds: int, devic
     truth = scene.map(lambda tensor: tensor.to(device, copy=True))
     truth.sh.mul_(0.8)
     cameras = ring_of_cameras(views, width, height)
-    pictures = [(render(truth, camera).image.clamp(0, 1) * 255).byte().cpu().numpy() for camera in cameras]
+    pictures = [as_bytes(render(truth, camera).image) for camera in cameras]
     photos = [Photo(str(i), camera, rgb) for i, (camera, rgb) in enumerate(zip(cameras, pictures, strict=True))]
     return Bench(scene, photos, device, rounds)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import statistics
 import subprocess
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +32,7 @@ from shared_cuda import backends
 from shared_cuda.projection import DEPTH, REACH, project
 
 _CPU, _VIEWS = torch.device("cpu"), 4
+_STREAMED = 200_000_000  # bytes, so that waking a thread takes no share of the time
 _REST = "Python and torch"
 
 
@@ -61,6 +64,17 @@ def best_rate(work: Callable[[], float]) -> float:
         started = time.thread_time()
         rates.append(work() / (time.thread_time() - started))
     return max(rates)
+
+
+def speed_up(work: Callable[[np.ndarray], float], held: np.ndarray, threads: int) -> float:
+    """How many times one thread's rate so many reach, each with its part of `held`."""
+
+    def rate(parts: list[np.ndarray]) -> float:
+        started = time.perf_counter()
+        return sum(pool.map(work, parts)) / (time.perf_counter() - started)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return statistics.median(rate(np.array_split(held, threads)) / rate([held]) for _ in range(9))
 
 
 def prepared(capture: Path, splat: Path, shrink: float = 1.0) -> Fit:
@@ -126,9 +140,15 @@ def main(
     counts = mean_counts(fit, library)
     work = stage_work(*counts, fit.gaussians.sh.shape[2])
     # A small scene stays in the cache, so the bandwidth is that of as much memory as a step touches.
-    held = np.zeros((3, int(sum(moved for _, moved in work.values())) // 24), np.float32)
-    bandwidth = best_rate(partial(library.stream, ctypes.c_int64(held.shape[1]), held.ctypes))
-    rate = best_rate(lambda: library.multiply_adds(500_000, ctypes.byref(ctypes.c_float(0.5))))
+    held = np.zeros(int(sum(moved for _, moved in work.values())) // 8, np.float32)
+
+    def stream(part: np.ndarray, passes: int = 1 + _STREAMED // held.nbytes) -> float:
+        return sum(library.stream(ctypes.c_int64(len(part) // 3), part.ctypes) for _ in range(passes))
+
+    def multiply(part: np.ndarray, rounds: int = 5_000_000) -> float:
+        return library.multiply_adds(rounds, ctypes.byref(ctypes.c_float(0.5)))
+
+    bandwidth, rate = best_rate(partial(stream, held, 1)), best_rate(partial(multiply, held, 500_000))
     print("{:,.0f} Gaussians, {:,.0f} drawn, {:,.0f} samples, {:,.0f} pixels".format(*counts))
     print(f"One core does {rate / 1e9:.1f} G multiply-adds or moves {bandwidth / 1e9:.1f} GB a second")
 
@@ -151,6 +171,8 @@ def main(
         stages = ", ".join(f"{name} {one[name] / many[name]:.2f}x" for name in one)
         ratio = one.total() / many.total()
         print(f"{threads} threads: {1000 * many.total():.1f} ms a step, {ratio:.2f}x as fast as one ({stages})")
+        arithmetic, memory = speed_up(multiply, held, threads), speed_up(stream, held, threads)
+        print(f"They do {arithmetic:.2f}x the multiply-adds of one, and move {memory:.2f}x the bytes")
     torch.set_num_threads(usual)
 
 

@@ -34,8 +34,9 @@ def compare(
     mask: Bool[Tensor, "h w"] | None = None,
     ssim_weight: float = 0.2,
     with_gradient: bool = False,
+    squared_weight: float = 0.0,
 ) -> Comparison:
-    """Compares, with the loss `(1 - ssim_weight) * l1 + ssim_weight * (1 - ssim)`.
+    """Compares, with the loss `(1 - ssim_weight) * l1 + ssim_weight * (1 - ssim) + squared_weight * mse`.
 
     `target` is float32 in [0, 1], or uint8. Where `mask` is False the picture counts as equal to it.
     """
@@ -44,7 +45,7 @@ def compare(
     height, width, _ = image.shape
     image, target = dense(image), dense(target)
     targets = (None, target) if target.dtype == torch.uint8 else (target, None)
-    factors, offsets, matrix = _means_from_sums(width, height, ssim_weight, image.device)
+    factors, offsets, matrix = _means_from_sums(width, height, ssim_weight, squared_weight, image.device)
     sums, gradient = image.new_empty(3), torch.empty_like(image) if with_gradient else None
     call("compare", image.device, width, height, image, *targets, dense(mask), *factors, sums, gradient)
     loss, l1, mse, ssim = torch.addmv(offsets, matrix, sums).unbind()
@@ -53,16 +54,16 @@ def compare(
 
 @functools.lru_cache
 def _means_from_sums(
-    width: int, height: int, ssim_weight: float, device: torch.device
-) -> tuple[tuple[float, float], Float[Tensor, "4"], Float[Tensor, "4 3"]]:
-    """The factors of the kernel's sums of L1 and SSIM in the loss, and the affine map from its sums to the figures."""
+    width: int, height: int, ssim_weight: float, squared_weight: float, device: torch.device
+) -> tuple[tuple[float, float, float], Float[Tensor, "4"], Float[Tensor, "4 3"]]:
+    """The factors of the kernel's sums in the loss, and the affine map from those sums to the figures."""
     windows = window_count(width, height)
     per_value, per_window = 1 / (3 * width * height), 1 / max(1, windows)
-    l1, ssim = (1 - ssim_weight) * per_value, ssim_weight * per_window
+    l1, squares, ssim = (1 - ssim_weight) * per_value, squared_weight * per_value, ssim_weight * per_window
     offsets = [ssim_weight, 0, 0, 0] if windows else [0, 0, 0, 1]
-    matrix = [[l1, 0, -ssim], [per_value, 0, 0], [0, per_value, 0], [0, 0, per_window]]
+    matrix = [[l1, squares, -ssim], [per_value, 0, 0], [0, per_value, 0], [0, 0, per_window]]
     as_tensor = functools.partial(torch.tensor, dtype=torch.float32, device=device)
-    return (l1, ssim), as_tensor(offsets), as_tensor(matrix)
+    return (l1, squares, ssim), as_tensor(offsets), as_tensor(matrix)
 
 
 def window_count(width: int, height: int) -> int:
@@ -75,19 +76,22 @@ def photometric_loss(
     target: Shaped[Tensor, "h w 3"],
     mask: Bool[Tensor, "h w"] | None = None,
     ssim_weight: float = 0.2,
+    squared_weight: float = 0.0,
 ) -> Tensor:
     """The loss of `compare`, differentiable with respect to `image`."""
-    return _Loss.apply(image, target, mask, ssim_weight)
+    return _Loss.apply(image, target, mask, ssim_weight, squared_weight)
 
 
 class _Loss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, image: Tensor, target: Tensor, mask: Tensor | None, ssim_weight: float) -> Tensor:
-        comparison = compare(image, target, mask, ssim_weight, with_gradient=ctx.needs_input_grad[0])
+    def forward(
+        ctx: Any, image: Tensor, target: Tensor, mask: Tensor | None, ssim_weight: float, squared_weight: float
+    ) -> Tensor:
+        comparison = compare(image, target, mask, ssim_weight, ctx.needs_input_grad[0], squared_weight)
         ctx.save_for_backward(comparison.gradient)
         return comparison.loss
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0] * d_loss, None, None, None
+        return ctx.saved_tensors[0] * d_loss, None, None, None, None

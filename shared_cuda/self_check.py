@@ -142,7 +142,7 @@ class _Trial:
         image = self.uniform(_HEIGHT, _WIDTH, 3, low=0)
         target = (image + self.uniform(*image.shape, low=0)) / 2
         sums, gradient = self.blank(3), self.blank(*image.shape)
-        self.run("compare", _WIDTH, _HEIGHT, image, target, None, None, 0.1, 1.0, sums, gradient)
+        self.run("compare", _WIDTH, _HEIGHT, image, target, None, None, 0.1, 0.5, 1.0, sums, gradient)
         yield "the loss", sums[None]
         yield "the loss's gradient", gradient.flatten()
         values = torch.zeros_like(image)

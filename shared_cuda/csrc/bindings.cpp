@@ -275,11 +275,11 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
     });
 
     module.def("compare", [](H launch, int width, int height, H image, Maybe target, Maybe target_bytes, Maybe mask,
-                             float l1_factor, float ssim_factor, H sums, Maybe gradient) {
+                             float l1_factor, float square_factor, float ssim_factor, H sums, Maybe gradient) {
         Shape pixels = {size_t(height), size_t(width)}, rgb = {pixels[0], pixels[1], 3};
         Comparison comparison = {width, height, data(image, rgb), optional(or_none(target), rgb),
                                  optional<uint8_t>(or_none(target_bytes), rgb),
-                                 optional<bool>(or_none(mask), pixels), l1_factor, ssim_factor};
+                                 optional<bool>(or_none(mask), pixels), l1_factor, square_factor, ssim_factor};
         Launch(launch).run(compare, comparison, data(sums, {3}), optional(or_none(gradient), rgb));
     });
 

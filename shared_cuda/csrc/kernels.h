@@ -4,11 +4,21 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 #include "view.h"
 
 namespace splat {
+
+constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+// How many bits tell `count` things apart.
+inline int bits_for(int64_t count) {
+    int bits = 0;
+    while (int64_t(1) << bits < count) ++bits;
+    return bits;
+}
 
 // Where a call runs. Memory comes from torch, aligned to 64 bytes.
 struct Context {
@@ -112,9 +122,13 @@ struct Canvas {
     bool pull = true;             // If false, the backward pass may leave zeros in its place.
 };
 
+struct TooLarge : std::length_error {
+    TooLarge() : length_error("the Gaussians are too large to draw: they cover the picture too many times over") {}
+};
+
 // Composites features (count, channels) over `background` (channels), nearest first and ties by index.
 // Writes image (height, width, channels) and alpha (height, width). `channels` may be zero.
-// Throws std::length_error when the footprints overlap too many tiles to be held.
+// Throws TooLarge when the footprints overlap too many tiles to be held.
 void blend(Context&, const Canvas&, const float* footprints, const float* features, const float* background,
            float* image, float* alpha);
 
@@ -142,11 +156,11 @@ struct Comparison {
     const float* target;         // the same shape, or null
     const uint8_t* target_bytes; // in its place, with 255 for 1
     const bool* mask;            // (height, width), or null. Where false, the image counts as equal to the target.
-    float l1_factor, ssim_factor;
+    float l1_factor, square_factor, ssim_factor;
 };
 
 // sums = {sum |difference|, sum difference^2, sum SSIM}. Unless null, `gradient` gets that of
-// l1_factor * sums[0] - ssim_factor * sums[2].
+// l1_factor * sums[0] + square_factor * sums[1] - ssim_factor * sums[2].
 void compare(Context&, const Comparison&, float* sums, float* gradient);
 
 // One Adam step on `size` values, whose last axis has length `period`. `sink.gradient` is the input.

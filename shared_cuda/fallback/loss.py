@@ -19,6 +19,7 @@ def compare(
     target_bytes: Tensor | None,
     mask: Tensor | None,
     l1_factor: float,
+    square_factor: float,
     ssim_factor: float,
     sums: Tensor,
     gradient: Tensor | None,
@@ -30,11 +31,11 @@ def compare(
         leaf, target = image.clone().requires_grad_(gradient is not None), target.clone()
         shown = leaf if mask is None else torch.where(mask[..., None].clone(), leaf, target)
         difference, windows = shown - target, window_count(width, height)
-        l1 = difference.abs().sum()
+        l1, squares = difference.abs().sum(), difference.square().sum()
         planes = (picture.permute(2, 0, 1)[None].contiguous() for picture in (shown, target))
         similarity = ssim(*planes, data_range=1.0) * windows if windows else torch.zeros_like(l1)
         if gradient is not None:
-            (found,) = torch.autograd.grad(l1_factor * l1 - ssim_factor * similarity, leaf)
-    sums.copy_(torch.stack([l1.detach(), difference.detach().square().sum(), similarity.detach()]))
+            (found,) = torch.autograd.grad(l1_factor * l1 + square_factor * squares - ssim_factor * similarity, leaf)
+    sums.copy_(torch.stack([l1, squares, similarity]).detach())
     if gradient is not None:
         gradient.copy_(found)

@@ -31,11 +31,12 @@ def test_loss_and_gradient_match_plain_torch(device, width, height, as_bytes, ma
     expected, truth = image.double().requires_grad_(), target.double() / 255
     shown = torch.where(mask[..., None], expected, truth) if masked else expected
     loss = 0.7 * (shown - truth).abs().mean() + 0.3 * (1 - reference_ssim(shown, truth))
+    loss = loss + 1.5 * (shown - truth).square().mean()
     (2 * loss).backward()
 
     mine = image.to(device).requires_grad_()
     arguments = ((target if as_bytes else target / 255).to(device), mask.to(device) if masked else None, 0.3)
-    found = photometric_loss(mine, *arguments)
+    found = photometric_loss(mine, *arguments, squared_weight=1.5)
     (2 * found).backward()
     assert found.item() == pytest.approx(loss.item(), rel=1e-4)
     assert compare(mine, *arguments).mse.item() == pytest.approx((shown - truth).square().mean().item(), rel=1e-4)

@@ -1,9 +1,11 @@
 """Projection and colour against gsplat's torch functions, which we did not write."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from shared_cuda import projection
+from shared_cuda import Parameters, projection
 from tests.kernels.reference import assert_close, moved, random_scene
 
 oracle = pytest.importorskip("gsplat.cuda._torch_impl")
@@ -42,3 +44,20 @@ def test_values_and_gradients_match_gsplat(device, antialiased):
     for mine, expected in zip(ours[0], theirs[0], strict=True):
         assert_close(mine.grad, expected.grad, 1e-4)
     assert_close(ours[1].camera_from_world.grad[:, 3], theirs[1].camera_from_world.grad[:, 3], 1e-4)
+
+
+@pytest.mark.parametrize("scale", [0.3, 1.0, 4.0])
+def test_a_gaussian_past_the_edge_is_drawn_or_not_whatever_lies_beside_it_in_memory(device, scale):
+    """The CPU skips whole vectors of Gaussians that are far out of view."""
+    parameters, view = random_scene(11, count=1500, coefficients=1)
+    pose = view.camera_from_world * torch.tensor([scale, scale, scale, 1])
+    shifts = torch.linspace(-4, 3, 1500)[:, None]
+    parameters = parameters._replace(means=parameters.means / scale, log_scales=parameters.log_scales + shifts)
+    parameters.logit_opacities.fill_(9)
+    parameters, view = moved(parameters, replace(view, camera_from_world=pose, cx=-5.0, width=9, height=7), device)
+    rows = torch.arange(1500, device=device).repeat_interleave(16)
+    alone = projection.project(Parameters(*(tensor[rows] for tensor in parameters)), view)[0][::16]
+    rows.view(-1, 2)[:, 1] = alone.any(dim=1).nonzero()[0, 0]
+    in_company = projection.project(Parameters(*(tensor[rows] for tensor in parameters)), view)[0][::16]
+    assert 100 < in_company.any(dim=1).sum() < 1400
+    assert torch.equal(alone, in_company)

@@ -147,10 +147,10 @@ private:
         for (int share = 0; share < shares; ++share) row += std::exchange(cursors[share], row);
         Residual<C> blocks[kColumns][kBlocks];
         if (begin < end) read_pixels(blocks, tile, channels, canvas.gain, in);
-        Errands errands;
+        Errands errands;  // for the tile that this thread is likely to take next
         const Tile next(tiling, canvas, (tile.index + 1) % tiling.tiles);
-        int next_begin = tiling.starts[next.index];
-        errands.add(rows + first_row[next.index], std::min(tiling.lengths[next.index], 4 * kBatch));
+        int next_at = tiling.starts[next.index], next_end = next_at + tiling.lengths[next.index];
+        errands.add(rows + first_row[next.index], std::min(next_end - next_at, 4 * kBatch));
         for (const float* picture : {in.values, in.image}) {
             if (picture) next.expect(picture, canvas.channels, errands);
         }
@@ -161,8 +161,8 @@ private:
             float colours[kBatch][C];
             for (int i = 0; Geometry && i < batch.count; ++i) channels.read(in.features, batch.indices[i], colours[i]);
             int earlier = errands.size();
-            if (at + kBatch < end) expect_batch(tiling, channels, in.features, at + kBatch, end, errands);
-            else expect_batch(tiling, channels, in.features, next_begin, next_begin + tiling.lengths[next.index], errands);
+            bool last = at + kBatch >= end;
+            expect_batch(tiling, channels, in.features, last ? next_at : at + kBatch, last ? next_end : end, errands);
             typename Row<C, Geometry>::Unfinished totals[kBatch];
             std::memset(totals, 0, batch.count * sizeof totals[0]);
             for (int column = 0; column < tile.columns; ++column)

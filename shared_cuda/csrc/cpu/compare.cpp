@@ -18,7 +18,7 @@ constexpr int kSpan = kWindow - 1;  // rows that a window adds
 constexpr int kHalo = 3 * kSpan;    // values that it adds to a row
 constexpr int kLead = 32;           // kHalo in whole vectors
 constexpr int kStrip = 400;         // values per strip, at most
-constexpr int kPadded = kStrip + 112 + kLanes;  // so that bands do not lie whole pages apart
+constexpr int kPadded = kStrip + 80;  // Bands that lay whole pages apart would fight for places in the cache.
 constexpr int kRun = 8;             // outputs of a blur across that share their taps
 
 // kLanes rows. Vector i + r holds the values from i on of row r, where i is a multiple of kLanes.
@@ -52,7 +52,7 @@ void blur_across(Floats* values, int size, Errands& errands) {
     }
 }
 
-// `from` may be `to`.
+// Either way. `from` may be `to`.
 void turn(const Floats* from, Floats* to, int size) {
     for (int i = 0; i < size; i += kLanes) {
         auto turned = read_columns<kLanes>(rows_at<kLanes>(reinterpret_cast<const float*>(from + i)));
@@ -104,7 +104,8 @@ public:
 
     Strip(const Comparison& c, float* gradient, int left, int right, int top, int bottom)
         : c(c), gradient(gradient), left(left), size(right - left), top(top), bottom(bottom),
-          first_value(std::max(0, kLead - left)), end_value(std::min(kLead + size + kHalo, 3 * c.width - left + kLead)) {
+          first_value(std::max(0, kLead - left)),
+          end_value(std::min(kLead + size + kHalo, 3 * c.width - left + kLead)) {
         for (int i = 0; i < kPadded; ++i) counted[i] = i >= kLead && i < kLead + size;
     }
 
@@ -157,9 +158,10 @@ private:
         const Comparison c = this->c;  // which no store can alias
         for (int i = 0, from = first_value, to = end_value; i < to; i += kLanes) {
             if (i >= from && i + kLanes <= to) {
-                Floats found = load(c.image + (at + i));
-                Floats wanted = c.target ? load(c.target + (at + i)) : load(c.target_bytes + (at + i)) * (1.0f / 255.0f);
-                take(i, c.mask ? (unmasked(at + i, kLanes) ? found : wanted) : found, wanted);
+                int64_t value = at + i;
+                Floats found = load(c.image + value);
+                Floats wanted = c.target ? load(c.target + value) : load(c.target_bytes + value) * (1.0f / 255.0f);
+                take(i, c.mask ? (unmasked(value, kLanes) ? found : wanted) : found, wanted);
                 continue;
             }
             Floats found = {}, wanted = {};
@@ -213,14 +215,14 @@ private:
             if (from < to) blur_down(slopes[s].rows(), work[s], size);
         }
         Ring::Rows x = xs.rows(), y = ys.rows();
-        float l1_factor = c.l1_factor, ssim_factor = c.ssim_factor;
+        const Comparison c = this->c;  // which no store can alias
         for (int r = from; r < to; ++r) {
             int64_t at = start(first_row + r) + kLead;
             float* row = gradient + at;
             for (int i = 0, end = size; i < end; i += kLanes) {
                 Floats values[kSlopes];
                 for (int s = 0; s < kSlopes; ++s) values[s] = work[s][i + r];
-                Floats found = pixel_gradient(x(kLead + i, r), y(kLead + i, r), values, l1_factor, ssim_factor);
+                Floats found = pixel_gradient(x(kLead + i, r), y(kLead + i, r), values, c);
                 if (c.mask) found = unmasked(at + i, std::min(kLanes, end - i)) ? found : Floats{};
                 if (i + kLanes <= end) store(row + i, found);
                 else for (int lane = 0; lane < end - i; ++lane) row[i + lane] = found[lane];

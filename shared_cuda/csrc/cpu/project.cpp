@@ -1,6 +1,7 @@
 // Projection and colour, a vector of Gaussians at a time. The backward pass can take the Adam step
 // itself, so that a training step never writes the Gaussians' gradients to memory.
 #include <array>
+#include <numeric>
 
 #include "adam.h"
 #include "group.h"
@@ -57,9 +58,10 @@ void project_range(const Gaussians& g, const Pose<Floats>& pose, const View& vie
                    float* footprints, float* colours) {
     const Frustum frustum(pose, view);
     bool shown[kGrain / kLanes];
-    for_each_group(begin, end, [&](Group group) { shown[(group.first - begin) / kLanes] = frustum.may_show(group, g); });
+    auto place = [&](Group group) { return shown + (group.first - begin) / kLanes; };
+    for_each_group(begin, end, [&](Group group) { *place(group) = frustum.may_show(group, g); });
     for_each_group(begin, end, [&](Group group) {
-        if (!shown[(group.first - begin) / kLanes]) {
+        if (!*place(group)) {
             group.write(Footprint<Floats>{}, footprints);
             if (colours) group.write<3>({}, colours);
             return;
@@ -100,6 +102,7 @@ public:
         if (sink.mean) adam_run(step, count * Width, rates, rows, values + at, sink.mean + at, sink.square + at);
     }
 
+    // Asks the cache for what `take` will need.
     SPLAT_FN void fetch(int64_t first, int count) const {
         if (!sink.mean) return;
         int64_t at = first * Width, size = count * Width;
@@ -128,10 +131,11 @@ struct Backward {
     Outlet<3> means{sinks.means, g.means}, log_scales{sinks.log_scales, g.log_scales};
     Outlet<4> wxyz{sinks.wxyz, g.wxyz};
     Outlet<1> logit_opacities{sinks.logit_opacities, g.logit_opacities};
-    Outlet<3 * K, kLanes> sh{sinks.sh, g.sh, K};  // One vector's are a long run already.
+    Outlet<3 * K, kLanes> sh{sinks.sh, g.sh, K};
 
-    // Writes the coefficients' gradient and returns the ray's.
-    SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach, float* d_sh) const {
+    // Sends the coefficients' gradient to its sink and returns the ray's. Adam's divisions hide the rest of the loop.
+    SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach) const {
+        constexpr int kTurn = kLanes / std::gcd(3 * K, kLanes);  // Gaussians whose coefficients fill whole vectors
         Harmonics<K, Floats> harmonics(ray);
         alignas(64) float basis[kLanes * K], d_basis[kLanes * K];
         std::array<Floats, K> columns;
@@ -139,18 +143,26 @@ struct Backward {
         write_drawn<K>(reach, columns, basis);
         auto rgb = group.read<3>(colours), d_rgb = group.read<3>(d_colours);
         for (int c = 0; c < 3; ++c) d_rgb[c] = rgb[c] > 0.0f ? d_rgb[c] : Floats{};
-        for (int lane = 0; lane < group.size; ++lane) {
-            sh.fetch(group.first + kLanes + lane, 1);
-            float* __restrict d_row = d_sh + lane * 3 * K;
-            const float* __restrict coefficients = g.sh + (group.first + lane) * 3 * K;
-            float red = d_rgb[0][lane], green = d_rgb[1][lane], blue = d_rgb[2][lane];
+        const AdamStep step = sinks.step;
+        auto turn = [&](int first, auto count) SPLAT_INLINE {
+            alignas(64) float d_sh[kTurn * 3 * K];
+            sh.fetch(group.first + first + 2 * kLanes, kTurn);
+            for (int lane = first; lane < first + count; ++lane) {
+                float* __restrict d_row = d_sh + (lane - first) * 3 * K;
+                const float* __restrict row = g.sh + (group.first + lane) * 3 * K;
+                float red = d_rgb[0][lane], green = d_rgb[1][lane], blue = d_rgb[2][lane];
 #pragma omp simd
-            for (int k = 0; k < K; ++k) {
-                float weight = basis[lane * K + k];
-                d_row[k] = red * weight, d_row[K + k] = green * weight, d_row[2 * K + k] = blue * weight;
-                d_basis[lane * K + k] = red * coefficients[k] + green * coefficients[K + k] + blue * coefficients[2 * K + k];
+                for (int k = 0; k < K; ++k) {
+                    float weight = basis[lane * K + k];
+                    d_row[k] = red * weight, d_row[K + k] = green * weight, d_row[2 * K + k] = blue * weight;
+                    d_basis[lane * K + k] = red * row[k] + green * row[K + k] + blue * row[2 * K + k];
+                }
             }
-        }
+            sh.take(step, group.first + first, count, d_sh);
+        };
+        int lane = 0;
+        for (; lane + kTurn <= group.size; lane += kTurn) turn(lane, std::integral_constant<int, kTurn>{});
+        if (lane < group.size) turn(lane, group.size - lane);
         std::fill(d_basis + group.size * K, d_basis + kLanes * K, 0.0f);
         return harmonics.backward(read_columns<K>(rows_at<K>(d_basis)).data());
     }
@@ -159,20 +171,23 @@ struct Backward {
         static constexpr float kZeros[kLanes * 3 * K] = {};
         alignas(64) float d_means[kBatch * 3], d_log_scales[kBatch * 3], d_wxyz[kBatch * 4], d_logit_opacities[kBatch];
         for_each_group(begin, end, [&](Group group) {
-            Floats reach = group.footprint(footprints).reach;
+            Footprint<Floats> footprint = group.footprint(footprints);
+            Floats reach = footprint.reach;
             int at = int(group.first - begin);
             Shape<Floats> d = {};
             bool any_drawn = any_above(reach, 0.0f);
-            alignas(64) float d_sh[kLanes * 3 * K];
             // Memory works while the gradients are worked out.
             int64_t ahead = group.first + 2 * kLanes;
             means.fetch(ahead, kLanes), log_scales.fetch(ahead, kLanes), wxyz.fetch(ahead, kLanes);
             logit_opacities.fetch(ahead, kLanes);
+            for (const float* rows : {footprints, d_footprints})
+                prefetch(rows + ahead * kFootprintFloats, kLanes * kFootprintFloats);
             if (any_drawn) {
                 Shape<Floats> shape = group.shape(g);
                 Projection<Floats> projection(shape, pose, view);
+                projection.footprint = footprint;  // so that it is not worked out again
                 Vec3<Floats> d_ray = {};
-                if (d_colours) d_ray = colour_backward(group, projection.ray(pose), reach, d_sh);
+                if (d_colours) d_ray = colour_backward(group, projection.ray(pose), reach);
                 Pose<Floats> d_pose;
                 projection.backward(shape, pose, view, group.footprint(d_footprints), d_ray, d, d_pose);
                 if (d_pose_sums) {
@@ -186,7 +201,7 @@ struct Backward {
             write_drawn<4>(reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z},
                            d_wxyz + at * 4);
             write_drawn<1>(reach, {d.logit_opacity}, d_logit_opacities + at);
-            sh.take(sinks.step, group.first, group.size, any_drawn && d_colours ? d_sh : kZeros);
+            if (!any_drawn || !d_colours) sh.take(sinks.step, group.first, group.size, kZeros);
         });
         int count = int(end - begin);
         means.take(sinks.step, begin, count, d_means);

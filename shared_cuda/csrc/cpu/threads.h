@@ -27,8 +27,6 @@ public:
 #endif
 };
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // Calls task(i) for i below `count`, in any order. Tasks must not throw.
 // Each thread starts on a stretch of its own, and so meets the same Gaussians or pixels in one kernel as in the last.
 // Cores need not share a cache. When it is through, it helps with the others' stretches.
@@ -40,7 +38,8 @@ void parallel_for(const Context& context, int64_t count, const Task& task) {
     };
     int threads = int(std::clamp<int64_t>(count, 1, std::max(1, context.threads)));
     std::vector<Stretch> stretches(threads);
-    for (int i = 0; i < threads; ++i) stretches[i].next = count * i / threads, stretches[i].end = count * (i + 1) / threads;
+    for (int i = 0; i < threads; ++i)
+        stretches[i].next = count * i / threads, stretches[i].end = count * (i + 1) / threads;
     auto work = [&](int thread) {
         [[maybe_unused]] FlushDenormals flush;
         for (int turn = 0; turn < threads; ++turn) {

@@ -3,7 +3,6 @@
 #include "tiling.h"
 
 #include <memory>
-#include <stdexcept>
 
 namespace splat {
 namespace {
@@ -60,8 +59,6 @@ void deal_boxes(const Box* boxes, const Box* end, int stride, int32_t* cursors, 
     }
 }
 
-int bit_width(uint32_t value) { return value ? 32 - __builtin_clz(value) : 0; }
-
 }  // namespace
 
 Tiling::Tiling(const Canvas& canvas, const float* footprints)
@@ -93,16 +90,16 @@ Tiling::Tiling(Context& context, const Canvas& canvas, const float* rows) : Tili
             total += std::exchange(grids[at], int32_t(total));
         firsts[tile + 1] = int32_t(total);
     }
-    if (total > kMaxPairs)
-        throw std::length_error("the Gaussians are too large to draw: they cover the picture too many times over");
+    if (total > kMaxPairs) throw TooLarge();
     // One buffer holds the starts, the lengths, the indices and the runs.
     size_t words = 2 * size_t(tiles) + 1 + total + (total / kBatch + tiles) * kColumns * sizeof(Runs) / 4;
     starts = context.keep<int32_t>(words);
     std::copy(firsts.begin(), firsts.end(), starts);
     *this = Tiling(canvas, rows, {starts});
     keys = context.scratch<uint64_t>(total);
-    parallel_for(context, tasks,
-                 [&](int64_t task) { deal_boxes(boxes + task * grain, ends[task], stride, &grids[task * cells], keys); });
+    parallel_for(context, tasks, [&](int64_t task) {
+        deal_boxes(boxes + task * grain, ends[task], stride, &grids[task * cells], keys);
+    });
 }
 
 // A radix sort on the bits in which this tile's depths differ. Positive floats sort as their bits do.
@@ -115,7 +112,8 @@ void Tiling::sort(int tile) const {
     uint32_t nearest = ~0u, farthest = 0;
     for (int i = 0; i < count; ++i)
         nearest = std::min(nearest, uint32_t(from[i] >> 32)), farthest = std::max(farthest, uint32_t(from[i] >> 32));
-    int bits = bit_width(farthest - nearest), passes = divide_up(bits, std::min(kMaxDigitBits, bit_width(count) + 1));
+    int bits = bits_for(int64_t(farthest - nearest) + 1);
+    int passes = divide_up(bits, std::min(kMaxDigitBits, bits_for(count) + 1));
     for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
         int width = divide_up(bits, passes), shift = 32 + pass * width;
         auto digit = [=](uint64_t key) { return (key - (uint64_t(nearest) << 32)) >> shift & ((1 << width) - 1); };

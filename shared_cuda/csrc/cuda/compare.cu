@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kBlock, 2) compare_strips(Comparison c, int st
         if (owned && gradient) {
             SPLAT_UNROLL
             for (int s = 0; s < kSlopes; ++s) slopes[s] = blur_across(&lines.slopes[s][thread - kHalo]);
-            float slope = pixel_gradient(own.x(), own.y(), slopes, c.l1_factor, c.ssim_factor);
+            float slope = pixel_gradient(own.x(), own.y(), slopes, c);
             gradient[int64_t(trailing) * 3 * c.width + column] = own.shown ? slope : 0.0f;
         }
     }

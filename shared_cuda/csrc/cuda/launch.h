@@ -18,15 +18,6 @@ inline void check(cudaError_t status) {
 
 inline cudaStream_t stream_of(const Context& context) { return static_cast<cudaStream_t>(context.stream); }
 
-inline int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
-
-// How many bits tell `count` things apart.
-inline int bits_for(int64_t count) {
-    int bits = 0;
-    while (int64_t(1) << bits < count) ++bits;
-    return bits;
-}
-
 // Whether 16-byte accesses are allowed. A tensor that is a view may start anywhere.
 template <class... T>
 bool aligned(const T*... pointers) {

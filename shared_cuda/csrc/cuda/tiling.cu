@@ -188,7 +188,7 @@ Tiling::Tiling(Context& context, const Canvas& canvas, const float* footprints) 
     starts = context.keep<uint32_t>(tiles() + 1);
     DepthOrder order = {canvas.count};
     Total pairs = sort_by_depth(context, *this, footprints, order);
-    if (pairs > kMaxPairs) throw std::length_error("the Gaussians are too large to draw: they cover the picture too many times over");
+    if (pairs > kMaxPairs) throw TooLarge();
     indices = context.keep<uint32_t>(pairs);
     if (pairs == 0) clear(context, starts, tiles() + 1);
     else if (tiles() <= 1 << 16) sort_by_tile<uint16_t>(context, *this, footprints, order, int(pairs));

@@ -2,6 +2,7 @@
 // windows that lie wholly inside the picture, as its authors and nerfstudio do.
 #pragma once
 
+#include "../kernels.h"
 #include "lane.h"
 
 namespace splat {
@@ -45,12 +46,12 @@ SPLAT_FN F window_ssim(const F* blurred, F* slopes) {
     return ssim;
 }
 
-// The gradient of l1_factor * sum |x - y| - ssim_factor * sum SSIM at one pixel.
+// The gradient of the comparison's loss at one pixel.
 template <class F>
-SPLAT_FN F pixel_gradient(F x, F y, const F* blurred_slopes, float l1_factor, float ssim_factor) {
-    F l1 = x > y ? all<F>(l1_factor) : (x < y ? all<F>(-l1_factor) : F{});
-    return l1 - ssim_factor *
-                    (blurred_slopes[kByX] + 2.0f * x * blurred_slopes[kBySquares] + y * blurred_slopes[kByProduct]);
+SPLAT_FN F pixel_gradient(F x, F y, const F* blurred_slopes, const Comparison& c) {
+    F l1 = x > y ? all<F>(c.l1_factor) : (x < y ? all<F>(-c.l1_factor) : F{});
+    F ssim = blurred_slopes[kByX] + 2.0f * x * blurred_slopes[kBySquares] + y * blurred_slopes[kByProduct];
+    return l1 + 2.0f * c.square_factor * (x - y) - c.ssim_factor * ssim;
 }
 
 }  // namespace splat

@@ -104,7 +104,8 @@ def time_conversions(
         source, output = folder / f"in.{before}", folder / f"out.{after}"
         held = gaussians[:1].with_sh_degree(0) if before == "splat" else gaussians[:1]
         splat_bytes = len(gaussians) * sum(array.nbytes for array in held.parameters().values())
-        seconds, peak, size = best_run([*_OURS, "convert", source, output, "--spz.version", "4"], output, repeats)
+        flags = ["--spz.version", "4"] if after == "spz" else []
+        seconds, peak, size = best_run([*_OURS, "convert", source, output, *flags], output, repeats)
         if not size:
             raise TimeoutError(f"{before} to {after} took over {_PATIENCE} s: lower --count")
         cells = ["", "", ""]

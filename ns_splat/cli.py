@@ -1,50 +1,52 @@
 """`ns-splat`: tools for splat files. Nothing heavy is imported before a command runs."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ns_splat.errors import InputError
 
 
-class Command(Protocol):
-    def run(self) -> None: ...
+def _parsed(args: Sequence[str]) -> Callable[[], None]:
+    if len(args) == 3 and args[0] == "convert" and not any(word.startswith("-") for word in args):
+        from ns_splat.files.rewriting import convert
 
+        return partial(convert, [Path(args[1])], Path(args[2]))  # The parser would take longer than most files do.
+    import tyro
 
-def _commands() -> dict[str, Callable[..., Command]]:
-    """Each is a dataclass whose fields are its arguments."""
-    from ns_splat import commands
     from ns_splat.align.score import Score
+    from ns_splat.commands import Clean, Convert, Info, Transform, View
     from ns_splat.demo.command import Demo
 
-    return {
-        "info": commands.Info,
-        "convert": commands.Convert,
-        "transform": commands.Transform,
-        "clean": commands.Clean,
-        "view": commands.View,
-        "score": Score,
-        "demo": Demo,
+    # Each is a dataclass whose fields are its arguments.
+    commands: dict[str, Any] = {
+        command.__name__.lower(): command for command in (Info, Convert, Transform, Clean, View, Score, Demo)
     }
+    description = "Tools for splat files."
+    return tyro.extras.subcommand_cli_from_dict(commands, prog="ns-splat", description=description, args=args).run
 
 
 def main(args: Sequence[str] | None = None) -> None:
     # The commands give each core its own block of rows, and BLAS's threads would fight with those.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    import tyro
-
-    from ns_splat.errors import InputError
-
-    command = tyro.extras.subcommand_cli_from_dict(
-        _commands(), prog="ns-splat", description="Tools for splat files.", args=args
-    )
+    # glibc keeps freed memory up to twice the largest block that it has seen go. Without this one, each block of rows
+    # would give its temporaries back to the system and fault them in again, which doubles the time.
+    bytes(16 << 20)
+    atexit.register(gc.freeze)  # Garbage need not be sought as the process ends.
+    command = _parsed(sys.argv[1:] if args is None else args)
     logger, notices = logging.getLogger("ns_splat"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(notices)
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Removes a partial file.
     try:
-        command.run()
+        command()
     except InputError as error:
         print(f"ns-splat: {' '.join(str(error).splitlines())}", file=sys.stderr)
         sys.exit(1)

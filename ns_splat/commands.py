@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,10 @@ import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from ns_splat.errors import InputError
-from ns_splat.files.inputs import RUN_CONFIGS, check_not_read
-from ns_splat.files.splats import SpzOptions, check_output, is_instanced, read_splat, write_splat
+from ns_splat.files.rewriting import convert, load, load_for, may_be_run, save
+from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_splat
 from ns_splat.scene import cleaning, extent, levelling
-from ns_splat.scene.blocks import joined, keep_in_place, transform_in_place
+from ns_splat.scene.blocks import keep_in_place, transform_in_place
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
 
@@ -22,19 +23,6 @@ logger = logging.getLogger(__name__)
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 Switch = FlagCreatePairsOff[bool]
-_SPZ = SpzOptions()
-
-
-def _may_be_run(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in RUN_CONFIGS
-
-
-def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
-    if not _may_be_run(path):
-        return read_splat(path, spz)
-    from ns_splat.files.runs import load_splat
-
-    return load_splat(path).gaussians
 
 
 @dataclass(frozen=True)
@@ -45,7 +33,7 @@ class Info:
     """A splat file, a SOG folder or a run."""
     json: Switch = False
     """Print JSON."""
-    spz: SpzOptions = _SPZ
+    spz: SpzOptions = DEFAULT_SPZ
 
     def run(self) -> None:
         gaussians = load(self.input, self.spz)
@@ -77,23 +65,7 @@ class _Rewrite:
     """A splat file, a SOG folder or a run."""
     output: Positional[Path]
     """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, or FOLDER/meta.json."""
-    spz: SpzOptions = _SPZ
-
-    def _check_output(self, *more: Path) -> None:
-        check_output(self.output)
-        for path in (self.input, *more):
-            check_not_read(self.output, path)
-
-    def _load(self, *more: Path) -> Gaussians[np.ndarray]:
-        self._check_output(*more)
-        splats = [load(path, self.spz) for path in (self.input, *more)]
-        if len({splat.antialiased for splat in splats}) > 1:
-            logger.warning(f"only some inputs are antialiased; the result has the mode of {self.input}")
-        return joined(splats)
-
-    def _save(self, gaussians: Gaussians[np.ndarray]) -> None:
-        write_splat(gaussians, self.output, self.spz)
-        logger.info(f"{self.output}: {len(gaussians):,} Gaussians")
+    spz: SpzOptions = DEFAULT_SPZ
 
 
 @dataclass(frozen=True)
@@ -106,17 +78,7 @@ class Convert(_Rewrite):
     """More splats in the same frame, to be written with it as one."""
 
     def run(self) -> None:
-        whole = _may_be_run(self.input) or is_instanced(self.input)
-        if whole and is_instanced(self.output) and not self.add and self.sh_degree is None:
-            from ns_splat.files.runs import load_scene
-
-            self._check_output()
-            write_splat(load_scene(self.input), self.output)
-            return
-        gaussians = self._load(*self.add)
-        if self.sh_degree is not None:
-            gaussians = gaussians.with_sh_degree(min(self.sh_degree, gaussians.sh_degree))
-        self._save(gaussians)
+        convert([self.input, *self.add], self.output, self.spz, self.sh_degree)
 
 
 @dataclass(frozen=True)
@@ -146,7 +108,7 @@ class Transform(_Rewrite):
         if not 0 < self.scale < np.inf or not np.isfinite([*self.rotate, *self.translate]).all():
             raise InputError("--scale must be positive, and --scale, --rotate and --translate finite")
         target_from_source = _read_matrix(self.matrix) if self.matrix else Similarity()
-        gaussians = self._load()
+        gaussians = load_for(self.output, [self.input], self.spz)
         up = _direction(self.up)
         if self.level:
             rough_up = _direction(self.rough_up or self.up)
@@ -164,7 +126,7 @@ class Transform(_Rewrite):
         gaussians = transform_in_place(gaussians, target_from_source)
         if not extent.needs_origin(gaussians):  # Other tools ignore an origin, so give one only where it is needed.
             gaussians = gaussians.with_origin(np.zeros(3))
-        self._save(gaussians)
+        save(gaussians, self.output, self.spz)
         print(json.dumps(target_from_source.matrix.tolist()))
 
 
@@ -184,14 +146,14 @@ class Clean(_Rewrite):
     def run(self) -> None:
         if not (self.isolation >= 1 and 0 <= self.min_opacity < 1):
             raise InputError("--isolation must be at least 1, and --min-opacity from 0 to below 1")
-        gaussians = self._load()
+        gaussians = load_for(self.output, [self.input], self.spz)
         if self.crop:
             low, high = np.sort(np.reshape(self.crop, (2, 3)), axis=0)
             gaussians = self._drop(gaussians, ~cleaning.inside_box(gaussians, low, high), "outside the box")
         gaussians = self._drop(gaussians, cleaning.fainter_than(gaussians, self.min_opacity), "too faint")
         if not self.keep_floaters:
             gaussians = self._drop(gaussians, cleaning.floaters(gaussians, self.isolation), "floaters")
-        self._save(gaussians)
+        save(gaussians, self.output, self.spz)
 
     def _drop(self, gaussians: Gaussians[np.ndarray], dropped: np.ndarray, why: str) -> Gaussians[np.ndarray]:
         if dropped.all():
@@ -223,16 +185,18 @@ class View:
     """The address to listen on."""
     port: int | None = None
     """By default 7007, or a free one if that is taken."""
-    spz: SpzOptions = _SPZ
+    spz: SpzOptions = DEFAULT_SPZ
 
     def run(self) -> None:
         from ns_splat.files.captures import Shot, read_capture
         from ns_splat.files.runs import Source, load_splat
 
-        source = load_splat(self.input) if _may_be_run(self.input) else Source(read_splat(self.input, self.spz))
+        source = load_splat(self.input) if may_be_run(self.input) else Source(read_splat(self.input, self.spz))
         shots: tuple[Shot, ...] = ()
         with suppress(InputError):  # They only say where up is.
             shots = read_capture(source.capture).shots if source.capture else ()
+        # The viewer imports splatfacto, whose torch.compile would load a compiler for seconds.
+        os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
         from ns_splat.host.bare import show
 
         show(source.gaussians, _direction(self.up) if self.up else None, self.host, self.port, shots)

@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 import tyro
 
-from ns_splat import cli
+from ns_splat import cli, commands  # noqa: F401  It must not first be imported while `convert` is mocked.
 from ns_splat.files.splats import read_splat, write_splat
 from tests import scenes
 
@@ -50,7 +50,11 @@ def parse(words):
     (script,) = entry_points(group="console_scripts", name=words[0])
     owner, parser = (tyro.extras, "subcommand_cli_from_dict") if words[0] == "ns-splat" else (tyro, "cli")
     main = script.load()
-    with mock.patch.object(owner, parser, stopping(getattr(owner, parser))), mock.patch.object(sys, "argv", words):
+    with (
+        mock.patch.object(owner, parser, stopping(getattr(owner, parser))),
+        mock.patch("ns_splat.files.rewriting.convert", side_effect=Parsed),  # Without flags it needs no parser.
+        mock.patch.object(sys, "argv", words),
+    ):
         try:
             main()
         except Parsed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ class Results:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.truth = folder, read_transforms(folder / TRUTH)
+        self._splat = cache(lambda stage: load_splat(folder / stage.run).gaussians.to("cpu"))
+        self._score = cache(lambda gaussians: scoring.psnr(gaussians, self.held_out))
 
     def gains(self) -> list[Gain]:
         return [self._merged(), self._rebuilt(), self._instanced(), self._grounded()]
@@ -59,11 +61,8 @@ class Results:
         """Of both walks, where they were truly taken. So a splat that is misplaced scores less."""
         return [photo for name in WALKS for photo in self.photos(name, self.truth[name], held_out=True)]
 
-    def _splat(self, stage: Stage) -> Gaussians[Tensor]:
-        return load_splat(self.folder / stage.run).gaussians.to("cpu")
-
     def _psnr(self, gaussians: Gaussians[Tensor]) -> str:
-        return f"{scoring.psnr(gaussians, self.held_out):.1f} dB"
+        return f"{self._score(gaussians):.1f} dB"
 
     def _misses(self, stage: Stage, names: Sequence[str]) -> list[tuple[str, str, str]]:
         rows, scores = [], score_run(self.folder / stage.run, self.folder / TRUTH)["inputs"]
@@ -76,7 +75,7 @@ class Results:
     def _merged(self) -> Gain:
         first, merged = self._splat(FIRST), self._splat(MERGED)
         second = self._splat(SECOND).transformed(self.truth[SECOND.name])
-        best = max(first, second, key=lambda splat: scoring.psnr(splat, self.held_out))
+        best = max(first, second, key=self._score)
         rows = [
             *self._misses(MERGED, WALKS[1:]),
             ("PSNR, against the better splat", self._psnr(best), self._psnr(merged)),

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from ns_splat.files.captures import find_points, load_photos, read_capture
-from ns_splat.files.captures.matching import choose_pairs
+from ns_splat.files.captures.matching import choose_pairs, detect
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
@@ -42,10 +42,11 @@ def test_the_same_photos_give_the_same_points(photos):
     assert np.array_equal(find_points(photos).positions, find_points(photos).positions)
 
 
-def test_fewer_pixels_give_fewer_points_on_the_same_surface(photos):
+def test_a_smaller_search_finds_the_same_surface(photos):
     large = [Photo(one.name, one.camera.resized(400, 300), cv2.resize(one.rgb, (400, 300))) for one in photos]
-    few, many = (find_points(large, pixels).positions for pixels in (1, 1e6))
-    assert 100 < len(few) < 0.7 * len(many) and np.percentile(np.abs(few[:, 2]), 95) < 0.05
+    assert [detect(large[0], pixels).camera.width for pixels in (1, 67_500, np.inf)] == [231, 300, 400]
+    z = find_points(large, pixels=1).positions[:, 2]
+    assert len(z) > 200 and np.percentile(np.abs(z), 95) < 0.05
 
 
 def test_masked_pixels_give_no_points(photos):

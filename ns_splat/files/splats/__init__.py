@@ -15,7 +15,7 @@ import numpy as np
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.refusal import blaming
-from ns_splat.files.splats.options import SpzOptions
+from ns_splat.files.splats.options import DEFAULT_SPZ, SpzOptions
 from ns_splat.files.splats.rows import assemble, is_sound
 from ns_splat.progress import working
 from ns_splat.scene.blocks import assign, for_blocks
@@ -23,6 +23,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 
 __all__ = [
+    "DEFAULT_SPZ",
     "SpzOptions",
     "check_output",
     "is_instanced",
@@ -45,11 +46,10 @@ _MODULES = {
     ".instgs": "instanced",
 }
 _WRITERS = {"sog": "sog_writing", "gltf": "gltf_writing"}
-_DEFAULT_SPZ = SpzOptions()
 
 
 @working("Reading the splat")
-def read_splat(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> Gaussians[np.ndarray]:
+def read_splat(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> Gaussians[np.ndarray]:
     """A splat file or a SOG folder, as writable, contiguous, finite float32 arrays. Raises InputError."""
     with blaming(path, InputError):
         file = path / _SOG_INDEX if path.is_dir() else path
@@ -66,7 +66,7 @@ def is_instanced(path: Path) -> bool:
     return _MODULES.get(path.suffix.lower()) == "instanced"
 
 
-def read_scene(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> InstancedScene[np.ndarray]:
+def read_scene(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> InstancedScene[np.ndarray]:
     """`read_splat`, which expands instances, but with them kept. Other formats have only a background."""
     if not (is_instanced(path) and path.is_file()):
         return InstancedScene(read_splat(path, spz))
@@ -75,7 +75,7 @@ def read_scene(path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> InstancedScene[np.
 
 
 @working("Writing the splat")
-def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = _DEFAULT_SPZ) -> None:
+def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = DEFAULT_SPZ) -> None:
     """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder.
 
     Instances are expanded for every format but `.instgs`.

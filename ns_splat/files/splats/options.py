@@ -12,3 +12,6 @@ class SpzOptions:
     """ply: the PLY's axes as they are, like PlayCanvas. rub: right-up-back, like Niantic's tools and Scaniverse."""
     version: Literal[2, 3, 4] = 3
     """The version to write. Older viewers do not open 4, and 2 has coarser rotations."""
+
+
+DEFAULT_SPZ = SpzOptions()

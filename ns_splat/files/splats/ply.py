@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ns_splat.errors import InputError
-from ns_splat.files.splats import compressed_ply, packing
+from ns_splat.files.splats import packing
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.ply_tables import Ply, Table, header, open_ply, rest_names, sh_degree_of
 from ns_splat.files.splats.rows import assemble, copy_rows, flatten
@@ -32,6 +32,8 @@ def read(path: Path) -> Gaussians[np.ndarray]:
     ply = open_ply(path)
     names = ply.names("vertex")
     if "packed_position" in names:
+        from ns_splat.files.splats import compressed_ply
+
         return ply.tagged(compressed_ply.decode(ply))
     colour = _RGB if names >= set(_RGB) and not names >= set(_DC) else _DC
     scales = _SCALES if "scale_2" in names else _SCALES[:2]

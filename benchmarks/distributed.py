@@ -30,11 +30,12 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--device-type", default="cpu")
     options = parser.parse_args()
-    rows = ["| Case | Processes | Held-out PSNR | Transforms differ by | Seconds |", "|---|---|---|---|---|"]
+    rows = ["| Case | Processes | Held-out PSNR | Transforms differ by | Seconds by stage |", "|---" * 5 + "|"]
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         os.environ["NS_SPLAT_CACHE"] = f"{scratch}/cache"
-        write_inputs()
+        if METHODS.keys() & options.cases:
+            write_inputs()
         for case in options.cases:
             first = None
             for count in options.processes:
@@ -42,8 +43,8 @@ def main() -> None:
                 run = train(Path(scratch, f"{case}-{count}"), *CASES[case], *flags)
                 psnr, places = quality(run)
                 first = places if first is None else first
-                seconds, moved = sum(report(run)["seconds"].values()), (places - first).abs().max()
-                rows.append(f"| {case} | {count} | {psnr:.2f} | {moved:.1g} | {seconds:.1f} |")
+                stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in report(run)["seconds"].items())
+                rows.append(f"| {case} | {count} | {psnr:.2f} | {(places - first).abs().max():.1g} | {stages} |")
                 shutil.rmtree(os.environ["NS_SPLAT_CACHE"], ignore_errors=True)
     print("", *rows, sep="\n")
 

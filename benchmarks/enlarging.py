@@ -44,7 +44,7 @@ def splat(source: Path, output: Path, count: int, frame: int, /) -> None:
 
 
 def capture(source: Path, output: Path, count: int, /) -> None:
-    """The undistorted capture's photos, over and over, with its opensplat.ply as the points."""
+    """The undistorted capture's photos, over and over, with any opensplat.ply as the points."""
     shots, frames = read_capture(source).shots, []
     (output / "images").mkdir(parents=True)
     for number in range(count):
@@ -54,8 +54,8 @@ def capture(source: Path, output: Path, count: int, /) -> None:
         pose = camera.camera_from_world.inverse() @ Similarity(OPENCV_FROM_OPENGL)
         lens = {"fl_x": camera.fx, "fl_y": camera.fy, "cx": camera.cx, "cy": camera.cy}
         frames.append({"file_path": name, "transform_matrix": pose.matrix.tolist(), **lens})
-    shutil.copyfile(source / "opensplat.ply", output / "points.ply")
-    (output / "transforms.json").write_text(json.dumps({"frames": frames, "ply_file_path": "points.ply"}))
+    points = {"ply_file_path": str(source.absolute() / "opensplat.ply")} if (source / "opensplat.ply").exists() else {}
+    (output / "transforms.json").write_text(json.dumps({"frames": frames, **points}))
 
 
 def collection(source: Path, output: Path, frame: int, /) -> None:

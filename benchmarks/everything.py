@@ -62,7 +62,7 @@ class Bench:
         return measure(_BIN / str(command[0]), *command[1:], "--load-config", config, until=until), {}
 
     def _made(self, kind: str, source: str, *numbers: int, suffix: str = "") -> Path:
-        output = self.folder / ("-".join([*source.replace(".", "/").split("/"), *map(str, numbers)]) + suffix)
+        output = self.folder / ("-".join([*source.replace(".", "/").split("/")[-5:], *map(str, numbers)]) + suffix)
         if not output.exists():
             measure(sys.executable, _HERE / "enlarging.py", kind, self.data / source, output, *numbers)
         return output
@@ -74,7 +74,13 @@ def _splat(bench: Bench) -> Result:
 
 
 def _improve(method: str, scene: str, bench: Bench) -> Result:
-    return bench.train(method, method, "--data", bench.capture(scene), "--splat", bench.splat(f"{scene}/opensplat.ply"))
+    """From the scene's opensplat.ply, or else from a default run, which all sizes share."""
+    splat = bench.data / scene / "opensplat.ply"
+    if not splat.exists():
+        splat = bench.folder.parent / scene / "splat" / "run" / "splat.ply"
+    if not splat.exists():
+        train(bench.folder.parent, scene, "splat", "--data", bench.data / scene)
+    return bench.train(method, method, "--data", bench.capture(scene), "--splat", bench.splat(str(splat.absolute())))
 
 
 def _graphreg(bench: Bench, *flags: str) -> Result:
@@ -118,9 +124,9 @@ ROWS: dict[str, Callable[[Bench], Result]] = {
     "splat": _splat,
     "splat-no-points": lambda bench: bench.train("fox", "splat", "--data", bench.data / "fox"),
     "reorg": partial(_improve, "reorg", "fountain"),
-    "instgs": partial(_improve, "instgs", "castle/part_a"),
+    "instgs": partial(_improve, "instgs", "hall/part_a"),
     "graphreg": _graphreg,
-    "graphreg-keypoints": lambda bench: _graphreg(bench, "--ablation.nodes", "keypoints"),
+    "graphreg-objects": lambda bench: _graphreg(bench, "--ablation.nodes", "all"),
     "ground": _ground,
     "eval": lambda bench: bench.on_run("ns-eval", "--output-path", bench.folder / "eval.json"),
     "render": lambda bench: bench.on_run("ns-render", "dataset", "--output-path", bench.folder / "renders"),
@@ -133,9 +139,9 @@ ROWS: dict[str, Callable[[Bench], Result]] = {
     "clean": _tool("clean", ".ply"),
     "python": _python,
 }
-_USUAL = tuple(name for name in ROWS if name != "graphreg-keypoints")
-_BY_GAUSSIANS = tuple(name for name in _USUAL if name not in ("start-up", "splat-no-points"))
-_BY_PHOTOS, _BY_PARTS = ("splat", "reorg", "instgs"), ("graphreg-keypoints", "ground")
+_USUAL = tuple(ROWS)
+_BY_GAUSSIANS = tuple(name for name in _USUAL if name not in ("start-up", "splat-no-points", "graphreg-objects"))
+_BY_PHOTOS, _BY_PARTS = ("splat", "reorg", "instgs"), ("graphreg", "ground")
 SIZES = {
     "small": (Size(), _USUAL),
     "300k": (Size(300_000), _BY_GAUSSIANS),
@@ -168,9 +174,9 @@ def main(
         sys.exit(f"there is no row {min(unknown)}; choose among {', '.join(ROWS)}")
     print("| Size | Row | Seconds | CPU seconds | Peak GB | Private GB | Seconds by stage |\n" + "|---" * 7 + "|")
     failed = False
-    for name in sizes:
-        size, usual = SIZES[name]
-        with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sizes:
+            size, usual = SIZES[name]
             bench = Bench(size, steps, data, (keep or Path(scratch)).absolute() / name)
             bench.folder.mkdir(parents=True, exist_ok=True)
             for row in rows or usual:

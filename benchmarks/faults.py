@@ -31,10 +31,10 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from ns_graphreg import trainer as graphreg
+from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
 from ns_ground.search import Search
-from ns_instgs import finding
+from ns_instgs.finding.grouping import Grouping
 from ns_splat.host.checkpoints import read_checkpoint
 from ns_splat.training.course import Course
 from tests import scenes
@@ -88,8 +88,8 @@ def note_stages(file: Path) -> None:
     def noting(owner: Any, name: str, stage: Callable[..., str | None]) -> None:
         function = getattr(owner, name)
 
-        def noted(*arguments: Any) -> Any:
-            result = function(*arguments)
+        def noted(*arguments: Any, **options: Any) -> Any:
+            result = function(*arguments, **options)
             if ended := stage(*arguments):
                 with file.open("a") as lines:
                     print(ended, file=lines)
@@ -98,8 +98,8 @@ def note_stages(file: Path) -> None:
         setattr(owner, name, noted)
 
     noting(Course, "advance", lambda course: course.stage.name if course.between_stages else None)
-    noting(finding, "find_repeats", lambda *_: "find")
-    noting(graphreg, "register", lambda *_: "register")
+    noting(Grouping, "groups", lambda *_: "find")
+    noting(Pair, "register", lambda *_: "register")
     noting(Search, "begin", lambda *_: "search")
 
 

@@ -155,12 +155,15 @@ def _hang_photos_for_first_page(viewer: Any) -> None:
     """The host makes a thumbnail of every photo before it starts, which takes seconds. Most runs are never watched."""
     hang, visited = viewer.init_scene, threading.Event()
 
-    def when_visited(*arguments: Any, **options: Any) -> None:
-        visited.wait()
-        hang(*arguments, **options)
-
     def init_scene(*arguments: Any, **options: Any) -> None:
-        threading.Thread(target=when_visited, args=arguments, kwargs=options, daemon=True).start()
+        # Training waits for it before it exits, as a thread that is cut off inside torch aborts the process.
+        hanging = threading.Thread(target=hang, args=arguments, kwargs=options, daemon=viewer.trainer is None)
+
+        def when_visited() -> None:
+            visited.wait()
+            hanging.start()
+
+        threading.Thread(target=when_visited, daemon=True).start()
 
     viewer.init_scene, viewer.camera_handles, viewer.train_util = init_scene, {}, _TRAINING_SHARE
     viewer.viser_server.on_client_connect(lambda _: visited.set())

@@ -98,14 +98,15 @@ def surfaces(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple
 
 def cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int]:
     """Greedily, the trials that add most. A trial's gain only falls, so few need a second look."""
-    need = shown[0][1].new_ones(size, dtype=torch.float32)
+    need = np.ones(size, np.float32)
+    trials = [(rows.numpy(force=True), worth.float().numpy(force=True)) for rows, worth in shown]
     gains, chosen = np.full(len(shown), np.inf), list[int]()
     while len(chosen) < count and gains.max() > 0:
         index = int(gains.argmax())
-        rows, worth = shown[index]
-        gains[index] = float(need[rows] @ worth.float())
+        rows, worth = trials[index]
+        gains[index] = need.take(rows) @ worth
         if gains[index] >= gains.max() and gains[index] > 0:
-            need[rows] *= 1 - (1 - _AGAIN) * worth.float()
+            need[rows] *= 1 - (1 - _AGAIN) * worth
             gains[index] = 0
             chosen.append(index)
     return chosen

@@ -82,7 +82,7 @@ def visiting(browser, port, folder):
 
 
 @contextmanager
-def viewing(browser, run, folder):
+def viewing(browser, run, folder, photos=False):
     """As `ns-viewer` does, but in this process, which saves importing the host. Gives the visit and the model."""
     from nerfstudio.utils import writer
     from nerfstudio.utils.eval_utils import eval_setup
@@ -93,8 +93,8 @@ def viewing(browser, run, folder):
     writer.setup_local_writer(config.logging, max_iter=1)
     viewer = Viewer(config.viewer, run / "log.txt", run, pipeline, train_lock=threading.Lock())
     try:
-        viewer.init_scene(pipeline.datamanager.train_dataset, "completed")
-        viewer.set_camera_visibility(False)
+        if photos:
+            viewer.init_scene(pipeline.datamanager.train_dataset, "completed")
         viewer.control_panel._max_res.value = LEFT
         with visiting(browser, config.viewer.websocket_port, folder) as user:
             user.reads(f"Resolution: {LEFT}")

@@ -160,3 +160,9 @@ def test_a_slow_splat_stays_sharp_in_motion_and_is_thinned_only_then(splat_run, 
             camera = model.scene_view.opening[0].resized(width, height)
             counts[height] = len(model.scene_view.lightened(model.gaussians, camera))
     assert counts == {270: pytest.approx(280, abs=20), 600: len(model.gaussians)}
+
+
+def test_photos_are_hung_once_a_page_has_opened(browser, splat_run, tmp_path):
+    with viewing(browser, splat_run, tmp_path, photos=True) as (user, model):
+        viewer = model.scene_view.viewer
+        user.sees(lambda _: len(viewer.camera_handles) == len(viewer.pipeline.datamanager.train_shots))

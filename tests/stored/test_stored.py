@@ -44,7 +44,7 @@ def test_a_finished_run_scores_as_it_did(runs, method, tmp_path):
         assert found["collections_placed"] == 2
     else:
         assert found["psnr"] == pytest.approx(stated["scores"]["held_out"]["result"]["psnr"], abs=0.01)
-    captures = {"graphreg": folder / "views", "ground": None}
+    captures = {"graphreg": folder / "views", "ground": runs.parent / "front" if "format" in stated else None}
     assert load_splat(folder).capture == captures.get(method, runs.parent / "capture")
 
 
@@ -86,8 +86,8 @@ def test_a_later_format_is_refused_by_every_reader(runs, tmp_path, capsys):
     with pytest.raises(InputError, match=message):
         load_splat(later)
 
-    with (later / "config.yml").open("a") as config:
-        config.write(f"format: {FORMAT + 1}\n")
+    unstated = (later / "config.yml").read_text().replace(f"\nformat: {FORMAT}\n", "\n")
+    (later / "config.yml").write_text(f"{unstated}format: {FORMAT + 1}\n")
     assert evaluate(later, tmp_path) == 1 and message in capsys.readouterr().err
     (later / "report.json").unlink()
     with pytest.raises(InputError, match=message):

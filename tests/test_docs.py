@@ -13,7 +13,8 @@ from unittest import mock
 import pytest
 import tyro
 
-from ns_splat import cli, commands
+import ns_splat.commands  # noqa: F401  It must not first be imported while `convert` is mocked.
+from ns_splat import cli
 from ns_splat.files.splats import read_splat, write_splat
 from tests import scenes
 

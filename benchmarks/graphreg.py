@@ -1,6 +1,6 @@
 """Accuracy, merge quality, refusals and speed of `graphreg`, as Markdown tables.
 
-    python benchmarks/graphreg.py commands | frames | ablations | peer
+    python benchmarks/graphreg.py commands | frames | ablations | peer | cliques
 
 Each part is first trained by `ns-train splat` with its defaults, unless `--runs` holds it already.
 """
@@ -15,17 +15,23 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import networkx
 import numpy as np
+import open3d  # noqa: F401  No row's clock should include loading it.
 import torch
 import tyro
 from running import DATA, train
 from scipy.spatial.transform import Rotation
 
-from ns_graphreg.graph import SceneGraph, build_graph
+from ns_graphreg.branching import maximum_clique
+from ns_graphreg.cliques import CliqueSearch
+from ns_graphreg.graph import SceneGraph, build_graph, quick_graph
+from ns_graphreg.matching import Matches
 from ns_graphreg.nodes import Nodes
 from ns_graphreg.options import Options
 from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
+from ns_graphreg.register import register
 from ns_graphreg.union import Placed
 from ns_splat.align.given import read_transforms
 from ns_splat.align.score import errors, score_run
@@ -140,10 +146,8 @@ def frames(
             fixed, moving, true = make(random)
             turn = Rotation.random(random_state=random).as_matrix()
             frame = Similarity(turn, moving.size * random.normal(size=3), 10 ** random.uniform(-1, 1))
-            moving = Part(moving.gaussians.transformed(frame))
-            pose = (
-                Pair(fixed, moving, (build_graph(fixed, None), build_graph(moving, None))).register().fixed_from_moving
-            )
+            parts = fixed, (moving := Part(moving.gaussians.transformed(frame)))
+            pose = register(parts, list(map(quick_graph, parts)), full_graphs=without_objects).poses.get(1)
             if pose is not None:
                 error = errors(pose, true @ frame.inverse(), moving.probes, moving.size)
                 found.append([error["rre"], error["position"]])
@@ -163,6 +167,10 @@ def frames(
             )
 
 
+def without_objects(parts: list[Part]) -> list[SceneGraph]:
+    return [build_graph(part, None) for part in parts]
+
+
 def cropped(path: Path, overlap: float, random: np.random.Generator) -> tuple[Part, Part, Similarity]:
     """Two slabs, each with the share `overlap` of its Gaussians where the other is too."""
     whole = load_splat(path).gaussians
@@ -175,8 +183,8 @@ def ablations(pairs: tuple[str, ...] = PAIRS[:4], inputs: Inputs = Inputs()) -> 
     """Degrees of error. The variants of the paper's graph end with ICP, as the paper does."""
     paper = Options(nodes="objects", refine=False)
     variants = {
-        "Default": Options(),
-        "No refinement": Options(refine=False),
+        "All nodes": Options(nodes="all"),
+        "No refinement": Options(nodes="all", refine=False),
         "Objects, refined": Options(nodes="objects"),
         "Objects alone": paper,
         "no histogram": replace(paper, hops=0),
@@ -202,11 +210,11 @@ def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = PAIRS, inputs: Inp
     for case in pairs:
         parts, true = [Part(part.gaussians) for part in inputs.parts(case)], inputs.truths(case)[1]
         started = time.perf_counter()
-        graphs = tuple(build_graph(part, (Sam(CPU), Dino(CPU))) for part in parts)
+        graphs = tuple(map(quick_graph, parts))
         building = (time.perf_counter() - started) / 2
         parts = [Part(part.gaussians) for part in parts]  # Nothing that they have rendered counts as ready.
         started = time.perf_counter()
-        ours = Pair(*parts, graphs).register().fixed_from_moving
+        ours = Pair(*parts, graphs).register(hasty=True).fixed_from_moving
         seconds = time.perf_counter() - started
         with tempfile.TemporaryDirectory() as folder:
             files = [Path(folder) / f"{name}.ply" for name in ("fixed", "moving", "out")]
@@ -219,7 +227,26 @@ def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = PAIRS, inputs: Inp
         degrees = [
             f"{errors(pose, true, parts[1].probes, 1)['rre']:.2f}" if pose else "refused" for pose in (ours, theirs)
         ]
-        row(case, f"{building:.0f}", degrees[0], f"{seconds:.1f}", degrees[1], re.findall(r"time +: ([\d.]+)", said)[0])
+        row(case, f"{building:.1f}", degrees[0], f"{seconds:.1f}", degrees[1], re.findall(r"time +: ([\d.]+)", said)[0])
+
+
+def cliques() -> None:
+    """CPU time on graphs that defeat the search's bound, and for as many matches as a pair can have."""
+    header("Graph", "Clique", "Milliseconds")
+    sparse = {f"{n}-cycles": networkx.disjoint_union_all([networkx.cycle_graph(n)] * (48 // n)) for n in (3, 5, 7)}
+    sparse["Petersen graphs"] = networkx.disjoint_union_all([networkx.petersen_graph()] * 4)
+    sparse |= {f"200 vertices, random at {p}": networkx.gnp_random_graph(200, p, 0) for p in (0.02, 0.1, 0.5)}
+    for name, graph in sparse.items():
+        adjacency, started = networkx.to_numpy_array(networkx.complement(graph), dtype=bool), time.process_time()
+        row(f"Complement of {name}", len(maximum_clique(adjacency)), f"{1e3 * (time.process_time() - started):.0f}")
+    # Mirrored and noisy, matches agree on many lengths, but on no similarity that would end the search.
+    random, ones = np.random.default_rng(0), np.ones(3000)
+    points = random.normal(size=(len(ones), 3))
+    sides = (points, 0.1 * random.normal(size=points.shape) - points)
+    matches = Matches(*(Nodes(side, ones, 0.03 * ones, np.zeros((len(ones), 2, 3)), side[:, :0]) for side in sides))
+    started = time.process_time()
+    CliqueSearch(matches, rigid=False).best(30)
+    row("All of a search among 3,000 mirrored matches", "", f"{1e3 * (time.process_time() - started):.0f}")
 
 
 def figures(error: dict[str, float]) -> list[str]:
@@ -236,4 +263,4 @@ def row(*cells: object) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({task.__name__: task for task in (commands, frames, ablations, peer)})
+    tyro.extras.subcommand_cli_from_dict({task.__name__: task for task in (commands, frames, ablations, peer, cliques)})

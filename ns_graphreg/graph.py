@@ -45,7 +45,7 @@ def adjacency(positions: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 def quick_graph(part: Part) -> SceneGraph:
     """Of its renders' keypoints alone, which are enough for most splats."""
-    found = cached("landmarks-4", [part.gaussians, part.cameras], lambda: vars(find_landmarks(part.sights)))
+    found = cached("landmarks-5", [part.gaussians, part.cameras], lambda: vars(find_landmarks(part.sights)))
     return SceneGraph(Nodes.none(), Nodes(**found), Nodes.none())
 
 
@@ -56,9 +56,9 @@ def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks:
     if models is not None:
         sights = spread(part.sights, _SEGMENTED_VIEWS) if part.photos else part.sights[:_SEGMENTED_VIEWS]
         settings = [part.gaussians.means.device.type, *(fingerprint(model.name) for model in models)]
-        found = cached("objects-3", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
+        found = cached("objects-4", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
         objects = Nodes(**found)
     if with_landmarks:
         landmarks = quick_graph(part).landmarks
-        shapes = Nodes(**cached("shapes-2", inputs, lambda: vars(find_shapes(part.small_sights))))
+        shapes = Nodes(**cached("shapes-3", inputs, lambda: vars(find_shapes(part.small_sights))))
     return SceneGraph(objects, landmarks, shapes)

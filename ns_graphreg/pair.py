@@ -71,7 +71,7 @@ class Pair:
         """`register`, through the cache, so that a run that was cut off does not try this pair again."""
         parts = [(part.gaussians, part.cameras, bool(part.photos)) for part in (self.fixed, self.moving)]
         inputs = [parts, self.graphs, self.rigid, self.options, start, hasty]
-        return Registration.from_arrays(cached("pair-1", inputs, lambda: self.register(start, hasty).arrays()))
+        return Registration.from_arrays(cached("pair-2", inputs, lambda: self.register(start, hasty).arrays()))
 
     @cached_property
     def _trials(self) -> Trials:

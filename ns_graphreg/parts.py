@@ -18,12 +18,14 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bulk, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render, shown_weights
+from ns_splat.scene.rendering import parameters_of, shown_weights, view_of
 from ns_splat.scene.similarity import Similarity
 from ns_splat.scene.sketch import sketched
 from ns_splat.scene.stand_ins import VIEWS
 from ns_splat.scene.survey import survey
 from ns_splat.scene.viewing import spread
+from shared_cuda.blending import blend
+from shared_cuda.projection import DEPTH, project
 
 SIGHTS = 40
 _CENTRES = 40_000
@@ -41,15 +43,18 @@ class Sight:
     rgb: Float[Tensor, "h w 3"]
     """Divided by alpha, so that a thinned surface has the colour of a dense one."""
     depth: Float[Tensor, "h w"]
+    """Blended as a logarithm. Walls are never quite opaque, and a plain mean would be pulled far back by the sky."""
     solid: Bool[Tensor, "h w"]
 
     @staticmethod
     @torch.no_grad()
     def of(gaussians: Gaussians[Tensor], camera: Camera) -> Sight:
-        found = render(gaussians, camera, with_depth=True)
-        assert found.depth is not None
-        rgb = (found.image / found.alpha.clamp_min(_SOLID)[..., None]).clamp_(0, 1)
-        return Sight(camera, rgb, found.depth, found.alpha > _SOLID)
+        footprints, colours = project(parameters_of(gaussians), view_of(gaussians, camera))
+        layers = torch.cat([colours, footprints[:, DEPTH, None].clamp_min(1e-30).log()], dim=1)
+        image, alpha = blend(footprints, layers, camera.width, camera.height)
+        rgb = (image[..., :3] / alpha.clamp_min(_SOLID)[..., None]).clamp_(0, 1)
+        depth = (image[..., 3] / alpha.clamp_min(1e-10)).exp_() * (alpha > 0)
+        return Sight(camera, rgb, depth, alpha > _SOLID)
 
     def depths(self, pixels: NDArray[np.float64]) -> NDArray[np.float32]:
         """At pixel positions (n, 2). NaN where nothing solid is."""

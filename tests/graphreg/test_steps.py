@@ -23,9 +23,11 @@ from ns_graphreg.refine import refined
 from ns_graphreg.union import exposed
 from ns_graphreg.voxels import voxel_merged
 from ns_splat.align.solving import distance_between, nudge
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import render
 from ns_splat.scene.shapes import axes
 from ns_splat.scene.similarity import Similarity
+from tests import scenes
 from tests.graphreg import yard
 
 
@@ -92,6 +94,15 @@ def test_local_means_and_shrunk_sights_are_torchs_pooling():
     small = Sight(camera, rgb, rgb[..., 0], torch.ones(23, 30, dtype=torch.bool)).shrunk(4)
     torch.testing.assert_close(small.rgb.permute(2, 0, 1), F.avg_pool2d(layers, 4))
     torch.testing.assert_close(small.depth, small.rgb[..., 0])
+
+
+def test_a_far_sky_that_glimmers_through_a_wall_hardly_moves_its_depth():
+    both = scenes.laid(
+        np.float32([[0, 0, 1], [0, 0, 40]]), np.float32([[9, 9, 0.01], [400, 400, 1]]), np.ones((2, 3), "f4")
+    )
+    both.logit_opacities[:] = np.log(0.98 / 0.02)
+    sight = Sight.of(both.to("cpu"), Camera(Similarity(), 16, 16, 8, 8, 16, 16))
+    assert sight.solid.all() and 1 < sight.depth.min() <= sight.depth.max() < 1.1  # The mean is 1.8.
 
 
 def test_generalised_iou():

@@ -27,7 +27,7 @@ def tally(
     pays = (reach > 0) & (opacity < faint)
     d_footprints[:, [INVERSE_WIDTH, INVERSE_HEIGHT, OPACITY]] += torch.where(pays[:, None], added, 0)
     if demand is not None:
-        pull = d_footprints[:, PULL]
+        pull = torch.where(reach > 0, d_footprints[:, PULL], 0)
         demand[:, 0] += pull * focal * (across * down).sqrt()
         demand[:, 1] += pull > 0
         demand[:, 2] = (demand[:, 2] + 1) * ~(pull > 0)

@@ -124,7 +124,9 @@ public:
     template <bool Geometry, int C>
     void run(Channels<C> channels, const Inputs& in, float* d_footprints, float* d_features) {
         auto rows = static_cast<Row<C, Geometry>*>(memory);
-        parallel_for(context, tiling.tiles, [&](int tile) { sum_tile(Tile(tiling, canvas, tile), channels, in, rows); });
+        parallel_for(context, tiling.tiles, [&](int tile) {
+            sum_tile(Tile(tiling, canvas, tile), channels, in, rows);
+        });
         parallel_ranges(context, canvas.count, 1 << share_bits, [&](int64_t begin, int64_t end) {
             auto clear = [&](float* array, int width) { std::fill(array + begin * width, array + end * width, 0.0f); };
             if (channels.first == 0) clear(d_features, canvas.channels);
@@ -147,10 +149,9 @@ private:
         for (int share = 0; share < shares; ++share) row += std::exchange(cursors[share], row);
         Residual<C> blocks[kColumns][kBlocks];
         if (begin < end) read_pixels(blocks, tile, channels, canvas.gain, in);
-        Errands errands;  // for the tile that this thread is likely to take next
-        const Tile next(tiling, canvas, (tile.index + 1) % tiling.tiles);
+        Errands errands;
+        const Tile next(tiling, canvas, (tile.index + 1) % tiling.tiles);  // This thread is likely to take it.
         int next_at = tiling.starts[next.index], next_end = next_at + tiling.lengths[next.index];
-        errands.add(rows + first_row[next.index], std::min(next_end - next_at, 4 * kBatch));
         for (const float* picture : {in.values, in.image}) {
             if (picture) next.expect(picture, canvas.channels, errands);
         }
@@ -161,15 +162,18 @@ private:
             float colours[kBatch][C];
             for (int i = 0; Geometry && i < batch.count; ++i) channels.read(in.features, batch.indices[i], colours[i]);
             int earlier = errands.size();
-            bool last = at + kBatch >= end;
-            expect_batch(tiling, channels, in.features, last ? next_at : at + kBatch, last ? next_end : end, errands);
+            if (at + kBatch < end) expect_batch(tiling, channels, in.features, at + kBatch, end, errands);
+            else expect_batch(tiling, channels, in.features, next_at, next_end, errands);
+            int32_t places[kBatch];
+            for (int i = 0; i < batch.count; ++i) places[i] = cursors[batch.indices[i] >> bits]++;
+            for (int i = 0; i < batch.count; ++i) errands.add(&rows[places[i]].index);
             typename Row<C, Geometry>::Unfinished totals[kBatch];
             std::memset(totals, 0, batch.count * sizeof totals[0]);
+            const Runs* runs = tiling.runs(tile.index, at);
             for (int column = 0; column < tile.columns; ++column)
-                sum_column(blocks[column], batch, column, tiling.runs(tile.index, at)[column], colours, totals, errands);
+                sum_column(blocks[column], batch, column, runs[column], colours, totals, errands);
             errands.drop_above(earlier);
-            for (int i = 0; i < batch.count; ++i)
-                rows[cursors[batch.indices[i] >> bits]++].finish(totals[i], batch.indices[i]);
+            for (int i = 0; i < batch.count; ++i) rows[places[i]].finish(totals[i], batch.indices[i]);
         }
         std::copy_n(cursors, shares, ends + int64_t(tile.index) * shares);
     }

@@ -13,11 +13,14 @@ public:
     Errands() { std::fill_n(lines, kFloor, reinterpret_cast<const char*>(this)); }
 
     // The last added come first. What does not fit is left out.
+    SPLAT_FN void add(const void* line) {
+        lines[kFloor + count] = static_cast<const char*>(line);
+        count += count < kCapacity;
+    }
+
     template <class T>
     SPLAT_FN void add(const T* first, int64_t values) {
-        int at = count, end = int(std::min<int64_t>(kCapacity, at + (values * sizeof(T) + 63) / 64));
-        for (auto line = reinterpret_cast<const char*>(first); at < end; line += 64) lines[kFloor + at++] = line;
-        count = at;
+        for (int64_t at = 0; at < values; at += 64 / sizeof(T)) add(first + at);
     }
 
     template <int Lines>
@@ -33,7 +36,7 @@ public:
 private:
     static constexpr int kFloor = 4, kCapacity = 2048;
     int count = 0;
-    const char* lines[kFloor + kCapacity];
+    const char* lines[kFloor + kCapacity + 1];
 };
 
 }  // namespace splat

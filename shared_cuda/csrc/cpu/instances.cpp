@@ -116,7 +116,8 @@ void project_instances_backward(Context& context, const Instances& in, const Vie
     with_coefficients(in.coefficients, [&](auto k) {
         parallel_ranges(context, in.count, kGrain, [&](int64_t begin, int64_t end) {
             for_each_group(begin, end, [&](Group group) {
-                backward<k()>(in, view, group, {footprints, d_footprints, d_colours}, d, parts.data() + begin / kGrain * size);
+                float* d_poses = parts.data() + begin / kGrain * size;
+                backward<k()>(in, view, group, {footprints, d_footprints, d_colours}, d, d_poses);
             });
         });
     });

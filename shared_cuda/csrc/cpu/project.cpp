@@ -180,9 +180,9 @@ struct Backward {
             int64_t ahead = group.first + 2 * kLanes;
             means.fetch(ahead, kLanes), log_scales.fetch(ahead, kLanes), wxyz.fetch(ahead, kLanes);
             logit_opacities.fetch(ahead, kLanes);
-            for (const float* rows : {footprints, d_footprints})
-                prefetch(rows + ahead * kFootprintFloats, kLanes * kFootprintFloats);
+            prefetch(footprints + ahead * kFootprintFloats, kLanes * kFootprintFloats);
             if (any_drawn) {
+                prefetch(d_footprints + ahead * kFootprintFloats, kLanes * kFootprintFloats);
                 Shape<Floats> shape = group.shape(g);
                 Projection<Floats> projection(shape, pose, view);
                 projection.footprint = footprint;  // so that it is not worked out again

@@ -56,6 +56,7 @@ public:
 
     // The processor does not foresee a walk down a picture.
     void expect(const float* picture, int channels, Errands& errands) const {
+        if (channels > kMaxChannels) return;  // A pass needs only some of their lines.
         for (int row = std::min(height, kTileHeight); row--;)
             errands.add(picture + (corner + row * stride) * channels, std::min(width, kTileWidth) * channels);
     }
@@ -103,8 +104,8 @@ SPLAT_FN void expect_batch(const Tiling& tiling, Channels<C> channels, const flo
                            Errands& errands) {
     for (end = std::min(end, at + kBatch); at < end; ++at) {
         int64_t index = tiling.indices[at];
-        errands.add(tiling.footprints + index * kFootprintFloats, 1);
-        if (features) errands.add(features + index * channels.stride + channels.first, 1);
+        errands.add(tiling.footprints + index * kFootprintFloats);
+        if (features) errands.add(features + index * channels.stride + channels.first);
     }
 }
 

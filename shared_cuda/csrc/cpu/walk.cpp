@@ -3,6 +3,7 @@
 namespace splat {
 namespace {
 
+// The same outline with x and y exchanged.
 SPLAT_FN Outline<Floats> transposed(Outline<Floats> outline) {
     Floats inverse = 1.0f / outline.half_width, aspect = outline.half_height * inverse;
     std::swap(outline.x, outline.y);

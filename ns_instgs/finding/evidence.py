@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ns_instgs.finding.masking import Masked
-from ns_instgs.finding.views import picture_of
+from ns_instgs.finding.views import picture_of, usable_of
 from ns_splat.files.cache import Arrays
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -75,10 +75,7 @@ def gather(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino) ->
     """The evidence of one or more views, as arrays that can be cached."""
     seen, inside, photos, labels, cut, embeddings = [], [], [], [], [], []
     for index, view in enumerate(views):
-        picture = picture_of(view.photo, dino.device)
-        usable = torch.ones_like(picture[..., 0])
-        if view.photo.mask is not None:
-            usable = usable.new_tensor(view.photo.mask)
+        picture, usable = picture_of(view.photo, dino.device), usable_of(view.photo, dino.device)
         weights = _lifted(gaussians, view.photo.camera, torch.cat([usable[None] > 0, view.masks]), usable)
         seen.append(weights[:1])
         inside.append(weights[1:])

@@ -12,7 +12,7 @@ from torch import Tensor
 from ns_instgs.finding.comparing import Sight
 from ns_instgs.finding.evidence import Evidence, held
 from ns_instgs.finding.shapes import Rows, Shape
-from ns_instgs.finding.views import picture_of
+from ns_instgs.finding.views import picture_of, usable_of
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of, view_of
@@ -52,6 +52,5 @@ def _sight(gaussians: Gaussians[Tensor], photo: Photo) -> Sight:
     depths = gaussians.means @ view.camera_from_world[2, :3] + view.camera_from_world[2, 3]
     nearness = torch.where(depths > 0, 1 / depths, 0)[:, None]
     moments = rasterise(parameters_of(gaussians), view, features=torch.cat([nearness, nearness**2], dim=1)).image
-    usable = torch.ones_like(moments[..., 0]) if photo.mask is None else moments.new_tensor(photo.mask)
-    planes = torch.cat([picture_of(photo, usable.device), moments, usable[..., None]], dim=2)
+    planes = torch.cat([picture_of(photo, moments.device), moments, usable_of(photo, moments.device)[..., None]], dim=2)
     return Sight(photo.camera, planes.permute(2, 0, 1))

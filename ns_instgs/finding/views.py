@@ -27,6 +27,12 @@ def picture_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w 3"]:
     return torch.tensor(photo.rgb, device=device) / 255
 
 
+def usable_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w"]:
+    """0 where it is masked, and otherwise 1."""
+    mask = np.ones(photo.rgb.shape[:2], bool) if photo.mask is None else photo.mask
+    return torch.tensor(mask, device=device).float()
+
+
 def blurred(planes: Float[Tensor, "*batch c h w"], width: float) -> Float[Tensor, "*batch c h w"]:
     """The mean over a square of about `width` pixels."""
     reach = max(1, round((width - 1) / 2))

@@ -32,7 +32,7 @@ from shared_cuda import backends
 from shared_cuda.projection import DEPTH, REACH, project
 
 _CPU, _VIEWS = torch.device("cpu"), 4
-_STREAMED = 200_000_000  # bytes, so that waking a thread takes no share of the time
+_STREAMED = 1_000_000_000  # bytes, so that waking a thread takes no share of the time
 _REST = "Python and torch"
 
 
@@ -166,6 +166,7 @@ def main(
         turns: dict[int, list[Counter[str]]] = {1: [], threads: []}
         for count in [1, threads] * repeats:
             torch.set_num_threads(count)
+            mean_step(fit, time.perf_counter)  # The threads wake, and the data moves to their caches.
             turns[count].append(mean_step(fit, time.perf_counter))
         one, many = (sorted(each, key=Counter.total)[len(each) // 2] for each in turns.values())
         stages = ", ".join(f"{name} {one[name] / many[name]:.2f}x" for name in one)

@@ -20,7 +20,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 from ns_splat.scene.sketch import sketched
 from ns_splat.vision.sam import Sam
-from ns_splat.vision.segments import segments
+from ns_splat.vision.segments import at_edge, segments
 
 _PROMPTS = 32
 _JOIN = 0.9  # The least sum of cosine and GIoU.
@@ -95,8 +95,7 @@ def _clusters_in(
 ) -> list[_Cluster]:
     masks = segments(sam, sight.rgb, _PROMPTS, _standing_out(sight), doubtful=True)
     # What the picture's edge cuts has another centre in every view.
-    cut = masks[:, [0, -1]].any(dim=2).any(dim=1) | masks[:, :, [0, -1]].any(dim=2).any(dim=1)
-    masks = masks[~cut & (masks & sight.solid).flatten(1).any(dim=1)]
+    masks = masks[~at_edge(masks) & (masks & sight.solid).flatten(1).any(dim=1)]
     if not len(masks):
         return []
     # A chosen view may be upside down.

@@ -24,6 +24,7 @@ from shared_cuda import rasterise
 
 _SHRINK = 4
 _SOME = 4000  # Gaussians, which tell whether a part is in view.
+_RIVALS = 3  # The parts that a view is compared with, however many there are.
 _FINER, _FAR_FINER = 0.4, 1.2  # differences of log size
 _MOSTLY = 0.4
 _MARGIN = 0.1  # of log depth
@@ -51,9 +52,8 @@ def _trusted(own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[
     small = camera.resized(camera.width // _SHRINK, camera.height // _SHRINK)
     alpha, log_size, log_depth = _grain(own, small)
     outdone, filled = torch.zeros(2, *alpha.shape, dtype=torch.bool, device=alpha.device)
-    for other in others:
-        if not camera.sees(sample(other.means, _SOME).numpy(force=True) + other.origin).any():
-            continue
+    in_view = [camera.sees(sample(other.means, _SOME).numpy(force=True) + other.origin).sum() for other in others]
+    for other in (others[index] for index in np.argsort(in_view)[-_RIVALS:] if in_view[index]):
         other_alpha, other_size, other_depth = _grain(other, small)
         finer, behind = log_size - other_size, other_depth - log_depth
         filled |= (other_alpha > 0.1) & (alpha < 0.9)

@@ -57,6 +57,11 @@ def at_size(logits: Float[Tensor, "m s s"], picture: Float[Tensor, "h w 3"]) -> 
     return F.interpolate(logits[:, None], picture.shape[:2], mode="bilinear")[:, 0] > 0
 
 
+def at_edge(masks: Bool[Tensor, "m h w"]) -> Bool[Tensor, " m"]:
+    """Which reach the picture's edge, and so may be cut by it."""
+    return torch.cat([masks[:, [0, -1]].flatten(1), masks[..., [0, -1]].flatten(1)], dim=1).any(dim=1)
+
+
 def _distinct(masks: Bool[Tensor, "m s s"], overlap: float) -> list[int]:
     flat = masks.flatten(1).float()
     shared = (flat @ flat.T).cpu()

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
 from rich import box
 from rich.table import Table
 
 from ns_splat.demo.gains import Gain
-from ns_splat.files.atomic import replacing
-from ns_splat.host.report import Picture
+from ns_splat.host.report import Picture, fill_page
 from ns_splat.scene.photo import Photo
 
 _NOTE = "PSNR is on the held-out photos of both walks. A pose error is that of the rotation and of the scale."
@@ -29,9 +27,6 @@ def table_of(gains: Sequence[Gain]) -> Table:
 
 
 def write_page(path: Path, seed: int, photos: Sequence[Photo], gains: Sequence[Gain]) -> None:
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     pictures = [Picture("A photo of the room", photo.rgb) for photo in photos]
-    with replacing(path) as temporary:
-        temporary.write_text(
-            pages.get_template("page.html.jinja").render(seed=seed, photos=pictures, gains=gains, note=_NOTE), "utf-8"
-        )
+    values = {"seed": seed, "photos": pictures, "gains": gains, "note": _NOTE}
+    fill_page(Path(__file__).with_name("page.html.jinja"), values, path)

@@ -20,6 +20,7 @@ from ns_splat.host.console import refusing, say
 from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
 from ns_splat.host.lpips import MIN_SIDE, load_lpips
 from ns_splat.host.model import SplatModelConfig
+from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
 from ns_splat.training import scoring
@@ -59,9 +60,11 @@ class SplatPipeline(Pipeline):
         self._model = self.config.model.setup(scene_box=box, num_train_data=0, frame=frame).to(self._device)
 
     def stored(self) -> dict[str, Any]:
-        """The pipeline's part of a checkpoint."""
+        """The pipeline's part of a checkpoint. A method that has templates adds them."""
+        held = self.model.held()
+        plain = held.background if isinstance(held, InstancedScene) else held
         before = None if self.model.before is None else packed(self.model.before)
-        splats = {"gaussians": packed(self.model.gaussians), "before": before}
+        splats = {"gaussians": packed(plain), "before": before}
         return {"format": FORMAT, **splats, "foreign_split": self.foreign_split, "findings": self.model.findings}
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:

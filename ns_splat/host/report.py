@@ -69,10 +69,16 @@ def write_reports(
     folder: Path, facts: dict[str, Any], account: Account, pictures: Sequence[Sequence[Picture]] = ()
 ) -> None:
     """`pictures` has one row per photo."""
+    with replacing(folder / "report.json") as temporary:
+        temporary.write_text(json.dumps(facts, indent=2))
+    values = facts | {"account": account, "pictures": pictures, "Bars": Bars}
+    fill_page(Path(__file__).with_name("report.html.jinja"), values, folder / "report.html")
+
+
+def fill_page(template: Path, values: dict[str, Any], path: Path) -> None:
+    """Texts among the values stay text."""
     import jinja2
 
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = pages.get_template("report.html.jinja").render(facts, account=account, pictures=pictures, Bars=Bars)
-    for name, text in (("report.json", json.dumps(facts, indent=2)), ("report.html", page)):
-        with replacing(folder / name) as temporary:
-            temporary.write_text(text, "utf-8", "replace")
+    with replacing(path) as temporary:
+        page = jinja2.Template(template.read_text("utf-8"), autoescape=True).render(values)
+        temporary.write_text(page, "utf-8", "replace")

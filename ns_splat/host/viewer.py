@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from nerfstudio.data.scene_box import OrientedBox
 from PIL import ExifTags, Image
 from torch import Tensor
 
 from ns_splat.files.captures import Shot, pictures
 from ns_splat.host.console import refusing
-from ns_splat.host.icons import read_icons_once
 from ns_splat.host.panel import MethodPanel
+from ns_splat.host.viewer_tuning import (
+    FEWEST_ROWS,
+    crop_in_file_units,
+    hang_photos_for_first_page,
+    keep_sharp,
+    start_sooner,
+)
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.viewing import spread, viewing_distance
@@ -27,11 +31,9 @@ if TYPE_CHECKING:
 Splat = TypeVar("Splat")
 
 _RESOLUTION = 1200  # of a view at rest. The host's 512 is meant for NeRFs.
-_FEWEST_ROWS = 270  # of a view in motion
 _SKETCH = 200_000  # Gaussians
 _FRUSTUM = 0.1  # times --viewer.camera-frustum-scale, in viewing distances
 _CONSULTED = 24  # photos
-_TRAINING_SHARE = 0.9  # of the time, while a page is open, as the host has it
 _TOPS = {3: (0, 1, 0), 6: (-1, 0, 0), 8: (1, 0, 0)}  # in the camera's frame, by EXIF orientation
 
 
@@ -46,11 +48,7 @@ class SceneView(MethodPanel):
     _sketch: tuple[Gaussians[Tensor], Gaussians[Tensor]] | None = None
 
     def __init__(self) -> None:
-        from viser import _client_autobuild
-
-        # Its page comes built. The check goes through every process of the machine, and fails if one ends meanwhile.
-        _client_autobuild.ensure_client_is_built = lambda: None
-        read_icons_once()
+        start_sooner()
 
     def build(self, gui: Any) -> None:
         from ns_splat.scene import upright
@@ -64,10 +62,10 @@ class SceneView(MethodPanel):
         count = viewer.config.max_num_display_images if photos else 0
         viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size, max_num_display_images=count)
         viewer.hide_images.visible = bool(photos) and self.shots is None
-        _hang_photos_for_first_page(viewer)
+        hang_photos_for_first_page(viewer)
         viewer.pause_train.visible &= viewer.trainer is not None
         viewer.control_panel._max_res.value = _RESOLUTION
-        _crop_in_file_units(viewer.control_panel, frame.scale)
+        crop_in_file_units(viewer.control_panel, frame.scale)
 
         if self.up is not None:
             self._aim_from_afar(self.up)
@@ -91,7 +89,7 @@ class SceneView(MethodPanel):
 
     def lightened(self, splat: Splat, camera: Camera) -> Splat | Gaussians[Tensor]:
         """Fewer Gaussians for a view in motion, where the CPU cannot keep up with all."""
-        if self._sketch and self._sketch[0] is splat and camera.height <= _FEWEST_ROWS:
+        if self._sketch and self._sketch[0] is splat and camera.height <= FEWEST_ROWS:
             return self._sketch[1]
         return splat
 
@@ -139,50 +137,8 @@ class SceneView(MethodPanel):
                 self.go_to(*self.opening, client)
 
 
-def keep_sharp(machine: Any) -> None:
-    """The host shrinks a moving view until it takes 1/30 s. A splat's time is mostly per Gaussian, whatever the
-    view's size, so a large one would shrink to 30 rows and be no faster."""
-
-    def size(aspect: float) -> tuple[int, int]:
-        height, width = type(machine)._calculate_image_res(machine, aspect)
-        least = min(_FEWEST_ROWS, int(machine.viewer.control_panel.max_res / max(1, aspect)))
-        return (height, width) if height >= least else (least, int(least * aspect))
-
-    machine._calculate_image_res = size
-
-
-def _hang_photos_for_first_page(viewer: Any) -> None:
-    """The host makes a thumbnail of every photo before it starts, which takes seconds. Most runs are never watched."""
-    hang, visited = viewer.init_scene, threading.Event()
-
-    def init_scene(*arguments: Any, **options: Any) -> None:
-        # Training waits for it before it exits, as a thread that is cut off inside torch aborts the process.
-        hanging = threading.Thread(target=hang, args=arguments, kwargs=options, daemon=viewer.trainer is None)
-
-        def when_visited() -> None:
-            visited.wait()
-            hanging.start()
-
-        threading.Thread(target=when_visited, daemon=True).start()
-
-    viewer.init_scene, viewer.camera_handles, viewer.train_util = init_scene, {}, _TRAINING_SHARE
-    viewer.viser_server.on_client_connect(lambda _: visited.set())
-
-
 def _top_of(shot: Shot) -> np.ndarray:
     """Phones store a photo as the sensor lies, and tag how it was held."""
     with pictures.without_size_warnings(), Image.open(shot.path) as image:
         top = _TOPS.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, -1, 0))
     return top @ shot.camera.camera_from_world.rotation
-
-
-def _crop_in_file_units(panel: Any, scale: float) -> None:
-    """The panel's crop box goes into the `ns-export` command that it offers, which crops in the splat's own units."""
-
-    class Panel(type(panel)):  # type: ignore[misc]
-        @property
-        def crop_obb(self) -> OrientedBox:
-            box = super().crop_obb
-            return OrientedBox(box.R, box.T / scale, box.S / scale)
-
-    panel.__class__ = Panel

@@ -70,6 +70,7 @@ VARIANTS: dict[str, Callable[..., list[Stage]]] = {
     "continued": partial(plan.stages, rounds=0),
     "reorg": plan.stages,
     "half": plan.stages,
+    "in-loop": plan.stages,
     "paper": partial(plan.stages, paper=True),
     "isotropic": ablation(isotropic),
     "3-neighbours": ablation(partial(reorganise, neighbours=3)),
@@ -104,10 +105,12 @@ def measure(options: argparse.Namespace, job: tuple[int, Strategy, str, str]) ->
     stored = options.output / f"{Path(scene).parts[0]}-{backbone}-{seed}.pt"
     budget = options.budget or _SIZES.budget(cameras)
     steps = options.steps or _SIZES.steps(cameras, budget)
-    if variant == "input":
-        start, stages = seed_gaussians(points, training, budget // 2, seed), [Stage("train", Recipe(strategy=backbone))]
+    stages = VARIANTS[variant](seed=seed) if variant in VARIANTS else []
+    if variant in ("input", "in-loop"):
+        start, steps = seed_gaussians(points, training, budget // 2, seed), options.input_steps or steps
+        stages = [Stage("train", Recipe(strategy=backbone)), *stages]
     else:
-        start, stages = torch.load(stored, weights_only=False), VARIANTS[variant](seed=seed)
+        start = torch.load(stored, weights_only=False)
     count = budget // 2 if variant == "half" else budget
     result = Course(start.to(device), Targets(training, device, seed), stages, steps, count).run()
     if variant == "input":
@@ -123,7 +126,10 @@ def as_written(rows: dict[tuple[Any, ...], Row]) -> dict[tuple[Any, ...], Row]:
 
 
 def table(rows: dict[tuple[Any, ...], Row], backbone: str, scenes: Sequence[str]) -> str:
-    """Means over the seeds that a variant has. Gains are over the better of the input and continued training."""
+    """Means over the seeds that a variant has. Gains are over the better of the input and continued training.
+
+    Those of `half`, and of `in-loop`, which reorganises halfway through the input's steps, are over the input.
+    """
 
     def cell(variant: str, scene: str) -> tuple[float, ...] | None:
         seeds = [seed for seed, *rest in rows if rest == [backbone, scene, variant]]
@@ -136,7 +142,7 @@ def table(rows: dict[tuple[Any, ...], Row], backbone: str, scenes: Sequence[str]
             }
             for name in (variant, "input", "continued")
         )
-        bar = given["psnr"] if variant == "half" else max(given["psnr"], continued["psnr"])
+        bar = given["psnr"] if variant in ("half", "in-loop") else max(given["psnr"], continued["psnr"])
         return own["psnr"], own["psnr"] - bar, own["ssim"], own["training"], own["fps"] / continued["fps"]
 
     names = [Path(scene).parts[0] for scene in scenes]
@@ -159,6 +165,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--variants", nargs="*", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--steps", type=int, help="of every run, in place of the default")
     parser.add_argument("--budget", type=int, help="likewise")
+    parser.add_argument("--input-steps", type=int, help="of the inputs, in place of --steps")
     parser.add_argument("--pixels", type=int, default=_SIZES.max_pixels, help="of a photo, at most")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--workers", type=int, default=2, help="processes, of one thread each")

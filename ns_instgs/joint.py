@@ -66,7 +66,7 @@ class JointFit(Fit):
         self._distance = viewing_distance(before, [photo.camera for photo in self.targets.photos])
         for index in range(len(self.targets.photos)):
             target = self.targets.get(index, self.tuning.template.shrink(0))
-            exposure.follow(self._log_gains, index, render(before, target.camera), target)
+            exposure.follow(self._log_gains, self._similar, index, render(before, target.camera), target)
 
     def _instances(self) -> list[Instances]:
         price = self.tuning.template.overdraw_price

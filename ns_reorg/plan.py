@@ -17,12 +17,15 @@ from ns_splat.training.course import Stage
 from ns_splat.training.recipe import CONTINUE, Recipe
 
 FINE_TUNE = Recipe(
-    harmonics_prior=30.0,
+    scale_rate=0.03,
+    harmonics_prior=20.0,
     shrinks=((0.2, 2.0),),
     bands_from=(),
     densify_from=0.15,
     faint=0.7,
-    overdraw_price=2e-4,
+    overdraw_price=4e-4,
+    ssim_weight=0.3,
+    squared_weight=15.0,
 )
 PAPER = replace(CONTINUE, position_rate=1.6e-4, position_decay=0.01, opacity_rate=0.05, settle_decay=1.0)
 """The rates of standard 3DGS, with no densification."""

@@ -15,7 +15,7 @@ from ns_splat.scene.shapes import factored
 from ns_splat.training.densify import picked
 from shared_cuda import morton_order, nearest
 
-_REDRAWN_OPACITY = 0.1
+_REDRAWN_OPACITY, _SCATTER = 0.3, 0.8
 
 
 @working("Reorganising")
@@ -44,12 +44,14 @@ def reorganise(
 def redraw(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> Gaussians[Tensor]:
     """Our way to `count` new, faint Gaussians. Each keeps the colours and the shape of the one that it was drawn from.
 
-    The draws are evenly spaced along a curve through space, so no place gets a clump or a hole by chance.
+    The draws are evenly spaced along a curve through space, so no place gets a clump or a hole by chance. Siblings
+    scatter within their parent, and an only child stays where it was.
     """
     order, draws = morton_order(gaussians.means), (torch.arange(count, dtype=torch.float64) + 0.5) / count
     parents = order[picked(gaussians.logit_opacities.sigmoid()[order], draws)]
     new = gaussians[parents]
-    new.means.copy_(points_in(new, torch.Generator().manual_seed(seed)))
-    new.log_scales.sub_(parents.bincount()[parents, None].log() / 4)  # Siblings overlap, and share the area in part.
+    siblings = parents.bincount()[parents, None]
+    new.means.lerp_(points_in(new, torch.Generator().manual_seed(seed)), _SCATTER * (1 - 1 / siblings).sqrt())
+    new.log_scales.sub_(siblings.log() / 4)  # Siblings overlap, and share the area in part.
     new.logit_opacities.fill_(_REDRAWN_OPACITY).logit_()
     return new

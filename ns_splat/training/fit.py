@@ -27,7 +27,8 @@ from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare,
 _DENSIFICATIONS = 30
 _GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
 _MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera, or place between cameras.
-_PRIOR_EVERY = 10  # steps
+_SOLID, _FAINTEST = 0.6, 0.3  # Below that opacity the size falls with it, down to this share.
+_PRIOR_EVERY = 5  # steps
 _MAX_RIM = 0.03  # of the budget
 
 
@@ -54,6 +55,7 @@ class Fit:
         self._distance, self._eyes = viewing_distance(gaussians, cameras), likely_eyes(cameras)
         self._adam, self._watch = Adam({}, betas=batching.betas()), Watch()
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
+        self._similar = exposure.similar_views(cameras, self._distance).to(gaussians.means.device)
         self._demand = gaussians.means.new_zeros(len(gaussians), 3)
         self._limits = self._size_limits()
 
@@ -76,7 +78,8 @@ class Fit:
                 comparison = self._look(step + ranks.rank(), start, parameters, None)
             self._adam.step(parameters._asdict())
         with torch.no_grad():
-            self.gaussians.log_scales.clamp_(max=self._limits)
+            if self._adam.steps % _PRIOR_EVERY == 1:
+                self._apply_priors()
             if not ranks.rank() and self._watch.note(comparison.mse):
                 self.is_sound()
             self._maintain(step, start, end)
@@ -98,11 +101,11 @@ class Fit:
         recipe, index = self.recipe, self.targets.index_at(step)
         target, background = self.targets.get(index, recipe.shrink(time)), self.targets.background_at(step, index)
         demand = self._demand if time < recipe.densify_until else None
-        photo = target.over(background)
+        weights = {"ssim_weight": recipe.ssim_weight, "squared_weight": recipe.squared_weight}
         rendering, comparison = learn(
             parameters,
             view_of(self.gaussians, target.camera),
-            partial(compare, target=photo, mask=target.mask, ssim_weight=recipe.ssim_weight, with_gradient=True),
+            partial(compare, target=target.over(background), mask=target.mask, with_gradient=True, **weights),
             instances=self._instances(),
             background=background,
             gain=self._log_gains[index].exp(),
@@ -111,7 +114,7 @@ class Fit:
         )
         if time >= self._EXPOSE_FROM:
             with torch.no_grad():
-                exposure.follow(self._log_gains, index, rendering, target)
+                exposure.follow(self._log_gains, self._similar, index, rendering, target)
         return comparison
 
     def _instances(self) -> list[Instances]:
@@ -126,14 +129,21 @@ class Fit:
         """What the tallies add to."""
         return [self._demand] if time < self.recipe.densify_until else []
 
+    def _apply_priors(self) -> None:
+        """Holds back what few photos leave free: sizes, and view-dependent colour."""
+        gaussians, recipe, limits = self.gaussians, self.recipe, self._limits
+        if recipe.densify_until:
+            limits = limits + (gaussians.logit_opacities.sigmoid() / _SOLID).clamp_(_FAINTEST, 1).log_()[:, None]
+        gaussians.log_scales.clamp_(max=limits)
+        if recipe.harmonics_prior:
+            decay = _PRIOR_EVERY * recipe.harmonics_prior * self._adam.rates["sh"] / len(self.targets.photos)
+            gaussians.sh.mul_(pad(gaussians.sh.new_ones(1), (0, gaussians.sh.shape[2] - 1), value=math.exp(-decay)))
+
     def _maintain(self, step: int, start: float, end: float) -> None:
         """What follows the Gaussians' Adam step."""
         recipe = self.recipe
         if recipe.strategy == "mcmc":
             mcmc.shake(self.gaussians, recipe.position_decay**start, self._distance, step)
-        if recipe.harmonics_prior and self._adam.steps % _PRIOR_EVERY == 0:
-            decay = _PRIOR_EVERY * recipe.harmonics_prior * self._adam.rates["sh"] / len(self.targets.photos)
-            self.gaussians.sh[:, :, 1:] *= math.exp(-decay)
         if start < recipe.densify_until:
             before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
             if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
@@ -153,6 +163,7 @@ class Fit:
             "adam_steps": self._adam.steps,
             "moments": self._adam.moments,
             "log_gains": self._log_gains,
+            "similar": self._similar,
             "spared": packed(self._spared),
             "limits": self._limits,
             "demand": self._demand,
@@ -161,6 +172,7 @@ class Fit:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         device = self.gaussians.means.device
         self._first_count, self._distance = state["first_count"], state["distance"]
+        self._similar = state.get("similar", self._similar).to(device)  # Checkpoints up to 0.3.0 have none.
         self._spared = unpacked(state["spared"], device)
         self._limits = state["limits"].to(device)
         self._adam.steps = state["adam_steps"]
@@ -185,7 +197,7 @@ class Fit:
         """
         gaussians = self.gaussians
         distances = nearest(gaussians.means.new_tensor(self._eyes - gaussians.origin), gaussians.means, 1)[0]
-        limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log().repeat(1, 3)
+        limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log()
         return limits if self.recipe.densify_until else limits.maximum(gaussians.log_scales)
 
     def _densify(self, share: float) -> None:

@@ -14,8 +14,8 @@ from ns_splat.scene.shapes import axes
 from ns_splat.training.densify import FADED, living, picked
 from shared_cuda import Adam, morton_order
 
-_PENALTY = 0.01  # on the mean opacity, and on the mean deviation in viewing distances
-_NOISE = 80.0  # The paper's 5e5, times its first learning rate for positions.
+_PENALTY = 0.001  # on the mean opacity, and on the mean deviation in viewing distances
+_NOISE = 8.0  # A tenth of the paper's, as is the penalty. Its values cost short runs about a decibel each.
 _GATE, _STILL = 100.0, 0.08  # How sharply the noise ends with opacity, and where it has ended.
 
 

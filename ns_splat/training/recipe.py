@@ -15,19 +15,19 @@ class Recipe:
     position_rate: float = 1e-3
     """In viewing distances. It falls exponentially, to `position_decay` of this."""
     position_decay: float = 0.03
-    scale_rate: float = 0.05
+    scale_rate: float = 0.035
     rotation_rate: float = 0.003
-    opacity_rate: float = 0.1
+    opacity_rate: float = 0.15
     colour_rate: float = 0.01
-    harmonics_rate: float = 5e-4
-    harmonics_prior: float = 0.0
+    harmonics_rate: float = 1.5e-3
+    harmonics_prior: float = 15.0
     """Each step, view-dependent colour shrinks by this times its rate, over the number of photos."""
     settle_from: float = 0.6
-    """From here on the other rates fall too, to `settle_decay` of theirs."""
-    settle_decay: float = 0.1
-    shrinks: tuple[tuple[float, float], ...] = ((0.1, 4.0), (0.5, 2.0))
+    """From here on the other rates fall too, linearly, to `settle_decay` of theirs."""
+    settle_decay: float = 0.01
+    shrinks: tuple[tuple[float, float], ...] = ((0.07, 4.0), (0.4, 2.0))
     """Until each time, the photos are this many times smaller along each side."""
-    bands_from: tuple[float, ...] = (0.3, 0.5, 0.7)
+    bands_from: tuple[float, ...] = (0.1, 0.2, 0.3)
     """When each band of spherical harmonics is added, unless the Gaussians have it already."""
     strategy: Strategy = "gradient"
     densify_from: float = 0.0
@@ -40,10 +40,12 @@ class Recipe:
     overdraw_price: float = 1e-4
     """What one more faint Gaussian over every pixel adds to the loss."""
     ssim_weight: float = 0.2
+    squared_weight: float = 0.0
+    """Of the mean squared error, beside L1 and SSIM. It draws the steps and the densification to the worst pixels."""
 
     def rates(self, progress: float, viewing_distance: float) -> tuple[dict[str, float], dict[str, float]]:
         """Adam's rates and leading rates."""
-        settled = self.settle_decay ** max(0.0, (progress - self.settle_from) / (1 - self.settle_from))
+        settled = 1 - (1 - self.settle_decay) * max(0.0, (progress - self.settle_from) / (1 - self.settle_from))
         rates = {
             "means": self.position_rate * viewing_distance * self.position_decay**progress,
             "log_scales": self.scale_rate * settled,
@@ -68,6 +70,7 @@ CONTINUE = Recipe(
     opacity_rate=0.025,
     colour_rate=0.0025,
     harmonics_rate=1.25e-4,
+    harmonics_prior=0.0,
     shrinks=(),
     bands_from=(),
     densify_until=0.0,

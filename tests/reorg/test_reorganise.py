@@ -92,7 +92,13 @@ def test_redrawing_shares_the_count_by_opacity_and_keeps_colours(three, count):
     assert (parents.bincount(minlength=3) - count * opacities / opacities.sum()).abs().max() <= 1
     assert torch.equal(new.sh, three.sh[parents]) and torch.equal(new.wxyz, three.wxyz[parents])
     assert (new.log_scales <= three.log_scales[parents]).all()
-    assert torch.allclose(new.logit_opacities.sigmoid(), torch.tensor(0.1).to(opacities))
+    assert torch.allclose(new.logit_opacities.sigmoid(), torch.tensor(0.3).to(opacities))
+
+
+def test_redrawing_moves_only_those_that_share_a_parent(three):
+    three.logit_opacities[:] = torch.tensor([0.2, 0.2, 0.8]).logit()
+    gaps, parents = torch.cdist(redraw(three, 6).means.double(), three.means.double()).min(dim=1)
+    assert torch.equal(gaps > 1e-6, parents == 2) and parents.bincount().tolist() == [1, 1, 4]
 
 
 def test_the_papers_method_only_moves_the_gaussians_that_it_drew(device, trained):

@@ -9,6 +9,9 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Points
 from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
+from ns_splat.training.fit import Fit
+from ns_splat.training.recipe import Recipe
+from ns_splat.training.targets import Targets
 from tests.scenes import course_for, generated, moved, psnr, split
 
 
@@ -69,3 +72,14 @@ def test_a_camera_that_sees_nothing_does_no_harm(device, trained):
     gaussians = course_for([*train, replace(train[0], camera=away)], generated()[1], device).run()
     assert all(torch.isfinite(tensor).all() for tensor in gaussians.parameters().values())
     assert psnr(gaussians, held_out) > psnr(trained[0], held_out) - 1.5
+
+
+def test_a_faint_gaussian_stays_smaller_than_a_solid_one(device, trained):
+    gaussians, train, _ = trained
+    twins = gaussians[torch.zeros(2, dtype=torch.long)]
+    twins.log_scales[:], twins.logit_opacities[:] = 9, torch.tensor([0.05, 0.95]).logit()
+    fit = Fit(twins, Targets(train, device, 0), Recipe(), 2)
+    fit.step(0, 0, 1e-6)
+    faint, solid = fit.gaussians.log_scales.exp().amax(dim=1).tolist()
+    nearest = min(np.linalg.norm(p.camera.centre - twins.origin - twins.means[0].cpu().numpy()) for p in train)
+    assert 3 * faint < solid < 0.201 * nearest

@@ -61,7 +61,7 @@ def test_pressing_equals_a_step_on_the_penalty(trained):
         ours.logit_opacities.grad = torch.zeros_like(theirs)
         adam.step({"logit_opacities": ours.logit_opacities})
         oracle.zero_grad()
-        (bool(step) * 0.01 * theirs.sigmoid().mean()).backward()
+        (bool(step) * 0.001 * theirs.sigmoid().mean()).backward()
         oracle.step()
     assert torch.allclose(ours.logit_opacities, theirs, atol=5e-3)
     assert (ours.logit_opacities < trained[0].logit_opacities).float().mean() > 0.99

@@ -22,7 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of
-from ns_splat.scene.sketch import SIZE, sketched
+from ns_splat.scene.sketch import sketched
 from ns_splat.vision.features import Dino
 from ns_splat.vision.keypoints import Keypoints, keypoints
 from ns_splat.vision.loading import fingerprint
@@ -37,6 +37,7 @@ _POSITIONAL = 12  # channels
 _THIN = 0.4  # alpha
 _CORRECTIONS = 3
 _CARRIERS = 1500  # for each view
+_ALL_CARRY = 200_000  # Each round draws the carriers and their gradient many times, so only a small splat has them all.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ class Reference:
 
 def distil(whole: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
     """`photos` show the splat, in its frame."""
-    gaussians = whole if len(whole) <= SIZE else sketched(whole, _CARRIERS * len(photos))
+    gaussians = whole if len(whole) <= _ALL_CARRY else sketched(whole, _CARRIERS * len(photos))
     photos = upright(photos, np.sum([tops(photo.camera)[0] for photo in photos], axis=0))
     patches = [patches_of(photo, dino) for photo in track(photos, "Describing the reference's views")]
 

@@ -10,9 +10,11 @@ _TEMPLATE = Recipe(
     position_rate=4e-4,
     scale_rate=0.04,
     rotation_rate=0.006,
+    opacity_rate=0.1,
     colour_rate=0.02,
     harmonics_rate=1e-3,
     settle_from=0.5,
+    settle_decay=0.1,
     shrinks=((0.15, 2.0),),
     overdraw_price=2e-4,
 )
@@ -25,6 +27,7 @@ _BACKGROUND = Recipe(
     colour_rate=0.005,
     harmonics_rate=2.5e-4,
     settle_from=0.4,
+    settle_decay=0.1,
     densify_until=0.0,
 )
 

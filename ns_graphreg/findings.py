@@ -39,6 +39,7 @@ def of(
         entry: dict[str, Any] = {
             "placement": placement.entry(),
             "gaussians": len(part.gaussians),
+            "sh_degree": part.gaussians.sh_degree,
             "antialiased": part.gaussians.antialiased,
             "photos": bool(part.photos),
             "objects": torch.from_numpy(layout.poses.get(index, Similarity()).apply(graph.outline)),

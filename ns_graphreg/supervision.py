@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_graphreg.union import Placed
+from ns_splat.files.spilling import spilled
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
@@ -32,19 +33,23 @@ _MARGIN = 0.1  # of log depth
 
 def views_of(placed: Sequence[Placed], labels: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
     """Those to train on and those held out, each named `label-name`."""
-    training: list[Photo] = []
     held_out: list[Photo] = []
     grain = cache(_with_sizes)
-    for part, label in zip(placed, labels, strict=True):
-        splits = part.photos, part.held_out
-        if not part.photos:
-            others = [grain(other) for other in placed if other is not part]
-            views = rendered_photos(part.gaussians, part.cameras)
-            views = [replace(view, mask=_trusted(grain(part), view.camera, others)) for view in views]
-            splits = split([view for view in views if not view.wholly_masked])
-        for kept, photos in zip((training, held_out), splits, strict=True):
-            kept += [replace(photo, name=f"{label}-{photo.name.replace('/', '-')}") for photo in photos]
-    return training, held_out
+
+    def training() -> Iterator[Photo]:
+        """Part by part, so that they need not all be in memory."""
+        for part, label in zip(placed, labels, strict=True):
+            splits = part.photos, part.held_out
+            if not part.photos:
+                others = [grain(other) for other in placed if other is not part]
+                views = rendered_photos(part.gaussians, part.cameras)
+                views = [replace(view, mask=_trusted(grain(part), view.camera, others)) for view in views]
+                splits = split([view for view in views if not view.wholly_masked])
+            named = [[replace(one, name=f"{label}-{one.name.replace('/', '-')}") for one in some] for some in splits]
+            held_out.extend(named[1])
+            yield from named[0]
+
+    return spilled(training()), held_out
 
 
 @torch.no_grad()

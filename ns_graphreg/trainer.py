@@ -53,6 +53,17 @@ class GraphRegTrainer(SplatTrainer):
 
     def read_input(self) -> None:
         """Registers the splats, and leaves the views to merge by as the run's capture."""
+        placed = self._place()
+        self._placed = list(placed.values())
+        if self.config.align_only and len({part.gaussians.antialiased for part in self._placed}) > 1:
+            logger.warning("Only some inputs are antialiased. splat.ply has one mode; each of aligned/ has its own.")
+        views = views_of(self._placed, [str(index + 1) for index in placed])
+        self.keep_views(*views, generated=not any(part.photos for part in self._placed))
+        self.config.holdout = CaptureConfig.holdout
+        self.journal.lap("views")
+
+    def _place(self) -> dict[int, Placed]:
+        """Notes the findings. What registration rendered is freed on return."""
         config = self.config
         for path in config.splats:
             if path.resolve().is_relative_to(config.get_base_dir() / ALIGNED):
@@ -69,15 +80,7 @@ class GraphRegTrainer(SplatTrainer):
         placed = {index: Placed.of(parts[index], pose, layout.gains.get(index)) for index, pose in layout.poses.items()}
         self._findings = findings.of(placements, parts, layout, placed) | {"flags": config.chosen_flags()}
         self._foreign_split = any(sources[index].foreign_split for index in placed)
-        self._placed = list(placed.values())
-        for entry, part in zip(self._findings["inputs"], parts, strict=True):
-            entry["sh_degree"] = part.gaussians.sh_degree
-        if config.align_only and len({part.gaussians.antialiased for part in self._placed}) > 1:
-            logger.warning("Only some inputs are antialiased. splat.ply has one mode; each of aligned/ has its own.")
-        views = views_of(self._placed, [str(index + 1) for index in placed])
-        self.keep_views(*views, generated=not any(part.photos for part in self._placed))
-        config.holdout = CaptureConfig.holdout
-        self.journal.lap("views")
+        return placed
 
     def assist(self) -> None:
         self._registered()

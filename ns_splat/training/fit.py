@@ -18,6 +18,7 @@ from ns_splat.scene.viewing import likely_eyes, viewing_distance
 from ns_splat.training import batching, exposure, mcmc
 from ns_splat.training.densify import densified
 from ns_splat.training.divergence import Watch
+from ns_splat.training.floaters import in_the_way
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.rim import rim_of
 from ns_splat.training.state import packed, unpacked
@@ -29,6 +30,7 @@ _GROWING = 0.7  # The budget is reached after this share of them; the others rep
 _MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera, or place between cameras.
 _SOLID, _FAINTEST = 0.6, 0.3  # Below that opacity the size falls with it, down to this share.
 _PRIOR_EVERY = 5  # steps
+_GONE = -20.0  # a logit of opacity
 _MAX_RIM = 0.03  # of the budget
 
 
@@ -51,7 +53,7 @@ class Fit:
         self.gaussians, self.targets, self.recipe, self.budget = gaussians, targets, batching.batched(recipe), budget
         self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
         self._first_count = len(gaussians)
-        cameras = [photo.camera for photo in targets.photos]
+        self._cameras = cameras = [photo.camera for photo in targets.photos]
         self._distance, self._eyes = viewing_distance(gaussians, cameras), likely_eyes(cameras)
         self._adam, self._watch = Adam({}, betas=batching.betas()), Watch()
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
@@ -204,6 +206,8 @@ class Fit:
         """`share` says how far densification has come."""
         final = self.budget - len(self._spared)
         count = round(self._first_count + min(1.0, share / _GROWING) * (final - self._first_count))
+        floating = in_the_way(self.gaussians, self._limits[:, 0].exp() / _MAX_SIZE, self._cameras, self._distance)
+        self.gaussians.logit_opacities.masked_fill_(floating, _GONE)
         added = self.gaussians[:0]
         if share >= 1:
             cameras = self.targets.filled_cameras if self.recipe.rim else []

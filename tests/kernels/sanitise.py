@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.kernels.emulating import ASAN_OPTIONS
 
 ROOT = Path(__file__).resolve().parents[2]
-TESTS = ["adam", "hostile", "instancing", "layouts", "loss", "projection", "rasterise", "tally"]
+TESTS = ["adam", "hostile", "instancing", "layouts", "learning", "loss", "projection", "rasterise", "tally"]
 PLANTED_IN, PLANTED_AT = "shared_cuda/csrc/cpu/tally.cpp", "tally_one(t, index);"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -103,11 +102,11 @@ class Fit:
         recipe, index = self.recipe, self.targets.index_at(step)
         target, background = self.targets.get(index, recipe.shrink(time)), self.targets.background_at(step, index)
         demand = self._demand if time < recipe.densify_until else None
-        weights = {"ssim_weight": recipe.ssim_weight, "squared_weight": recipe.squared_weight}
+        photo = target.over(background)
         rendering, comparison = learn(
             parameters,
             view_of(self.gaussians, target.camera),
-            partial(compare, target=target.over(background), mask=target.mask, with_gradient=True, **weights),
+            lambda image: compare(image, photo, target.mask, recipe.ssim_weight, True, recipe.squared_weight),
             instances=self._instances(),
             background=background,
             gain=self._log_gains[index].exp(),

@@ -50,6 +50,7 @@ class Sight:
     @torch.no_grad()
     def of(gaussians: Gaussians[Tensor], camera: Camera) -> Sight:
         footprints, colours = project(parameters_of(gaussians), view_of(gaussians, camera))
+        assert colours is not None
         layers = torch.cat([colours, footprints[:, DEPTH, None].clamp_min(1e-30).log()], dim=1)
         image, alpha = blend(footprints, layers, camera.width, camera.height)
         rgb = (image[..., :3] / alpha.clamp_min(_SOLID)[..., None]).clamp_(0, 1)

@@ -74,7 +74,8 @@ def register(
     def compared(batch: list[tuple[int, int]]) -> dict[tuple[int, int], Registration]:
         return dict(zip(batch, ranks.shared_out(batch, registered, "Comparing"), strict=True))
 
-    pairs, edges, pairing = {}, [], Pairing(graphs, [index for index, start in enumerate(given) if start])
+    pairs: dict[tuple[int, int], Registration] = {}
+    edges, pairing = [], Pairing(graphs, [index for index, start in enumerate(given) if start])
     for batch in track(iter(lambda: pairing.take(ranks.count()), []), "Registering pairs"):
         pairs |= compared(batch)
         pairing.joined.update(*(pair for pair in batch if pairs[pair].fixed_from_moving))

@@ -19,7 +19,7 @@ from ns_splat.host.flags import Switch, specification
 from ns_splat.vision.sam import SAM
 
 MAX_SPLATS = 32
-_REPEATED = "rigid", "align_only", "budget", "max_num_iterations", "max_pixels", "output"
+_REPEATED = "rigid", "align_only", "budget", "max_num_iterations", "max_pixels", "holdout", "machine.seed", "output"
 _MODELS = "sam", "embedding", "feature_model"
 
 

@@ -26,6 +26,7 @@ RECIPE = Recipe(
     opacity_rate=0.05,
     colour_rate=0.005,
     harmonics_rate=2.5e-4,
+    harmonics_prior=0.0,
     shrinks=((0.25, 2.0),),
     bands_from=(),
     densify_from=0.1,

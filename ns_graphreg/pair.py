@@ -60,11 +60,11 @@ class Pair:
                 if one.agreement.likeness > PROMISING * bar and (settled := trials.settled(one, finalists)):
                     finalists = trials.distinct([*finalists, settled])
             glanced = []
-            if finalists and finalists[0].agreement.likeness >= DECISIVE:
+            if hasty or (finalists and finalists[0].agreement.likeness >= DECISIVE):
                 break
-            if hasty:
-                return Registration(None, reason="their keypoints alone do not confirm a place")
         finalists = [one for one in finalists if self._near(one.fixed_from_moving, start)]
+        if hasty and not any(one.credible and one.agreement.likeness >= DECISIVE for one in finalists):
+            return Registration(None, reason="their keypoints alone do not confirm a place")
         return verdict(trials, finalists, self._matches, start)
 
     def remembered(self, start: Similarity | None, hasty: bool) -> Registration:

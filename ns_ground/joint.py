@@ -108,6 +108,10 @@ def refine_jointly(members: Sequence[Member], links: Sequence[Link]) -> list[Sim
     def moved(index: int, step: Vectors) -> Similarity:
         return nudge(step, pivots[index], members[index].length) @ places[index]
 
+    def cost() -> float:
+        return sum(np.log1p(residuals(*(places[k] for k in among)) ** 2).sum() for residuals, among in terms)
+
+    lowest, best = cost(), [*places]
     for _ in range(_STEPS if free else 0):
         curvature, gradient = np.zeros((7 * len(free), 7 * len(free))), np.zeros(7 * len(free))
         probes = {index: [moved(index, step) for step in _PROBE * np.eye(7)] for index in free}
@@ -121,6 +125,8 @@ def refine_jointly(members: Sequence[Member], links: Sequence[Link]) -> list[Sim
         step = newton_step(curvature, gradient)
         for index in free:
             places[index] = moved(index, step[columns[index]])
+        if (reached := cost()) < lowest:
+            lowest, best = reached, [*places]
         if np.abs(step).max() < _SETTLED:
             break
-    return places
+    return best

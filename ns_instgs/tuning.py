@@ -26,6 +26,7 @@ _BACKGROUND = Recipe(
     opacity_rate=0.05,
     colour_rate=0.005,
     harmonics_rate=2.5e-4,
+    harmonics_prior=0.0,
     settle_from=0.4,
     settle_decay=0.1,
     densify_until=0.0,

@@ -39,7 +39,8 @@ def main(args: Sequence[str] | None = None) -> None:
     # glibc keeps freed memory up to twice the largest block that it has seen go. Without this one, each block of rows
     # would give its temporaries back to the system and fault them in again, which doubles the time.
     bytes(16 << 20)
-    atexit.register(gc.freeze)  # Garbage need not be sought as the process ends.
+    if args is None:  # The process is ours alone, so garbage need not be sought as it ends.
+        atexit.register(gc.freeze)
     command = _parsed(sys.argv[1:] if args is None else args)
     logger, notices = logging.getLogger("ns_splat"), logging.StreamHandler()
     logger.setLevel(logging.INFO)

@@ -48,7 +48,7 @@ def compare(
     factors, offsets, matrix = _means_from_sums(width, height, ssim_weight, squared_weight, image.device)
     sums, gradient = image.new_empty(3), torch.empty_like(image) if with_gradient else None
     call("compare", image.device, width, height, image, *targets, dense(mask), *factors, sums, gradient)
-    loss, l1, mse, ssim = torch.addmv(offsets, matrix, sums).unbind()
+    loss, l1, mse, ssim = (offsets + (matrix * sums).sum(dim=1)).unbind()  # Autocast would overflow a product.
     return Comparison(loss, l1, mse, ssim, gradient)
 
 

@@ -19,6 +19,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 from ns_splat.vision.features import Dino, pooled
+from ns_splat.vision.segments import at_edge
 
 BACKGROUND = 0.8
 """The paper's weight on what lies outside a mask."""
@@ -81,7 +82,7 @@ def gather(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino) ->
         inside.append(weights[1:])
         photos += [index] * len(view.masks)
         labels += view.labels
-        cut += (view.masks[:, [0, -1]].flatten(1).any(dim=1) | view.masks[..., [0, -1]].flatten(1).any(dim=1)).tolist()
+        cut += at_edge(view.masks).tolist()
         if len(view.masks):
             patches = dino.patches(picture, min(_PATCHES, usable.numel() // _PATCH_PIXELS))
             embeddings += pooled(patches, view.masks).tolist()

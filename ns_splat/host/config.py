@@ -27,7 +27,7 @@ from ns_splat.files.run_folder import FORMAT, check_format
 from ns_splat.files.splats import check_output
 from ns_splat.host.console import refusing
 from ns_splat.host.flags import specification
-from ns_splat.host.haste import hasten
+from ns_splat.host.haste import spare_module_searches
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.host.step_table import STEPS_PER_LOG, StepTable
 from ns_splat.training.recipe import Strategy
@@ -226,4 +226,4 @@ def flag(name: str) -> str:
 
 
 SPLAT = specification(SplatTrainerConfig)
-hasten()
+spare_module_searches()

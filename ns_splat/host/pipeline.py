@@ -18,6 +18,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.run_folder import FORMAT, check_format
 from ns_splat.host.console import refusing, say
 from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
+from ns_splat.host.haste import spare_garbage_searches
 from ns_splat.host.lpips import MIN_SIDE, load_lpips
 from ns_splat.host.model import SplatModelConfig
 from ns_splat.scene.instanced import InstancedScene
@@ -44,6 +45,7 @@ class SplatPipeline(Pipeline):
 
     def __init__(self, config: SplatPipelineConfig, device: Any, test_mode: str = "val", **_: Any) -> None:
         super().__init__()
+        spare_garbage_searches()
         self.config, self.world_size, self._device = config, 1, torch.device(device)
         self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode)
         self.foreign_split = False

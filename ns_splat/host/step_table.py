@@ -31,8 +31,10 @@ class StepTable(writer.LocalWriter):
             self._written = time.monotonic()
 
     def _update_header(self, latest_map: dict[str, Any], new_key: bool) -> None:
-        if new_key or self.config.max_log_size:
+        if self.config.max_log_size:
             super()._update_header(latest_map, new_key)
+        elif new_key:  # The host would leave a resumed run's log without headings.
+            print(f"{'Step (% Done)':<19}", *(f"{name:<20}" for name in latest_map if name in self.stats_to_track))
 
 
 def continue_below() -> None:

@@ -18,12 +18,12 @@ from ns_splat.training.recipe import CONTINUE, Recipe
 
 FINE_TUNE = Recipe(
     scale_rate=0.03,
-    harmonics_prior=20.0,
+    harmonics_prior=12.0,
     shrinks=((0.2, 2.0),),
     bands_from=(),
     densify_from=0.15,
     faint=0.7,
-    overdraw_price=4e-4,
+    overdraw_price=1.5e-4,
     ssim_weight=0.3,
     squared_weight=15.0,
 )

@@ -58,7 +58,7 @@ class Fit:
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
         self._similar = exposure.similar_views(cameras, self._distance).to(gaussians.means.device)
         self._demand = gaussians.means.new_zeros(len(gaussians), 3)
-        self._limits = self._size_limits()
+        self._limits, self._faintest = self._size_limits(), _FAINTEST
 
     def step(self, step: int, start: float, end: float) -> Comparison:
         """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`.
@@ -134,7 +134,7 @@ class Fit:
         """Holds back what few photos leave free: sizes, and view-dependent colour."""
         gaussians, recipe, limits = self.gaussians, self.recipe, self._limits
         if recipe.densify_until:
-            limits = limits + (gaussians.logit_opacities.sigmoid() / _SOLID).clamp_(_FAINTEST, 1).log_()[:, None]
+            limits = limits + (gaussians.logit_opacities.sigmoid() / _SOLID).clamp_(self._faintest, 1).log_()[:, None]
         gaussians.log_scales.clamp_(max=limits)
         if recipe.harmonics_prior:
             decay = _PRIOR_EVERY * recipe.harmonics_prior * self._adam.rates["sh"] / len(self.targets.photos)
@@ -167,13 +167,15 @@ class Fit:
             "similar": self._similar,
             "spared": packed(self._spared),
             "limits": self._limits,
+            "faintest": self._faintest,
             "demand": self._demand,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         device = self.gaussians.means.device
         self._first_count, self._distance = state["first_count"], state["distance"]
-        self._similar = state.get("similar", self._similar).to(device)  # Checkpoints up to 0.3.0 have none.
+        # Checkpoints up to 0.3.0 lack these two. Shrinking their faint Gaussians in mid-stage would tear holes.
+        self._similar, self._faintest = state.get("similar", self._similar).to(device), state.get("faintest", 1.0)
         self._spared = unpacked(state["spared"], device)
         self._limits = state["limits"].to(device)
         self._adam.steps = state["adam_steps"]

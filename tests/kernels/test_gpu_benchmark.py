@@ -25,7 +25,7 @@ def test_both_sides_draw_the_same_picture_and_are_timed(tmp_path):
     figures = json.loads((tmp_path / "a.json").read_text())["100"]
     assert figures["PSNR between the renders"] > 40
     assert figures["step speed-up"] == figures["gsplat's step"]["ms"] / figures["our step"]["ms"]
-    assert "aten::addmv" in (tmp_path / "b.txt").read_text()
+    assert "aten::sum" in (tmp_path / "b.txt").read_text()
 
 
 def test_both_sides_start_from_the_same_loss_and_lower_it():

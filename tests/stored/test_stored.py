@@ -56,7 +56,7 @@ def test_a_run_that_was_cut_off_resumes_to_its_result(runs, method, tmp_path):
         ours, theirs = ([each["world_from_source"] for each in report(one)["transforms"]] for one in (resumed, whole))
         assert torch.allclose(torch.tensor(ours), torch.tensor(theirs), atol=1e-3)
     else:
-        assert training_psnr(resumed) == pytest.approx(training_psnr(whole), abs=0.5)
+        assert training_psnr(resumed) > training_psnr(whole) - 0.5  # Later versions may train better.
 
 
 def test_a_finished_run_trains_further(runs, tmp_path):

@@ -23,7 +23,7 @@ FINE_TUNE = Recipe(
     bands_from=(),
     densify_from=0.15,
     faint=0.7,
-    overdraw_price=1.5e-4,
+    overdraw_price=3e-4,
     ssim_weight=0.3,
     squared_weight=15.0,
 )

@@ -21,7 +21,7 @@ import numpy as np
 import tyro
 
 from ns_splat.files.splats import SpzOptions, read_splat, write_splat
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians
 
 _OURS = [sys.executable, "-m", "ns_splat.cli"]
@@ -45,7 +45,7 @@ def tiled(source: Gaussians[np.ndarray], count: int) -> Gaussians[np.ndarray]:
     rng = np.random.default_rng(0)
     copy, row = np.divmod(np.arange(count), len(source))
     result = source[row]
-    side, radius = math.isqrt(copy[-1]) + 1, bulk(source.means)[1]
+    side, radius = math.isqrt(copy[-1]) + 1, bounding_sphere(source.means)[1]
     result.means[:, [0, 2]] += np.stack(np.divmod(copy, side), axis=1) * 2 * radius
     for name, array in result.parameters().items():
         array += (rng.random(array.shape, np.float32) - 0.5) * (radius / 100 if name == "means" else 0.03)

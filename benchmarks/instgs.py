@@ -25,7 +25,7 @@ from ns_splat.files.runs import load_scene, load_splat
 from ns_splat.files.splats import write_splat
 from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.photo import Photo
@@ -161,7 +161,7 @@ def ablation(case: Case, steps: int) -> None:
 def thousand(case: Case) -> None:
     """The first template on a grid of 40 by 25 in the plane z = 0, from above and from within."""
     template = case.scene.templates[0]
-    gap = 3 * bulk(template.gaussians().means)[1]
+    gap = 3 * bounding_sphere(template.gaussians().means)[1]
     places = [Similarity(translation=gap * np.array([x - 19.5, y - 12, 0])) for x, y in np.ndindex(40, 25)]
     grid = replace(template.with_instances(np.arange(1000) % len(template.placements)), placements=tuple(places))
     scene = InstancedScene(case.scene.background[:0], (grid,))

@@ -30,7 +30,7 @@ from ns_splat.files.captures import find_points, load_photos, read_capture
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo, Points
 from ns_splat.scene.rendering import render
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training import scoring
 from ns_splat.training.course import Course, Stage
 from ns_splat.training.defaults import allowance
@@ -93,9 +93,13 @@ def figures(gaussians: Splat, training: Sequence[Photo], held_out: Sequence[Phot
         return time.thread_time() - started
 
     on_cpu = gaussians.to("cpu")
-    fps = 1 / statistics.mean(min(seconds(photo) for _ in range(3)) for photo in spread(held_out, 6))
+    fps = 1 / statistics.mean(min(seconds(photo) for _ in range(3)) for photo in evenly_spaced(held_out, 6))
     scores = scoring.means(scoring.figures(gaussians, held_out))
-    return scores | {"fps": fps, "training": scoring.psnr(gaussians, spread(training, 24)), "gaussians": len(gaussians)}
+    return scores | {
+        "fps": fps,
+        "training": scoring.psnr(gaussians, evenly_spaced(training, 24)),
+        "gaussians": len(gaussians),
+    }
 
 
 def measure(options: argparse.Namespace, job: tuple[int, Strategy, str, str]) -> Row:

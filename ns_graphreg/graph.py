@@ -15,7 +15,7 @@ from ns_graphreg.parts import Part
 from ns_graphreg.shapes import find_shapes
 from ns_splat.files.cache import cached
 from ns_splat.scene.extent import sample
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.vision.loading import fingerprint
 from ns_splat.vision.sam import Sam
 
@@ -54,7 +54,7 @@ def build_graph(part: Part, models: tuple[Sam, Embedder] | None, with_landmarks:
     objects = landmarks = shapes = Nodes.none()
     inputs = [part.gaussians, part.cameras]
     if models is not None:
-        sights = spread(part.sights, _SEGMENTED_VIEWS) if part.photos else part.sights[:_SEGMENTED_VIEWS]
+        sights = evenly_spaced(part.sights, _SEGMENTED_VIEWS) if part.photos else part.sights[:_SEGMENTED_VIEWS]
         settings = [part.gaussians.means.device.type, *(fingerprint(model.name) for model in models)]
         found = cached("objects-4", [inputs, settings], lambda: vars(find_objects(part.gaussians, sights, *models)))
         objects = Nodes(**found)

@@ -18,7 +18,7 @@ from ns_graphreg.parts import Sight
 from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
-from ns_splat.scene.sketch import sketched
+from ns_splat.scene.subsample import subsampled
 from ns_splat.vision.sam import Sam
 from ns_splat.vision.segments import at_edge, segments
 
@@ -61,7 +61,7 @@ class _Cluster:
 def find_objects(gaussians: Gaussians[Tensor], sights: Sequence[Sight], sam: Sam, embedder: Embedder) -> Nodes:
     if not sights:
         return Nodes.none()
-    gaussians = sketched(gaussians)
+    gaussians = subsampled(gaussians)
     # Boxes are square to a camera, so that they do not depend on the splat's frame.
     frame = sights[0].camera.camera_from_world
     centres = frame.apply(gaussians.numpy().means + gaussians.origin)

@@ -15,15 +15,15 @@ from torch import Tensor
 
 from ns_splat.files.cache import cached
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.extent import bulk, sample
+from ns_splat.scene.extent import bounding_sphere, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of, shown_weights, view_of
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.sketch import sketched
 from ns_splat.scene.stand_ins import VIEWS
-from ns_splat.scene.survey import survey
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.subsample import subsampled
+from ns_splat.scene.view_selection import select_views
+from ns_splat.scene.viewing import evenly_spaced
 from shared_cuda.blending import blend
 from shared_cuda.projection import DEPTH, project
 
@@ -105,7 +105,7 @@ class Part:
 
     @cached_property
     def sights(self) -> list[Sight]:
-        cameras = spread(self.cameras, SIGHTS) if self.photos else self.cameras[:SIGHTS]
+        cameras = evenly_spaced(self.cameras, SIGHTS) if self.photos else self.cameras[:SIGHTS]
         return [Sight.of(self.gaussians, camera.within(_PIXELS)) for camera in cameras]
 
     def sight(self, index: int, factor: int) -> Sight:
@@ -151,12 +151,12 @@ class Part:
         """Without what its photos, if it has any, do not show: that is hidden, or was guessed."""
         if not self.photos:
             return self.gaussians
-        return self.gaussians[shown_weights(self.gaussians, spread(self.cameras, VIEWS)) > _SEEN]
+        return self.gaussians[shown_weights(self.gaussians, evenly_spaced(self.cameras, VIEWS)) > _SEEN]
 
     @cached_property
     def sketch(self) -> Gaussians[Tensor]:
         """Of what is known."""
-        return sketched(self.known)
+        return subsampled(self.known)
 
     @cached_property
     def centres(self) -> NDArray[np.float64]:
@@ -167,16 +167,16 @@ class Part:
     def probes(self) -> NDArray[np.float64]:
         """A few of its Gaussians' centres, without the far ones."""
         points = sample(self.gaussians.numpy().means, 2000) + self.gaussians.origin
-        centre, radius = bulk(points)
+        centre, radius = bounding_sphere(points)
         return points[np.linalg.norm(points - centre, axis=1) <= radius]
 
     @cached_property
     def size(self) -> float:
         """The diameter of the ball that holds nine in ten of its Gaussians."""
-        return 2 * bulk(self.gaussians.numpy().means)[1]
+        return 2 * bounding_sphere(self.gaussians.numpy().means)[1]
 
     def _survey(self) -> dict[str, np.ndarray]:
-        cameras = survey(self.gaussians, VIEWS)
+        cameras = select_views(self.gaussians, VIEWS)
         return {
             "poses": np.array([camera.camera_from_world.matrix for camera in cameras]),
             "lenses": np.array([[camera.fx, camera.fy, camera.cx, camera.cy] for camera in cameras]),

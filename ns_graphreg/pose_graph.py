@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from ns_splat.align.solving import distance_between, nudge
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.similarity import Similarity
 
 _CONSISTENT = 0.05  # of the size of what an edge's splats share
@@ -27,7 +27,7 @@ class Edge:
 
     def gap(self, poses: dict[int, Similarity]) -> float:
         implied = poses[self.fixed].inverse() @ poses[self.moving]
-        size = 2 * bulk(self.points)[1] * self.fixed_from_moving.scale
+        size = 2 * bounding_sphere(self.points)[1] * self.fixed_from_moving.scale
         return distance_between(self.fixed_from_moving, implied, self.points) / size
 
 
@@ -60,7 +60,7 @@ def _adjusted(poses: dict[int, Similarity], edges: Sequence[Edge], rigid: bool) 
     free = [index for index, pose in poses.items() if not np.array_equal(pose.matrix, np.eye(4))]
     if len(edges) < len(poses) or not free:
         return poses
-    pivot, length = bulk(np.vstack([poses[edge.moving].apply(edge.points) for edge in edges]))
+    pivot, length = bounding_sphere(np.vstack([poses[edge.moving].apply(edge.points) for edge in edges]))
 
     def moved(steps: NDArray[np.float64]) -> dict[int, Similarity]:
         rows = np.pad(steps.reshape(len(free), -1), ((0, 0), (0, int(rigid))))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ns_graphreg.overlap import SAME_DEPTH, Overlap, Twin
 from ns_splat.align.solving import nudge
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.similarity import Similarity
 
 _PIXELS = 5000  # of each view
@@ -28,7 +28,7 @@ def refined(
     twins, free = list(overlap.twins(fixed_from_moving, factor)), 6 if rigid else 7
     if not twins:
         return fixed_from_moving, twins
-    centre, radius = bulk(overlap.points)
+    centre, radius = bounding_sphere(overlap.points)
     last, boost, damping, system = np.zeros(7), 1.0, _DAMPING, None
     for remaining in reversed(range(steps)):
         pivot, length = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius
@@ -57,7 +57,7 @@ def loosest(
     overlap: Overlap, fixed_from_moving: Similarity, twins: list[Twin], rigid: bool
 ) -> Callable[[float], Similarity]:
     """The similarity, changed by a given amount in the way that the pictures show least."""
-    (centre, radius), free = bulk(overlap.points), 6 if rigid else 7
+    (centre, radius), free = bounding_sphere(overlap.points), 6 if rigid else 7
     pivot, length, step = fixed_from_moving.apply(centre), fixed_from_moving.scale * radius, np.zeros(7)
     step[:free] = np.linalg.eigh(_system(twins, fixed_from_moving, pivot, length)[:free, :free])[1][:, 0]
     return lambda amount: nudge(amount * step, pivot, length) @ fixed_from_moving

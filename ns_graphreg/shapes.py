@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from ns_graphreg.nodes import Nodes
 from ns_graphreg.parts import Sight
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 
 LADDER = 2**-0.5
 _COARSEST, _RUNGS = 1 / 6, 8  # voxels, in radii of the surface
@@ -32,7 +32,7 @@ def find_shapes(sights: Sequence[Sight]) -> Nodes:
     points, outwards, colours = np.concatenate([np.empty((3, 0, 3)), *map(_surface, sights)], axis=1)
     groups = [Nodes.none(_CHANNELS)]
     if len(points):
-        centre, radius = bulk(points)
+        centre, radius = bounding_sphere(points)
         cloud = geometry.PointCloud(utility.Vector3dVector((points - centre) / radius))
         cloud.normals, cloud.colors = utility.Vector3dVector(outwards), utility.Vector3dVector(colours)
         cloud = cloud.select_by_index(np.flatnonzero(np.linalg.norm(points - centre, axis=1) < 2 * radius).tolist())

@@ -19,8 +19,8 @@ from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of, view_of
-from ns_splat.scene.sketch import sketched
 from ns_splat.scene.stand_ins import rendered_photos, split
+from ns_splat.scene.subsample import subsampled
 from shared_cuda import rasterise
 
 _SHRINK = 4
@@ -74,7 +74,7 @@ def _trusted(own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[
 def _with_sizes(part: Placed) -> Gaussians[Tensor]:
     """A sketch that has, for colours, the log sizes of the Gaussians that it was drawn from."""
     sizes = part.gaussians.log_scales.amax(dim=1)
-    return sketched(replace(part.gaussians, sh=sizes[:, None, None].repeat(1, 3, 1)))
+    return subsampled(replace(part.gaussians, sh=sizes[:, None, None].repeat(1, 3, 1)))
 
 
 def _grain(sized: Gaussians[Tensor], camera: Camera) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,7 +14,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import shown_weights
 from ns_splat.scene.shapes import axes, factored
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from shared_cuda import morton_order
 
 _VIEWS = 400
@@ -26,7 +26,7 @@ _COLOUR_STEP = 0.5  # of the constant harmonic
 @working("Thinning")
 def thinned(gaussians: Gaussians[Tensor], count: int, cameras: Sequence[Camera], voxels: bool) -> Gaussians[Tensor]:
     """At most `count`, in Morton order."""
-    weights = shown_weights(gaussians, spread(cameras, _VIEWS)) + 1e-6
+    weights = shown_weights(gaussians, evenly_spaced(cameras, _VIEWS)) + 1e-6
     if voxels and count < len(gaussians):
         gaussians, weights = voxel_merged(gaussians, weights)
     kept = weights.topk(min(count, len(gaussians))).indices

@@ -14,7 +14,7 @@ from ns_ground.reference import Reference
 from ns_ground.reporting import trimmed
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 _CAMERAS = 48  # drawn for each collection, beside those of the compared photos
 _PIXELS = 120_000
@@ -47,7 +47,7 @@ def _collection(outcome: Outcome) -> dict[str, Any] | None:
         return None
     photos, views = {photo.name: photo for photo in outcome.sample.within(_PIXELS)}, []
     dropped = trimmed(best, list(photos))
-    cameras = {shot.name: shot.camera for shot in spread(outcome.collection.capture.shots, _CAMERAS)}
+    cameras = {shot.name: shot.camera for shot in evenly_spaced(outcome.collection.capture.shots, _CAMERAS)}
     for name, camera in (cameras | {name: photo.camera for name, photo in photos.items()}).items():
         views.append(
             {

@@ -23,7 +23,7 @@ from ns_splat.files.captures import load_photos
 from ns_splat.progress import track
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 OWN, SHARED = "the reference itself", "shared photos"
 
@@ -79,7 +79,7 @@ def begin(
 
 def photos_of(collection: Collection, device: torch.device) -> list[Photo]:
     """Those that are compared with the reference. The others move with them."""
-    shots = spread(collection.capture.shots, 12 if device.type == "cpu" else 48)
+    shots = evenly_spaced(collection.capture.shots, 12 if device.type == "cpu" else 48)
     return [photo for photo in load_photos(shots, MAX_PIXELS) if not photo.wholly_masked]
 
 

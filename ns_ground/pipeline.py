@@ -9,7 +9,7 @@ from ns_splat.files.captures import load_photos
 from ns_splat.host.console import refusing, say
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 _SCORED_PHOTOS = 48
 
@@ -39,7 +39,7 @@ class GroundPipeline(SplatPipeline):
 
         say("No photo is held out. The reference is scored against the placed photos, whose look may differ from it.")
         with refusing():
-            photos = load_photos(spread(self.datamanager.train_shots, _SCORED_PHOTOS), MAX_PIXELS)
+            photos = load_photos(evenly_spaced(self.datamanager.train_shots, _SCORED_PHOTOS), MAX_PIXELS)
         self.datamanager.held_out_photos = [photo for photo in photos if not photo.wholly_masked]
         return super().get_average_eval_image_metrics(*arguments, **options)
 

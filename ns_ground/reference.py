@@ -22,7 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of
-from ns_splat.scene.sketch import sketched
+from ns_splat.scene.subsample import subsampled
 from ns_splat.vision.features import Dino
 from ns_splat.vision.keypoints import Keypoints, keypoints
 from ns_splat.vision.loading import fingerprint
@@ -69,7 +69,7 @@ class Reference:
 
     @cached_property
     def sketch(self) -> Gaussians[Tensor]:
-        return sketched(self.whole)
+        return subsampled(self.whole)
 
     @cached_property
     def colours(self) -> UInt8[Tensor, "whole 3"]:
@@ -83,7 +83,7 @@ class Reference:
 
 def distil(whole: Gaussians[Tensor], photos: Sequence[Photo], dino: Dino) -> Reference:
     """`photos` show the splat, in its frame."""
-    gaussians = whole if len(whole) <= _ALL_CARRY else sketched(whole, _CARRIERS * len(photos))
+    gaussians = whole if len(whole) <= _ALL_CARRY else subsampled(whole, _CARRIERS * len(photos))
     photos = upright(photos, np.sum([tops(photo.camera)[0] for photo in photos], axis=0))
     patches = [patches_of(photo, dino) for photo in track(photos, "Describing the reference's views")]
 

@@ -21,7 +21,7 @@ from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
 from ns_splat.scene.upright import up_of
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 TRIMMED = (230, 30, 30)
 _MAPPED, _SHOWN, _SHOWN_PIXELS = 48, 3, 250_000
@@ -75,7 +75,7 @@ def _map(gaussians: Gaussians[Tensor], outcomes: Sequence[Outcome], entries: Seq
         if at := outcome.world_from_source:
             key[entry["name"]] = colour = tint(len(key))
             dropped = {row["name"] for row in entry.get("compared_photos", ()) if row["trimmed"]}
-            for shot in spread(outcome.collection.capture.shots, _MAPPED):
+            for shot in evenly_spaced(outcome.collection.capture.shots, _MAPPED):
                 cameras.append((shot.camera.transformed(at), TRIMMED if shot.name in dropped else colour))
     if not cameras:
         return []
@@ -88,7 +88,11 @@ def _entry(gaussians: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
     collection, at, evidence = outcome.collection, outcome.world_from_source, outcome.evidence
     cameras = [shot.camera for shot in collection.capture.shots]
     eyes = np.reshape([camera.centre for camera in cameras], (-1, 3))
-    size = distance_to(gaussians, [camera.transformed(at) for camera in spread(cameras, 32)]) / at.scale if at else 1.0
+    size = (
+        distance_to(gaussians, [camera.transformed(at) for camera in evenly_spaced(cameras, 32)]) / at.scale
+        if at
+        else 1.0
+    )
     entry = Placement(collection.capture.path, at, eyes, size, outcome.reason, collection.given).entry()
     entry |= {"name": collection.name, "photos": len(cameras)}
     if evidence is None or outcome.sample is None:
@@ -120,7 +124,7 @@ def _section(gaussians: Gaussians[Tensor], outcome: Outcome, entry: dict[str, An
             ("Corners in place", "corners_in_place", "{:.0%}"),
         )
     ]
-    shown, pictures = spread(sorted(compared, key=lambda row: row["feature_error"]), _SHOWN), []
+    shown, pictures = evenly_spaced(sorted(compared, key=lambda row: row["feature_error"]), _SHOWN), []
     for row, photo in zip(shown, load_photos([shots[row["name"]] for row in shown], _SHOWN_PIXELS), strict=True):
         render = as_bytes(draw(gaussians, photo.camera.transformed(outcome.evidence.world_from_source))[0])
         caption = photo.name + ", trimmed" * row["trimmed"]

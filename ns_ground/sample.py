@@ -18,7 +18,7 @@ from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.vision.keypoints import Keypoints, keypoints
 
 _PROBES, _PROBE_PATCHES = 3, 200
@@ -69,7 +69,7 @@ def _up(reference: Reference, photos: Sequence[Photo]) -> np.ndarray:
     """Where the photos' tops point when they are turned to look most like the reference's views."""
     known = F.normalize(torch.cat([view.patches[::2, ::2].flatten(0, 1) for view in reference.views]), dim=1)
     votes = np.zeros(3)
-    for photo in spread(photos, _PROBES):
+    for photo in evenly_spaced(photos, _PROBES):
         grids = (patches_of(turned(photo, quarters), reference.dino, _PROBE_PATCHES) for quarters in range(4))
         rows = (F.normalize(reference.reduced(grid).flatten(0, 1), dim=1) for grid in grids)
         likeness = np.array([float((each @ known.T).amax(dim=1).mean()) for each in rows])

@@ -12,7 +12,7 @@ from ns_ground.sightings import Sightings, lengths
 from ns_ground.solvers import aligned
 from ns_splat.files.captures import Capture, Shot
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.viewing import spread, viewing_distance
+from ns_splat.scene.viewing import evenly_spaced, viewing_distance
 
 Pairs = list[tuple[Shot, Shot]]
 
@@ -45,7 +45,7 @@ def reach(capture: Capture) -> float:
 def ties(pairs: Pairs, distance: float) -> Sightings:
     """Rays of the first shots, and points along the same rays of the second, about `distance` away in their frame."""
     parts = []
-    for index, (ours, theirs) in enumerate(spread(pairs, _MOST)):
+    for index, (ours, theirs) in enumerate(evenly_spaced(pairs, _MOST)):
         # The lenses may have been estimated differently. Only the poses are compared.
         pixels = cell_centres(ours.camera, 4, 4)
         along = ours.camera.rays(pixels) * distance * np.resize([0.5, 1, 2], len(pixels))[:, None]

@@ -11,7 +11,7 @@ from ns_ground.photos import MAX_PIXELS
 from ns_splat.files.captures import Capture, colmap, colmap_models, find_points, load_photos
 from ns_splat.files.captures.layout import transforms_file
 from ns_splat.scene.photo import Points
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 _TRIANGULATED_PHOTOS = 32
 
@@ -28,7 +28,7 @@ def read_tracks(capture: Capture) -> Tracks:
     import pycolmap
 
     if capture.points is None:
-        return Tracks(find_points(load_photos(spread(capture.shots, _TRIANGULATED_PHOTOS), MAX_PIXELS)), {})
+        return Tracks(find_points(load_photos(evenly_spaced(capture.shots, _TRIANGULATED_PHOTOS), MAX_PIXELS)), {})
     if transforms_file(capture.path):
         return Tracks(capture.points, {})
     (folder,) = colmap_models(capture.path)

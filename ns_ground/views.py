@@ -15,13 +15,13 @@ from ns_ground.reference import lift_patches
 from ns_splat.files.captures import Shot, load_photos
 from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.extent import bulk, sample
+from ns_splat.scene.extent import bounding_sphere, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes
-from ns_splat.scene.sketch import sketched
-from ns_splat.scene.survey import cover, survey
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.subsample import subsampled
+from ns_splat.scene.view_selection import cover, select_views
+from ns_splat.scene.viewing import evenly_spaced
 
 _TRIED_PHOTOS = 400
 _COVERED = 0.6  # If the photos show less of the splat than this, rendered views are added.
@@ -35,16 +35,20 @@ def view_count(device: torch.device) -> int:
 
 def rendered_views(gaussians: Gaussians[Tensor]) -> list[Photo]:
     """Stand-ins for the photos of a bare splat."""
-    sketch = sketched(gaussians)
-    surveyed = survey(sketch, view_count(gaussians.means.device))
+    sketch = subsampled(gaussians)
+    surveyed = select_views(sketch, view_count(gaussians.means.device))
     cameras = [*_novel(sketch, surveyed), *_from_inside(sketch, surveyed)]
     return [Photo(f"{at:03d}", camera, as_bytes(draw(gaussians, camera)[0])) for at, camera in enumerate(cameras)]
 
 
 def chosen_views(gaussians: Gaussians[Tensor], shots: Sequence[Shot]) -> list[Photo]:
     """The photos that show the splat best between them."""
-    whole, gaussians = gaussians, sketched(gaussians)
-    shots, shown, seen = spread(shots, _TRIED_PHOTOS), [], torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool)
+    whole, gaussians = gaussians, subsampled(gaussians)
+    shots, shown, seen = (
+        evenly_spaced(shots, _TRIED_PHOTOS),
+        [],
+        torch.zeros_like(gaussians.logit_opacities, dtype=torch.bool),
+    )
     for shot in track(shots, "Choosing the reference's photos"):
         worth = _worth(gaussians, shot.camera)
         rows = worth.nonzero()[:, 0]
@@ -74,7 +78,7 @@ def _novel(gaussians: Gaussians[Tensor], cameras: list[Camera]) -> Iterator[Came
 def _from_inside(gaussians: Gaussians[Tensor], surveyed: list[Camera]) -> list[Camera]:
     """A look around from the middle of what is hollow. From outside, where a survey may stay, a room is mirrored."""
     means = gaussians.means.numpy(force=True) + gaussians.origin
-    centre, radius = bulk(means)
+    centre, radius = bounding_sphere(means)
     if not surveyed or np.mean([np.linalg.norm(camera.centre - centre) < radius for camera in surveyed]) > 0.5:
         return []
     # A room is lower than it is long or wide. The six faces of a cube show all of it, even if that guess is wrong.

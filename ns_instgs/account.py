@@ -15,7 +15,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.rendering import as_bytes, render
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 _TIMED, _SHOWN = 16, 3
 
@@ -30,7 +30,7 @@ def add_to(account: Account, before: Gaussians[Tensor], outcome: Outcome, camera
             line += " More steps, a larger --template-share or, if it had none, its photos (--data) may help."
         account.lines.append(line)
         return
-    rates = [figures.frame_rate(each, spread(cameras, _TIMED)) for each in (InstancedScene(before), scene)]
+    rates = [figures.frame_rate(each, evenly_spaced(cameras, _TIMED)) for each in (InstancedScene(before), scene)]
     account.facts |= {"fps_before": rates[0], "fps_after": rates[1]}
     count, factors = sum(len(template.placements) for template in scene.templates), facts["factors"]
     templates = f"{len(scene.templates)} template{'s' * (len(scene.templates) > 1)}"
@@ -53,7 +53,7 @@ def add_to(account: Account, before: Gaussians[Tensor], outcome: Outcome, camera
         for number, entry in enumerate(facts["templates"], 1)
     ]
     tinted = editing.tinted(scene)
-    shown = spread(cameras, _SHOWN)
+    shown = evenly_spaced(cameras, _SHOWN)
     account.pictures = [Picture("Tinted by instance", as_bytes(render(tinted, each).image)) for each in shown]
     account.sections.append(Section("Repeats", text, table))
 

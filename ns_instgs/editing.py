@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ns_splat.scene import harmonics
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Array, Gaussians
 from ns_splat.scene.instanced import COLOUR, InstancedScene, Template
 from ns_splat.scene.similarity import Similarity
@@ -37,7 +37,10 @@ def replaced(
     if not len(splat):
         raise ValueError("an empty splat cannot be a template")
     if template_from_splat is None:
-        (middle, radius), (own_middle, own_radius) = bulk(old.gaussians().means), bulk(splat.numpy().means)
+        (middle, radius), (own_middle, own_radius) = (
+            bounding_sphere(old.gaussians().means),
+            bounding_sphere(splat.numpy().means),
+        )
         centred = Similarity(translation=-own_middle - splat.origin)
         template_from_splat = Similarity(translation=middle, scale=radius / own_radius) @ centred
     return _with(scene, template, Template.of(splat.transformed(template_from_splat), old.placements, label=old.label))

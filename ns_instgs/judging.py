@@ -15,7 +15,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.exposure import mismatch
 from ns_splat.training.scoring import decibels
 from ns_splat.training.targets import Target
@@ -54,7 +54,9 @@ def judged(
     by_row = torch.zeros_like(before.means)
     by_instance = [by_row.new_zeros(len(template.placements), 3) for template in after.templates]
     losses = []
-    for photo in track(spread([photo for photo in photos if not photo.wholly_masked], _PHOTOS), "Judging instances"):
+    for photo in track(
+        evenly_spaced([photo for photo in photos if not photo.wholly_masked], _PHOTOS), "Judging instances"
+    ):
         target = Target.of(photo, by_row.device)
         old, new = render(before, photo.camera), render(after, photo.camera)
         errors = torch.stack([_errors(old, target), _errors(new, target), torch.ones_like(old.alpha)], dim=2)

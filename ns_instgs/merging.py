@@ -15,7 +15,7 @@ from ns_splat.scene.blocks import joined
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import COLOUR, OFFSET_PLANES, POSITION
 from ns_splat.scene.rendering import shown_weights
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.targets import Targets
 from shared_cuda import morton_order, nearest
 
@@ -29,7 +29,7 @@ _RIDGE = 0.01
 
 def seen_in(gaussians: Gaussians[Tensor], targets: Targets) -> Float[Tensor, " n"]:
     """Each Gaussian's blend weight, summed over the photos."""
-    return shown_weights(gaussians, spread(targets.photos, _PHOTOS))
+    return shown_weights(gaussians, evenly_spaced(targets.photos, _PHOTOS))
 
 
 def merged(

@@ -16,7 +16,7 @@ from ns_splat.align.solving import nudge
 from ns_splat.errors import InputError
 from ns_splat.files.splats import write_splat
 from ns_splat.host.panel import MethodPanel, as_text
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.similarity import Similarity
 
@@ -94,7 +94,9 @@ class Panel(MethodPanel):
         for t, template in enumerate(self.scene.templates):
             means = template.gaussians().means
             for i, placement in enumerate(template.placements):
-                gaps[t, i] = np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / bulk(means)[1]
+                gaps[t, i] = (
+                    np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / bounding_sphere(means)[1]
+                )
         if min(gaps.values(), default=np.inf) > _ON_IT:
             self._act(lambda: "No instance is there." if self.scene.templates else self._describe())
             return
@@ -161,7 +163,7 @@ class Panel(MethodPanel):
         """About the instance's middle, along the world's axes."""
         template, instance = self._chosen()
         chosen = self.scene.templates[template]
-        radius = bulk(chosen.gaussians().means)[1] * chosen.placements[instance].scale
+        radius = bounding_sphere(chosen.gaussians().means)[1] * chosen.placements[instance].scale
         turn = Rotation.from_euler("xyz", self._turn.value, degrees=True).as_rotvec()
         return nudge(np.array([*turn, *self._shift.value, 0]), chosen.placements[instance].translation, radius)
 

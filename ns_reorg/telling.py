@@ -15,7 +15,7 @@ from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 _VIEWS, _CELLS = 3, 40_000
 
@@ -23,7 +23,7 @@ _VIEWS, _CELLS = 3, 40_000
 def tell(account: Account, before: Gaussians[Tensor], after: Gaussians[Tensor], cameras: Sequence[Camera]) -> None:
     """Adds the blending depth of both splats in a few of the cameras."""
     rows = []
-    for camera in track(spread(cameras, _VIEWS), "Counting blended Gaussians"):
+    for camera in track(evenly_spaced(cameras, _VIEWS), "Counting blended Gaussians"):
         stride = math.ceil(math.sqrt(camera.width * camera.height / _CELLS))
         rows.append([blending_depth(splat, camera, stride).float() for splat in (before, after)])
     old, new = (float(torch.stack([row[side].mean() for row in rows]).mean()) for side in (0, 1))

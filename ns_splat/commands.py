@@ -37,7 +37,7 @@ class Info:
 
     def run(self) -> None:
         gaussians = load(self.input, self.spz)
-        centre, radius = extent.bulk(gaussians.means)
+        centre, radius = extent.bounding_sphere(gaussians.means)
         facts = {
             "gaussians": len(gaussians),
             "sh_degree": gaussians.sh_degree,
@@ -118,7 +118,7 @@ class Transform(_Rewrite):
             except InputError as error:
                 raise InputError(f"{self.input}: {error}") from error
         if self.recentre:
-            centre = target_from_source.apply(extent.bulk(gaussians.means)[0] + gaussians.origin)
+            centre = target_from_source.apply(extent.bounding_sphere(gaussians.means)[0] + gaussians.origin)
             target_from_source = Similarity(translation=self.level * (centre @ up) * up - centre) @ target_from_source
         rotation = Rotation.from_euler("xyz", self.rotate, degrees=True).as_matrix()
         target_from_source = Similarity(rotation, np.array(self.translate), self.scale) @ target_from_source

@@ -26,8 +26,8 @@ from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.sketch import sketched
-from ns_splat.scene.survey import best_views
+from ns_splat.scene.subsample import subsampled
+from ns_splat.scene.view_selection import best_views
 from ns_splat.vision.features import Dino
 from ns_splat.vision.grounding import Detector, phrases_of
 from ns_splat.vision.loading import fingerprint
@@ -47,7 +47,7 @@ def find_repeats(
     """
     world_from_local = Similarity(translation=gaussians.origin)
     whole = replace(gaussians, origin=np.zeros(3))
-    gaussians = sketched(whole)
+    gaussians = subsampled(whole)
     photos = [replace(photo, camera=photo.camera.transformed(world_from_local.inverse())) for photo in photos]
     photos, evidence = _look(gaussians, photos, search, lenses or {})
     if evidence is None:

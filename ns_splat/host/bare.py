@@ -16,7 +16,7 @@ from ns_splat.files.captures import Shot
 from ns_splat.host.console import say
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.pipeline import SplatPipelineConfig
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.viewing import viewing_distance
 
@@ -34,7 +34,7 @@ def opened(
 ) -> Viewer:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     gaussians = splat.to(device)
-    distance = viewing_distance(splat, [shot.camera for shot in shots]) if shots else bulk(splat.means)[1]
+    distance = viewing_distance(splat, [shot.camera for shot in shots]) if shots else bounding_sphere(splat.means)[1]
     config = SplatPipelineConfig()
     config.datamanager.dataparser.frame = HostFrame.around(gaussians.origin, distance)
     pipeline = config.setup(device=device)

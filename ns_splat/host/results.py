@@ -16,7 +16,7 @@ from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import FOREIGN_SPLIT, SplatPipeline
 from ns_splat.host.report import Bars, Picture, write_reports
 from ns_splat.progress import working
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training import scoring
 
 if TYPE_CHECKING:
@@ -38,14 +38,14 @@ def write_results(
 
     splats = {"result": gaussians} if before is None else {account.before: before, "result": gaussians}
     held_out, training = (data.held_out_photos, data.train_photos) if account.scored else ([], [])
-    splits = {"held_out": held_out, "training": spread(training, _SCORED_TRAINING_PHOTOS)}
+    splits = {"held_out": held_out, "training": evenly_spaced(training, _SCORED_TRAINING_PHOTOS)}
     with working("Scoring the result"):
         scores = {
             split: {name: scoring.means(scoring.figures(splat, photos)) for name, splat in splats.items()}
             for split, photos in splits.items()
             if photos
         }
-        shown = spread(held_out or training, _SHOWN_PHOTOS)
+        shown = evenly_spaced(held_out or training, _SHOWN_PHOTOS)
         pictures = [
             [Picture(photo.name, photo.rgb)]
             + [Picture.of(name, scoring.score(splat, photo)) for name, splat in splats.items()]

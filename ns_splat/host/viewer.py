@@ -23,7 +23,7 @@ from ns_splat.host.viewer_tuning import (
 )
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.viewing import spread, viewing_distance
+from ns_splat.scene.viewing import evenly_spaced, viewing_distance
 
 if TYPE_CHECKING:
     from viser import CameraHandle, ClientHandle
@@ -52,12 +52,12 @@ class SceneView(MethodPanel):
 
     def build(self, gui: Any) -> None:
         from ns_splat.scene import upright
-        from ns_splat.scene.sketch import sketched
+        from ns_splat.scene.subsample import subsampled
 
         viewer, frame = self.viewer, self.model.frame
         with refusing():
             shots = viewer.pipeline.datamanager.train_shots if self.shots is None else self.shots
-        photos = spread([shot for shot in shots if not upright.is_surveyed(shot.camera)], _CONSULTED)
+        photos = evenly_spaced([shot for shot in shots if not upright.is_surveyed(shot.camera)], _CONSULTED)
         size = viewer.config.camera_frustum_scale * _FRUSTUM * self.distance
         count = viewer.config.max_num_display_images if photos else 0
         viewer.config = dataclasses.replace(viewer.config, camera_frustum_scale=size, max_num_display_images=count)
@@ -85,12 +85,12 @@ class SceneView(MethodPanel):
         splat = self.model.drawn()
         settled = viewer.trainer is None and isinstance(splat, Gaussians)
         if settled and splat.means.is_cpu and len(splat) > 2 * _SKETCH:
-            self._sketch = splat, sketched(splat, _SKETCH)
+            self._subsample = splat, subsampled(splat, _SKETCH)
 
     def lightened(self, splat: Splat, camera: Camera) -> Splat | Gaussians[Tensor]:
         """Fewer Gaussians for a view in motion, where the CPU cannot keep up with all."""
-        if self._sketch and self._sketch[0] is splat and camera.height <= FEWEST_ROWS:
-            return self._sketch[1]
+        if self._subsample and self._subsample[0] is splat and camera.height <= FEWEST_ROWS:
+            return self._subsample[1]
         return splat
 
     def go_to(self, camera: Camera, ahead: float = 0.0, client: ClientHandle | None = None) -> None:

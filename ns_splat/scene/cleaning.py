@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ns_splat.scene.blocks import for_blocks
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians
 
 _NEIGHBOURS = 8
@@ -48,5 +48,5 @@ def floaters(gaussians: Gaussians[np.ndarray], isolation: float = 8.0) -> NDArra
     for_blocks(measure, len(first))
     usual_reach, reach, size_nearby = np.median(reach), reach[place_of], size_nearby[place_of]
     alone = reach > isolation * np.maximum(usual_reach, np.maximum(sizes, size_nearby))
-    enormous = sizes > np.maximum(bulk(gaussians.means)[1], isolation * size_nearby)
+    enormous = sizes > np.maximum(bounding_sphere(gaussians.means)[1], isolation * size_nearby)
     return alone | enormous

@@ -11,7 +11,7 @@ def sample(array: Array, count: int = 20_000) -> Array:
     return array[:: 1 + len(array) // count]
 
 
-def bulk(points: np.ndarray) -> tuple[NDArray[np.float64], float]:
+def bounding_sphere(points: np.ndarray) -> tuple[NDArray[np.float64], float]:
     """The points' median, and the radius about it that holds nine in ten of them (1 where they coincide)."""
     some = sample(points).astype(np.float64)
     centre = np.sort(some, axis=0)[len(some) // 2]

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ns_splat.errors import InputError
 from ns_splat.scene.blocks import blocks
-from ns_splat.scene.extent import bulk, sample
+from ns_splat.scene.extent import bounding_sphere, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
 
@@ -31,7 +31,7 @@ def ground_plane(gaussians: Gaussians[np.ndarray], rough_up: Vector) -> tuple[Ve
     must also face within 55 degrees of `rough_up`. Raises InputError if there is no such plane.
     """
     some = gaussians.map(sample)
-    centre, radius = bulk(some.means)
+    centre, radius = bounding_sphere(some.means)
     points = (some.means - centre) / radius
     # By area, since a plain floor takes few, large Gaussians; capped, so that no single one decides.
     areas = np.exp(np.sort(some.log_scales.astype(np.float64), axis=1)[:, 1:].sum(axis=1))

@@ -14,7 +14,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
-from ns_splat.scene.sketch import sketched
+from ns_splat.scene.subsample import subsampled
 
 _DISTANCES = (1, 2, 3, 4.5, 7)  # in radii of the inner half of the Gaussians
 _TURNS = 6
@@ -27,7 +27,7 @@ _WIDTH, _HEIGHT, _FOCAL = 160, 120, 130.0
 @working("Choosing the first view")
 def overview(gaussians: Gaussians[Tensor], up: NDArray[np.float64]) -> Camera:
     """Of some views around the middle, the one that shows the most Gaussians: outside an object, inside a room."""
-    gaussians = sketched(gaussians)
+    gaussians = subsampled(gaussians)
     points = sample(gaussians.numpy().means) + gaussians.origin
     centre = np.median(points, axis=0)
     radius = float(np.median(np.linalg.norm(points - centre, axis=1))) or float(gaussians.log_scales.max().exp())

@@ -13,7 +13,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes, render
-from ns_splat.scene.survey import survey
+from ns_splat.scene.view_selection import select_views
 
 VIEWS = 96
 _HOLDOUT = 8
@@ -23,7 +23,7 @@ def own_photos(
     gaussians: Gaussians[Tensor], source: object, seed: int = 0, count: int = VIEWS
 ) -> tuple[list[Photo], list[Photo]]:
     """Renders from up to `count` chosen views: those to train on, and those held out. `source` names the splat."""
-    cameras = survey(gaussians, count, seed)
+    cameras = select_views(gaussians, count, seed)
     if len(cameras) < 2:
         raise InputError(f"{source}: no views show it, as its Gaussians are too few or too faint")
     return split(rendered_photos(gaussians, cameras))

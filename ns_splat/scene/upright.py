@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ns_splat.scene import survey
+from ns_splat.scene import view_selection
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 
 Vector = NDArray[np.float64]
 
 _USUAL = np.array([0.0, -1.0, 0.0])  # COLMAP's, and so that of most splat files.
-_SURVEYED = 2 * survey.FOCAL / survey.WIDTH, survey.HEIGHT / survey.WIDTH
+_SURVEYED = 2 * view_selection.FOCAL / view_selection.WIDTH, view_selection.HEIGHT / view_selection.WIDTH
 _NEAR_USUAL, _FLAT, _BOTTOM_HEAVY = 0.9, 0.6, 0.1
 
 
@@ -40,8 +40,8 @@ def ups_of_shape(gaussians: Gaussians[Tensor]) -> list[Vector]:
 
     Places are wider than they are high, and most of what they hold is near the ground.
     """
-    places, normals, _ = survey.surfaces(gaussians, np.random.default_rng(0))
-    candidates, squareness = normals[::4], survey.squareness(normals)
+    places, normals, _ = view_selection.surfaces(gaussians, np.random.default_rng(0))
+    candidates, squareness = normals[::4], view_selection.squareness(normals)
     first = candidates[squareness.argmax()]
     second = candidates[(squareness * (1 - np.abs(candidates @ first)) ** 4).argmax()]
     axes = np.linalg.qr(np.column_stack([first, second]), mode="complete")[0].T

@@ -18,12 +18,12 @@ _CAMERAS = 32
 _NEIGHBOURS = 4
 
 
-def spread(items: Sequence[Item], count: int) -> list[Item]:
+def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` of the items, evenly spaced."""
     return [items[i] for i in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
 
 
-def likely_eyes(cameras: Sequence[Camera]) -> NDArray[np.float64]:
+def likely_viewpoints(cameras: Sequence[Camera]) -> NDArray[np.float64]:
     """Where new views are likely to be taken from: the cameras' centres, and places on the way to their neighbours."""
     from scipy.spatial import KDTree
 
@@ -36,7 +36,7 @@ def likely_eyes(cameras: Sequence[Camera]) -> NDArray[np.float64]:
 def viewing_distance(scene: Gaussians[Any] | NDArray[np.float64], cameras: Sequence[Camera]) -> float:
     """How far away a typical camera's subject is. Every length in training is a multiple of this."""
     positions = scene.map(sample).numpy().means + scene.origin if isinstance(scene, Gaussians) else sample(scene)
-    cameras = spread(cameras, _CAMERAS)
+    cameras = evenly_spaced(cameras, _CAMERAS)
     depths = [camera.project(positions)[1][camera.sees(positions)] for camera in cameras]
     if medians := [np.median(seen) for seen in depths if len(seen)]:
         return float(np.median(medians))

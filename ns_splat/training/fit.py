@@ -13,7 +13,7 @@ from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
-from ns_splat.scene.viewing import likely_eyes, viewing_distance
+from ns_splat.scene.viewing import likely_viewpoints, viewing_distance
 from ns_splat.training import batching, exposure, mcmc
 from ns_splat.training.densify import densified
 from ns_splat.training.divergence import Watch
@@ -53,7 +53,7 @@ class Fit:
         self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
         self._first_count = len(gaussians)
         self._cameras = cameras = [photo.camera for photo in targets.photos]
-        self._distance, self._eyes = viewing_distance(gaussians, cameras), likely_eyes(cameras)
+        self._distance, self._eyes = viewing_distance(gaussians, cameras), likely_viewpoints(cameras)
         self._adam, self._watch = Adam({}, betas=batching.betas()), Watch()
         self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
         self._similar = exposure.similar_views(cameras, self._distance).to(gaussians.means.device)

@@ -13,7 +13,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.targets import Target
 
 _PHOTOS = 12
@@ -29,7 +29,7 @@ def agreement(gaussians: Gaussians[Tensor], photos: Sequence[Photo], splat_from_
     the splat covers, as it may be a crop.
     """
     sums = gaussians.means.new_zeros(3)
-    for photo in spread(photos, _PHOTOS):
+    for photo in evenly_spaced(photos, _PHOTOS):
         shrink = max(1.0, (photo.camera.width * photo.camera.height / _PIXELS) ** 0.5)
         target = Target.of(photo, gaussians.means.device, shrink)
         rendering = render(gaussians, target.camera.transformed(splat_from_capture))

@@ -18,7 +18,7 @@ from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import render, view_of
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 
 _CELLS = 10  # along each side of a photo
 _MARGIN = 3  # cells around it
@@ -31,7 +31,7 @@ _COVERED, _BEHIND, _DEVIATION = 0.9, 1.15, 0.7
 def rim_of(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], limit: int) -> Gaussians[Tensor]:
     """At most `limit` new Gaussians, one for each empty cell in a margin around the cameras' pictures."""
     rim = gaussians[:0]
-    for camera in spread(cameras, _CAMERAS):
+    for camera in evenly_spaced(cameras, _CAMERAS):
         if len(rim) < limit:
             rim = together(rim, _around(gaussians, rim, camera))
     return rim[:limit]

@@ -15,7 +15,7 @@ from ns_splat.scene import harmonics
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians, origin_for
 from ns_splat.scene.photo import Photo, Points
-from ns_splat.scene.viewing import spread, viewing_distance
+from ns_splat.scene.viewing import evenly_spaced, viewing_distance
 from shared_cuda import morton_order, nearest
 
 _OPACITY = 0.3
@@ -29,7 +29,7 @@ def seed_gaussians(points: Points, photos: Sequence[Photo], limit: int, seed: in
     random, cameras = np.random.default_rng(seed), [photo.camera for photo in photos]
     positions, first = np.unique(points.positions, axis=0, return_index=True)
     points = Points(positions, points.rgb[first])
-    in_view = np.any([camera.sees(sample(positions, 5000)) for camera in spread(cameras, 200)], axis=0)
+    in_view = np.any([camera.sees(sample(positions, 5000)) for camera in evenly_spaced(cameras, 200)], axis=0)
     if in_view.sum() < _ENOUGH_POINTS:
         points = _guessed(photos, viewing_distance(positions, cameras), random)
     kept = random.permutation(len(points.positions))[:limit]
@@ -52,7 +52,7 @@ def seed_gaussians(points: Points, photos: Sequence[Photo], limit: int, seed: in
 
 def _guessed(photos: Sequence[Photo], distance: float, random: np.random.Generator) -> Points:
     """Pixels that show something, at random depths around `distance`."""
-    positions, colours, photos = [], [], spread(photos, _GUESSING_PHOTOS)
+    positions, colours, photos = [], [], evenly_spaced(photos, _GUESSING_PHOTOS)
     for photo in photos:
         camera = photo.camera
         shown = np.ones(photo.rgb.shape[:2], bool) if photo.mask is None else photo.mask

@@ -125,7 +125,7 @@ def test_generated_views_go_on_with_a_run_and_are_never_taken_for_photos(tmp_pat
     cameras = [photo.camera for photo in scenes.generated()[0]]
     flags = ["--splat", splat_run / "splat.ply", "--budget", "50%", "--max-num-iterations", 20]
     with (
-        mock.patch("ns_splat.scene.stand_ins.survey", lambda *_: cameras),
+        mock.patch("ns_splat.scene.stand_ins.select_views", lambda *_: cameras),
         after_step(5, lambda _: signal.raise_signal(signal.SIGINT)),
     ):
         first = train(tmp_path / "a", "reorg", *flags, code=130)

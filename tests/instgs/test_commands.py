@@ -172,7 +172,7 @@ def test_a_failed_search_and_a_stop_lose_no_training(given, tmp_path):
 
 def test_a_bare_splat_is_fitted_to_its_own_renders(given, tmp_path):
     photos = [photo.camera for photo in toys.generated()[0]]
-    with searching(ducks), mock.patch("ns_splat.scene.stand_ins.survey", lambda *_: photos):
+    with searching(ducks), mock.patch("ns_splat.scene.stand_ins.select_views", lambda *_: photos):
         result = train(tmp_path, "instgs", *given[:2], "--max-num-iterations", 250)
     before, _, held_out = toys.trained()
     scene = load_scene(result)

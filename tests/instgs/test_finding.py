@@ -117,6 +117,6 @@ def test_there_is_nothing_to_find_without_masks_gaussians_or_a_view_of_them(tmp_
 
 
 def test_copies_found_in_a_sketch_get_all_their_gaussians(found, monkeypatch):
-    sketched = search.sketched
-    monkeypatch.setattr(search, "sketched", lambda whole: sketched(whole, len(whole) // 2))
+    subsampled = search.subsampled
+    monkeypatch.setattr(search, "subsampled", lambda whole: subsampled(whole, len(whole) // 2))
     assert list(found(PAIR)) == [(0, 1)]

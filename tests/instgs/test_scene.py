@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from ns_instgs import editing
 from ns_splat.scene import harmonics
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.similarity import Similarity
 from tests.files.splat_builders import assert_same, random_splat
@@ -57,7 +57,10 @@ def test_every_instance_follows_a_new_template():
     scene, far = random_scene(), random_splat(500, 0, 9).transformed(Similarity(translation=np.full(3, 1e6), scale=30))
     old, new = scene.templates[1], editing.replaced(scene, 1, far).templates[1]
     assert len(new) == 500 and new.placements == old.placements
-    (middle, radius), (new_middle, new_radius) = bulk(old.gaussians().means), bulk(new.gaussians(1).means)
+    (middle, radius), (new_middle, new_radius) = (
+        bounding_sphere(old.gaussians().means),
+        bounding_sphere(new.gaussians(1).means),
+    )
     assert np.allclose([*middle, radius], [*new_middle, new_radius], atol=0.01)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from ns_splat.scene import survey, upright
+from ns_splat.scene import upright, view_selection
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.overview import overview
@@ -34,7 +34,7 @@ def test_a_tall_object_keeps_the_up_that_most_files_have():
 
 def test_photos_decide_and_chosen_views_do_not():
     room, photo = box([6, 5, 2]), Camera.looking_at([3, 9, 1], [3, 0, 1], [1, 0, 0], 300.0, 512, 384)
-    chosen = Camera.looking_at([3, 9, 1], [3, 0, 1], [-1, 0, 0], survey.FOCAL, survey.WIDTH, survey.HEIGHT)
+    chosen = Camera.looking_at([3, 9, 1], [3, 0, 1], [-1, 0, 0], view_selection.FOCAL, view_selection.WIDTH, view_selection.HEIGHT)
     assert upright.up_of(room, [photo, chosen, chosen])[0] > 0.99
     assert upright.up_of(room, [chosen.resized(256, 192)])[2] > 0.99
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ns_splat.files.captures.pictures import resample
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.vision.keypoints import Keypoints, keypoints
 
 _PIXELS = (40_000, 300_000)
@@ -36,7 +36,7 @@ def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
     centres = np.array([camera.centre for camera in cameras])
     forwards = np.array([camera.camera_from_world.rotation[2] for camera in cameras])
     pairs = set()
-    for anchor in spread(range(len(cameras)), _MAX_ANCHORS):
+    for anchor in evenly_spaced(range(len(cameras)), _MAX_ANCHORS):
         distances = np.linalg.norm(centres - centres[anchor], axis=1)
         facing = forwards @ forwards[anchor]
         usable = np.flatnonzero((distances > 1e-6 * distances.max()) & (facing > 0))

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ns_splat.files.splats.rows import LOGIT_LIMIT
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import for_blocks
-from ns_splat.scene.extent import bulk
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians, turning
 
 Floats = NDArray[np.float32]
@@ -94,7 +94,7 @@ def spatial_order(means: np.ndarray) -> NDArray[np.uint32]:
 
     Strays beyond 100 radii come last, where they widen the fewest quantisation ranges.
     """
-    centre, radius = bulk(means)
+    centre, radius = bounding_sphere(means)
     bits = np.arange(11, dtype=np.uint64)
     spread = (((np.arange(2048, dtype=np.uint64)[:, None] >> bits) & 1) << (3 * bits + 28)).sum(axis=1)
     keys = np.arange(len(means), dtype=np.uint64)  # The low 28 bits: sorting keys is faster than sorting by them.

@@ -13,7 +13,7 @@ from ns_splat.files.splats.ply_tables import Ply, Table, header, open_ply, rest_
 from ns_splat.files.splats.rows import assemble, copy_rows, flatten
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
-from ns_splat.scene.extent import bulk, sample, typical_size
+from ns_splat.scene.extent import bounding_sphere, sample, typical_size
 from ns_splat.scene.gaussians import Gaussians, origin_for
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def read(path: Path) -> Gaussians[np.ndarray]:
             flatten(block)
 
     gaussians = assemble(path, count, degree, decode)
-    if sample(gaussians.log_scales)[:, :2].min() >= 0 and typical_size(gaussians) > bulk(gaussians.means)[1]:
+    if sample(gaussians.log_scales)[:, :2].min() >= 0 and typical_size(gaussians) > bounding_sphere(gaussians.means)[1]:
         logger.warning(f"{path}: its Gaussians are larger than the scene; were its scales saved without the logarithm?")
     return ply.tagged(replace(gaussians, origin=origin))
 

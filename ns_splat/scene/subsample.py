@@ -16,7 +16,7 @@ _SOLID = 0.8
 
 
 @torch.no_grad()
-def sketched(gaussians: Gaussians[Tensor], count: int = SIZE) -> Gaussians[Tensor]:
+def subsampled(gaussians: Gaussians[Tensor], count: int = SIZE) -> Gaussians[Tensor]:
     """At most `count`, drawn evenly along the surfaces. Each gains the opacity, and then the area, of those left out.
 
     A splat that has no more is returned as it is.

@@ -6,7 +6,7 @@ import torch
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import render
-from ns_splat.scene.sketch import sketched
+from ns_splat.scene.subsample import subsampled
 
 
 def carpet(count):
@@ -20,7 +20,7 @@ def carpet(count):
 
 def test_a_tenth_looks_like_the_whole_and_keeps_what_is_large(device):
     whole = carpet(40_000).to(device)
-    sketch = sketched(whole, 4000)
+    sketch = subsampled(whole, 4000)
     assert 3800 < len(sketch) <= 4000
     assert (sketch.means == whole.means[0]).all(dim=1).any()
     camera = Camera.looking_at([0, 0, -3], [0, 0, 0], [0, -1, 0], 400.0, 200, 200)
@@ -32,4 +32,4 @@ def test_a_tenth_looks_like_the_whole_and_keeps_what_is_large(device):
 
 def test_a_small_splat_is_its_own_sketch():
     whole = carpet(100)
-    assert sketched(whole, 100) is whole
+    assert subsampled(whole, 100) is whole

@@ -19,8 +19,8 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 from ns_splat.scene.shapes import axes
-from ns_splat.scene.sketch import sketched
-from ns_splat.scene.viewing import spread
+from ns_splat.scene.subsample import subsampled
+from ns_splat.scene.viewing import evenly_spaced
 from shared_cuda import nearest
 
 WIDTH, HEIGHT, FOCAL = 512, 384, 440.0
@@ -35,9 +35,9 @@ _AGAIN = 0.5  # What a Gaussian is worth to each further view, relative to the o
 
 
 @torch.no_grad()
-def survey(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Camera]:
+def select_views(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Camera]:
     """Up to `count` views that show the splat well, best first. They agree on an up, which may be upside down."""
-    gaussians, random = sketched(gaussians), np.random.default_rng(seed)
+    gaussians, random = subsampled(gaussians), np.random.default_rng(seed)
     targets, normals, distances = surfaces(gaussians, random)
     # Without this, a Gaussian below a trial's pixel would be drawn a pixel wide.
     probed = replace(gaussians, antialiased=True)
@@ -68,7 +68,7 @@ def survey(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Came
 
 def best_views(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], count: int) -> list[int]:
     """Up to `count` of the cameras that together show the most Gaussians, each several times. Best first."""
-    probed, tried = replace(gaussians, antialiased=True), spread(range(len(cameras)), _TRIED)
+    probed, tried = replace(gaussians, antialiased=True), evenly_spaced(range(len(cameras)), _TRIED)
     shown = [_shown(probed, cameras[index], _PHOTO_RESOLVED) for index in track(tried, "Choosing photos")]
     return [tried[index] for index in cover(shown, len(gaussians), count)]
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from ns_instgs.course import FINE_TUNE, InstancingCourse
 from ns_instgs.finding import Copy, Repeat
 from ns_instgs.merging import seen_in
-from ns_instgs.tuning import Tuning
+from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.runs import load_scene, load_splat
@@ -141,7 +141,7 @@ def equal_memory(case: Case) -> None:
     pruned = together(
         background, repeats[seen_in(case.before, case.targets)[case.repeated].topk(count).indices.sort().values]
     )
-    stage = Stage("recover", replace(Tuning().template, densify_until=0.0))
+    stage = Stage("recover", replace(FineTuneOptions().template, densify_until=0.0))
     tuned = Course(pruned, case.targets, [stage], case.report["steps"], len(pruned)).run()
     compact = Template.of(tuned[len(background) :], [Similarity()]).gaussians()
     print(
@@ -151,7 +151,7 @@ def equal_memory(case: Case) -> None:
 
 def ablation(case: Case, steps: int) -> None:
     for name, used in {"none": (0, 0, 0), "colour": (0, 1, 0), "colour, opacity": (0, 1, 1), "all": (1, 1, 1)}.items():
-        tuning = Tuning(offsets=tuple(np.multiply(Tuning.offsets, used).tolist()), trial=np.inf)
+        tuning = FineTuneOptions(offsets=tuple(np.multiply(FineTuneOptions.offsets, used).tolist()), trial=np.inf)
         course = InstancingCourse(case.before, case.targets, [FINE_TUNE], steps, len(case.before), tuning)
         course.share(case.repeats)
         course.run()

@@ -10,7 +10,7 @@ from tyro.conf import Suppress
 
 from ns_instgs.finding import Search
 from ns_instgs.model import InstgsPipelineConfig
-from ns_instgs.tuning import Tuning
+from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.errors import InputError
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.host.config import SplatTrainerConfig
@@ -39,7 +39,7 @@ class InstgsTrainerConfig(SplatTrainerConfig):
     """What to look for, such as "chair. bottle". By default, whatever repeats."""
     masks: Path | None = None
     """A folder with your own masks of the objects, named like the photos."""
-    template_share: float = Tuning.template_share
+    template_share: float = FineTuneOptions.template_share
     """A template's Gaussians, as a share of the mean of its copies'. Fewer are faster, and more are sharper."""
     budget: str | None = None
     """The Gaussians of the plain splat in which repeats are sought: a count, or a share of --splat such as 50%."""

@@ -14,11 +14,11 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ns_instgs.finding import Repeat
-from ns_instgs.joint import JointFit
 from ns_instgs.judging import INSTANCE_TOLERANCE, SCENE_TOLERANCE, Verdict, judged
 from ns_instgs.merging import merged, seen_in
-from ns_instgs.sharing import Shared
-from ns_instgs.tuning import Tuning
+from ns_instgs.templates.joint_fit import JointFit
+from ns_instgs.templates.options import FineTuneOptions
+from ns_instgs.templates.trainable import TrainableTemplate
 from ns_splat import ranks
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
@@ -31,7 +31,7 @@ from shared_cuda import Comparison
 
 logger = logging.getLogger("ns_splat.instgs")
 
-_DEFAULT = Tuning()
+_DEFAULT = FineTuneOptions()
 FINE_TUNE = Stage("fine-tune", _DEFAULT.template, 0.5)
 RESIZE = Stage("resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), rim=False), 0.5, lambda gaussians, _: gaussians)
 """Brings a splat that was given to another budget."""
@@ -60,7 +60,7 @@ class InstancingCourse(Course):
         stages: Sequence[Stage],
         steps: int,
         budget: int,
-        tuning: Tuning = _DEFAULT,
+        tuning: FineTuneOptions = _DEFAULT,
     ) -> None:
         super().__init__(gaussians, targets, stages, steps, budget)
         self.tuning = tuning
@@ -85,7 +85,7 @@ class InstancingCourse(Course):
         seen, shared = seen_in(before, self.targets), []
         plain = torch.ones_like(seen, dtype=torch.bool)
         for repeat in repeats:
-            shared.append(Shared.of(repeat, *merged(before, repeat, seen, seed), before.origin, self.tuning))
+            shared.append(TrainableTemplate.of(repeat, *merged(before, repeat, seen, seed), before.origin, self.tuning))
             plain[torch.cat(shared[-1].rows)] = False
         around = torch.zeros_like(plain) if self.tuning.rendered else _around(before, shared)
         self._fit = JointFit(before[plain & around], before[plain & ~around], shared, self.targets, self.tuning)
@@ -156,7 +156,7 @@ class InstancingCourse(Course):
         fit.make_plain(self.stage_input, [[loss <= tolerance for loss in losses] for losses in verdict.instances])
 
 
-def _around(gaussians: Gaussians[Tensor], shared: Sequence[Shared]) -> Bool[Tensor, " n"]:
+def _around(gaussians: Gaussians[Tensor], shared: Sequence[TrainableTemplate]) -> Bool[Tensor, " n"]:
     """The Gaussians close to a copy: what it left behind, and what it stands on."""
     means, close = gaussians.means.numpy(force=True), np.zeros(len(gaussians), bool)
     for each in shared:
@@ -171,7 +171,7 @@ def instanced(
     repeats: Sequence[Repeat],
     targets: Targets,
     steps: int,
-    tuning: Tuning = _DEFAULT,
+    tuning: FineTuneOptions = _DEFAULT,
 ) -> Outcome:
     """The splat with its repeats stored once, after `steps` steps on the photos."""
     course = InstancingCourse(gaussians, targets, [FINE_TUNE], steps, len(gaussians), tuning)

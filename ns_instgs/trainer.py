@@ -10,7 +10,7 @@ from torch import Tensor
 from ns_instgs import account, finding
 from ns_instgs.config import SHARED_MESHES, InstgsTrainerConfig
 from ns_instgs.course import FINE_TUNE, RESIZE, InstancingCourse
-from ns_instgs.tuning import Tuning
+from ns_instgs.templates.options import FineTuneOptions
 from ns_splat import ranks
 from ns_splat.errors import InputError
 from ns_splat.files.inputs import INSTANCED
@@ -116,5 +116,5 @@ class InstgsTrainer(ImprovingTrainer):
             raise
 
     def _course(self, gaussians: Gaussians[Tensor], targets: Targets, steps: int) -> InstancingCourse:
-        tuning = Tuning(template_share=self.config.template_share, rendered=self.generated)
+        tuning = FineTuneOptions(template_share=self.config.template_share, rendered=self.generated)
         return InstancingCourse(gaussians, targets, self.stages(), steps, self.budget, tuning)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ns_instgs.sharing import Shared, planes_of
-from ns_instgs.tuning import Tuning
+from ns_instgs.templates.options import FineTuneOptions
+from ns_instgs.templates.trainable import TrainableTemplate, planes_of
 from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
@@ -39,9 +39,9 @@ class JointFit(Fit):
         self,
         around: Gaussians[Tensor],
         fixed: Gaussians[Tensor],
-        shared: Sequence[Shared],
+        shared: Sequence[TrainableTemplate],
         targets: Targets,
-        tuning: Tuning,
+        tuning: FineTuneOptions,
     ) -> None:
         photos = {"shrinks": tuning.template.shrinks, "ssim_weight": tuning.template.ssim_weight}
         recipe = replace(tuning.background, bands_from=(), overdraw_price=0.0, **photos)  # type: ignore[arg-type]
@@ -114,7 +114,7 @@ class JointFit(Fit):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.shared = [Shared.from_state(each, self.gaussians.means.device) for each in state["shared"]]
+        self.shared = [TrainableTemplate.from_state(each, self.gaussians.means.device) for each in state["shared"]]
 
 
 def _as_instance(gaussians: Gaussians[Tensor]) -> Instances:

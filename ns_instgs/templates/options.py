@@ -34,7 +34,7 @@ _BACKGROUND = Recipe(
 
 
 @dataclass(frozen=True)
-class Tuning:
+class FineTuneOptions:
     template: Recipe = _TEMPLATE
     """The templates' rates and densification, and the photos' size."""
     background: Recipe = _BACKGROUND

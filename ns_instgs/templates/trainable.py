@@ -13,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ns_instgs.finding import Repeat
-from ns_instgs.tuning import Tuning
+from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.scene.gaussians import PARAMETERS, Gaussians
 from ns_splat.scene.instanced import COLOUR, OPACITY, POSITION, Template, pose_rows
 from ns_splat.scene.similarity import Similarity
@@ -35,7 +35,7 @@ def planes_of(gaussians: Gaussians[Tensor]) -> tuple[Planes, Planes]:
 
 
 @dataclass(eq=False)
-class Shared:
+class TrainableTemplate:
     tensors: dict[str, Tensor]
     """The template's parameters, its three kinds of offsets, and each instance's small change of pose."""
     poses: Float[Tensor, "m 3 4"]
@@ -50,8 +50,12 @@ class Shared:
 
     @staticmethod
     def of(
-        repeat: Repeat, template: Gaussians[Tensor], offsets: Float[Tensor, "m 7 n"], origin: np.ndarray, tuning: Tuning
-    ) -> Shared:
+        repeat: Repeat,
+        template: Gaussians[Tensor],
+        offsets: Float[Tensor, "m 7 n"],
+        origin: np.ndarray,
+        tuning: FineTuneOptions,
+    ) -> TrainableTemplate:
         poses = offsets.new_tensor(pose_rows([copy.world_from_template for copy in repeat.copies], origin))
         rows = [copy.rows.to(poses.device) for copy in repeat.copies]
         used = {
@@ -62,7 +66,9 @@ class Shared:
         tensors[_POSE] = offsets.new_zeros(len(poses), 7)
         lengths = template.means.norm(dim=1) + template.log_scales.amax(dim=1).exp()
         radius, demand = float(np.quantile(lengths.cpu(), 0.95)), torch.zeros_like(template.means)
-        return Shared(tensors, poses, rows, repeat.label, radius, len(template), Adam({}, betas=(0.9, 0.99)), demand)
+        return TrainableTemplate(
+            tensors, poses, rows, repeat.label, radius, len(template), Adam({}, betas=(0.9, 0.99)), demand
+        )
 
     @property
     def gaussians(self) -> Gaussians[Tensor]:
@@ -79,7 +85,7 @@ class Shared:
         return Instances(shapes, harmonics, offsets, self._refined_poses(), bounding_radius(shapes, offsets), tally)
 
     @torch.no_grad()
-    def step(self, tuning: Tuning, time: float, viewing_distance: float) -> None:
+    def step(self, tuning: FineTuneOptions, time: float, viewing_distance: float) -> None:
         """After a backward pass."""
         rates, self.adam.leading_rates = tuning.template.rates(time, viewing_distance)
         rates["means"] /= float(self.poses[0, 0, :3].norm())
@@ -92,7 +98,7 @@ class Shared:
         for name in ("position", "opacity"):
             self.tensors[name] *= 1 - tuning.relaxation * rates["log_scales"] / tuning.template.scale_rate
 
-    def count_at(self, progress: float, tuning: Tuning) -> int:
+    def count_at(self, progress: float, tuning: FineTuneOptions) -> int:
         """On the way from the copies' mean size to the template's final one."""
         final = tuning.template_share * max(self.first_count, min(_AMPLE * max(map(len, self.rows)), _SMALL))
         return max(1, round(self.first_count + progress * (final - self.first_count)))
@@ -148,14 +154,14 @@ class Shared:
         return vars(self) | {"tensors": tensors, "adam": {"steps": self.adam.steps, "moments": self.adam.moments}}
 
     @staticmethod
-    def from_state(state: dict[str, Any], device: torch.device) -> Shared:
+    def from_state(state: dict[str, Any], device: torch.device) -> TrainableTemplate:
         moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["adam"]["moments"].items()}
         moved: dict[str, Any] = {
             "tensors": {name: tensor.to(device) for name, tensor in state["tensors"].items()},
             "rows": [rows.to(device) for rows in state["rows"]],
             "adam": Adam({}, betas=(0.9, 0.99), steps=state["adam"]["steps"], moments=moments),
         }
-        return Shared(**state | moved | {name: state[name].to(device) for name in ("poses", "demand")})
+        return TrainableTemplate(**state | moved | {name: state[name].to(device) for name in ("poses", "demand")})
 
     def _offsets(self) -> Float[Tensor, "m 7 n"]:
         return torch.cat([self.tensors[name] for name in _OFFSETS], dim=1)

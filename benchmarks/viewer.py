@@ -17,8 +17,8 @@ from nerfstudio.viewer.utils import CameraState
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 
 from ns_splat.files.runs import load_splat
-from ns_splat.host import bare
-from ns_splat.host.viewer_tuning import keep_sharp
+from ns_splat.host.viewer import bare
+from ns_splat.host.viewer.tuning import keep_sharp
 
 ASPECT, SETTLING, TIMED = 16 / 9, 40, 40
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ns_graphreg.findings import sources_in
 from ns_splat.files.atomic import replacing
-from ns_splat.host.marks import Marks, marked
-from ns_splat.host.panel import MethodPanel, as_text, legend
-from ns_splat.host.plan import tint
+from ns_splat.host.viewer.marks import Marks, marked
+from ns_splat.host.viewer.panel import MethodPanel, as_text, legend
+from ns_splat.report.plan import tint
 from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians

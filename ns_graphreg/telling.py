@@ -12,9 +12,9 @@ from ns_graphreg.panel import START
 from ns_graphreg.pipeline import GraphRegPipeline
 from ns_splat.align.solving import degrees_between
 from ns_splat.host.account import Account
-from ns_splat.host.plan import plan, tint
-from ns_splat.host.report import Picture, Section
 from ns_splat.host.results import command
+from ns_splat.report import Picture, Section
+from ns_splat.report.plan import plan, tint
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
 from ns_splat.scene.upright import up_of

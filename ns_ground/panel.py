@@ -13,9 +13,9 @@ from torch import Tensor
 from ns_ground.drawing import cell_centres
 from ns_ground.findings import camera_of
 from ns_ground.reporting import TRIMMED
-from ns_splat.host.marks import Marks, marked
-from ns_splat.host.panel import MethodPanel, legend
-from ns_splat.host.plan import Colour, tint
+from ns_splat.host.viewer.marks import Marks, marked
+from ns_splat.host.viewer.panel import MethodPanel, legend
+from ns_splat.report.plan import Colour, tint
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 

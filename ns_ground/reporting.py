@@ -15,9 +15,9 @@ from ns_ground.grounding import Outcome
 from ns_splat.align.placement import Placement
 from ns_splat.files.captures import load_photos
 from ns_splat.host.account import Account
-from ns_splat.host.plan import Colour, plan, tint
-from ns_splat.host.report import Bars, Picture, Section
 from ns_splat.progress import track
+from ns_splat.report import Bars, Picture, Section
+from ns_splat.report.plan import Colour, plan, tint
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
 from ns_splat.scene.upright import up_of

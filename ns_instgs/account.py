@@ -10,7 +10,7 @@ from torch import Tensor
 from ns_instgs import editing, figures
 from ns_instgs.course import Outcome
 from ns_splat.host.account import Account
-from ns_splat.host.report import Bars, Picture, Section
+from ns_splat.report import Bars, Picture, Section
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene

@@ -15,7 +15,7 @@ from ns_instgs import editing
 from ns_splat.align.solving import nudge
 from ns_splat.errors import InputError
 from ns_splat.files.splats import write_splat
-from ns_splat.host.panel import MethodPanel, as_text
+from ns_splat.host.viewer.panel import MethodPanel, as_text
 from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.similarity import Similarity

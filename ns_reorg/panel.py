@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ns_reorg.blending_depth import blending_depth, heat, top_of
 from ns_splat.host.model import cropped
-from ns_splat.host.panel import MethodPanel
+from ns_splat.host.viewer.panel import MethodPanel
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 

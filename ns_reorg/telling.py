@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ns_reorg.blending_depth import blending_depth, heat, top_of
 from ns_splat.host.account import Account
-from ns_splat.host.report import Bars, Picture, Section
 from ns_splat.progress import track
+from ns_splat.report import Bars, Picture, Section
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes

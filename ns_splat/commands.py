@@ -197,6 +197,6 @@ class View:
             shots = read_capture(source.capture).shots if source.capture else ()
         # The viewer imports splatfacto, whose torch.compile would load a compiler for seconds.
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
-        from ns_splat.host.bare import show
+        from ns_splat.host.viewer.bare import show
 
         show(source.gaussians, _direction(self.up) if self.up else None, self.host, self.port, shots)

@@ -19,7 +19,7 @@ from ns_splat.demo.inputs import DUSK, TRUTH, WALKS
 from ns_splat.demo.stages import FIRST, GROUNDED, INSTANCED, MERGED, REBUILT, SECOND, Stage
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import load_scene, load_splat
-from ns_splat.host.report import Picture
+from ns_splat.report import Picture
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Table
 
 from ns_splat.demo.gains import Gain
-from ns_splat.host.report import Picture, fill_page
+from ns_splat.report import Picture, fill_page
 from ns_splat.scene.photo import Photo
 
 _NOTE = "PSNR is on the held-out photos of both walks. A pose error is that of the rotation and of the scale."

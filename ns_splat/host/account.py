@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ns_splat.align.placement import Placement
-from ns_splat.host.report import Bars, Picture, Section
+from ns_splat.report import Bars, Picture, Section
 
 
 @dataclass

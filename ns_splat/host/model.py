@@ -16,8 +16,8 @@ from tyro.conf import Suppress
 
 from ns_splat.host.console import fail, refusing
 from ns_splat.host.frame import HostFrame
-from ns_splat.host.panel import MethodPanel
-from ns_splat.host.viewer import SceneView
+from ns_splat.host.viewer.panel import MethodPanel
+from ns_splat.host.viewer.scene_view import SceneView
 from ns_splat.scene import harmonics
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians

@@ -6,7 +6,7 @@ import numpy as np
 
 from ns_splat.align.given import read_transforms
 from ns_splat.align.score import errors
-from ns_splat.host.plan import tint
+from ns_splat.report.plan import tint
 from tests.graphreg import yard
 from tests.host.browsing import browser, share_of, viewing  # noqa: F401
 from tests.host.conftest import train

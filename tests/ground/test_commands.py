@@ -14,7 +14,7 @@ from ns_ground.reporting import TRIMMED
 from ns_splat.align.score import score_run
 from ns_splat.errors import InputError
 from ns_splat.files.splats import read_splat, write_splat
-from ns_splat.host.plan import tint
+from ns_splat.report.plan import tint
 from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import Room, any_frame, is_accurate, with_passer_by
 from tests.host.browsing import browser, share_of, viewing  # noqa: F401

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from ns_splat.host.account import Account
-from ns_splat.host.plan import plan
-from ns_splat.host.report import Bars, Picture, Section, write_reports
+from ns_splat.report import Bars, Picture, Section, write_reports
+from ns_splat.report.plan import plan
 from ns_splat.scene.camera import Camera
 from tests.host.conftest import report, run, train
 

@@ -120,7 +120,7 @@ def test_a_bare_splat(browser, splat_run, tmp_path):
 
 @contextmanager
 def opened(splat, shots=()):
-    from ns_splat.host import bare
+    from ns_splat.host.viewer import bare
 
     viewer = bare.opened(splat, None, "127.0.0.1", free_port(), shots)
     try:
@@ -147,7 +147,7 @@ def test_a_slow_splat_stays_sharp_in_motion_and_is_thinned_only_then(splat_run, 
     from nerfstudio.utils import writer
     from nerfstudio.viewer.render_state_machine import RenderStateMachine
 
-    from ns_splat.host import viewer as module
+    from ns_splat.host.viewer import scene_view as module
 
     monkeypatch.setattr(module, "_SKETCH", 300)
     with opened(read_splat(splat_run / "splat.ply")) as viewer:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ns_splat.files.captures import Shot, pictures
 from ns_splat.host.console import refusing
-from ns_splat.host.panel import MethodPanel
-from ns_splat.host.viewer_tuning import (
+from ns_splat.host.viewer.panel import MethodPanel
+from ns_splat.host.viewer.tuning import (
     FEWEST_ROWS,
     crop_in_file_units,
     hang_photos_for_first_page,
@@ -45,7 +45,7 @@ class SceneView(MethodPanel):
     up: np.ndarray | None = None
     """Found when the viewer opens, unless the user has named it."""
 
-    _sketch: tuple[Gaussians[Tensor], Gaussians[Tensor]] | None = None
+    _subsample: tuple[Gaussians[Tensor], Gaussians[Tensor]] | None = None
 
     def __init__(self) -> None:
         start_sooner()

@@ -8,7 +8,7 @@ import json
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,9 +16,6 @@ from PIL import Image
 from ns_splat.files.atomic import replacing
 from ns_splat.scene.rendering import as_bytes
 from ns_splat.training.scoring import Score
-
-if TYPE_CHECKING:
-    from ns_splat.host.account import Account
 
 _PICTURE_SIDE = 900
 
@@ -66,7 +63,7 @@ class Section:
 
 
 def write_reports(
-    folder: Path, facts: dict[str, Any], account: Account, pictures: Sequence[Sequence[Picture]] = ()
+    folder: Path, facts: dict[str, Any], account: Any, pictures: Sequence[Sequence[Picture]] = ()
 ) -> None:
     """`pictures` has one row per photo."""
     with replacing(folder / "report.json") as temporary:

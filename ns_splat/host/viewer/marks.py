@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from ns_splat.host.plan import Colour
+from ns_splat.report.plan import Colour
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import as_bytes
 

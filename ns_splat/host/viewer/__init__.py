@@ -1,0 +1,1 @@
+"""nerfstudio's viewer, fitted to splats, and what the methods' panels share."""

@@ -1,4 +1,4 @@
-"""Given transforms, their solving, and the cache that the methods share."""
+"""Given transforms, their scores, and the cache that the methods share."""
 
 import json
 from dataclasses import replace
@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.align.given import read_starts
 from ns_splat.align.score import errors
-from ns_splat.align.solving import nudge, umeyama
 from ns_splat.errors import InputError
 from ns_splat.files import cache
 from ns_splat.files.captures import load_photos, read_capture, write_capture
@@ -20,17 +19,9 @@ from tests import scenes
 EYE = np.eye(4).tolist()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_umeyama_recovers_a_similarity_far_from_the_origin(seed):
-    random = np.random.default_rng(seed)
-    true = Similarity(Rotation.random(random_state=seed).as_matrix(), 1e6 * random.normal(size=3), 10.0 ** (seed - 1))
-    points = random.normal(size=(3 + seed, 3))
-    assert np.allclose(umeyama(points, true.apply(points)).matrix, true.matrix, rtol=0, atol=1e-6)
-
-
 def test_errors_measure_what_was_changed():
     true = Similarity(translation=np.array([0.0, 4, 0]), scale=2.0)
-    turned = nudge(np.array([0, 0, np.radians(3), 0, 0, 0, np.log(1.02)]), true.translation, 1) @ true
+    turned = Pivot(true.translation, 1).update(np.array([0, 0, np.radians(3), 0, 0, 0, np.log(1.02)])) @ true
     assert errors(turned, true, np.zeros((1, 3)), 1) == pytest.approx(
         {"rre": 3, "rse": 0.02, "rte": 0, "ate": 0, "position": 0}
     )

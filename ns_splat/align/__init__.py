@@ -1,1 +1,1 @@
-"""Placing one frame in another: what `graphreg` and `ground` share."""
+"""Estimating, comparing and reporting similarities: what `graphreg`, `ground` and `instgs` share."""

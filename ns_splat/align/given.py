@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ns_splat.align.solving import umeyama
+from ns_splat.align.closed_form import fit_similarity
 from ns_splat.errors import InputError
 from ns_splat.files.captures.transforms import read_json
 from ns_splat.files.refusal import blaming
@@ -23,7 +23,8 @@ _KINDS = ("world_from_source", "point_pairs")
 
 def read_transforms(path: Path) -> dict[str, Similarity]:
     """`world_from_source` by name, from 4x4 matrices or from `point_pairs`, each with `source` and `world` points."""
-    content, found = read_json(path), {}
+    content = read_json(path)
+    found = {}
     matrices, pairs = (content.get(kind, {}) for kind in _KINDS)
     if not (isinstance(matrices, dict) and isinstance(pairs, dict) and (matrices or pairs)):
         raise InputError(f"{path}: expected an object '{_KINDS[0]}' or '{_KINDS[1]}', with an entry per input's name")
@@ -42,7 +43,7 @@ def _from_pairs(points: Any) -> Similarity:
     source, world = (np.array(points[side], dtype=np.float64) for side in ("source", "world"))
     if source.shape != world.shape or source.shape[1:] != (3,) or not np.isfinite([source, world]).all():
         raise ValueError("'source' and 'world' must list equally many points of three numbers")
-    return umeyama(source, world)
+    return fit_similarity(source, world)
 
 
 def read_starts(path: Path, inputs: Sequence[Aliases]) -> list[Similarity | None]:
@@ -56,7 +57,8 @@ def read_starts(path: Path, inputs: Sequence[Aliases]) -> list[Similarity | None
 
 def names_of(inputs: Sequence[Aliases], names: Iterable[str], file: Path) -> list[str | None]:
     """Which name means each input: its position from 1, or else the one that is nearest to the end of its path."""
-    names, found = list(names), []
+    names = list(names)
+    found = []
     for position, aliases in enumerate(inputs, 1):
         fits = [(depth, name) for name in names for depth in _depths(name, aliases)]
         found.append(str(position) if str(position) in names else min(fits)[1] if fits else None)

@@ -36,7 +36,7 @@ class Score:
 
 def errors(found: Similarity, true: Similarity, probes: np.ndarray, size: float) -> dict[str, float]:
     """`probes` and `size` are in the source's frame. `rte` is a share of the true translation, or else of the size."""
-    from ns_splat.align.solving import degrees_between, distance_between
+    from ns_splat.align.distances import degrees_between, distance_between
 
     shift = float(np.linalg.norm(found.translation - true.translation))
     reach = float(np.linalg.norm(true.translation))

@@ -27,17 +27,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NS_SPLAT_CACHE") or platformdirs.user_cache_dir("ns-splat"))
 
 
-def cached(kind: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
-    """What `compute` gave for equal `inputs` before, or gives now.
+def cached(stage: str, inputs: Any, compute: Callable[[], Arrays], options: Any = None) -> Arrays:
+    """What `compute` gave before for equal `inputs` and `options` in this version of ns-splat, or else gives now.
 
-    `inputs` are arrays, tensors and plain values, in sequences, mappings and dataclasses. Anything else is a
-    TypeError, as its content is not known. No version of ns-splat takes another's answers.
+    `options` is the stage's frozen dataclass. `inputs` are arrays, tensors and plain values, in sequences, mappings
+    and dataclasses. Anything else is a TypeError, as its content is not known. `compute` must depend on nothing
+    else, so a search in it is bounded by a count and never by a clock.
     """
     digest = xxhash.xxh3_128()
-    for part in _content([_version(), inputs]):
+    for part in _content([_version(), inputs, options]):
         digest.update(part)
     folder = cache_folder()
-    path = folder / f"{kind}-{digest.hexdigest()}.cached.npz"
+    path = folder / f"{stage}-{digest.hexdigest()}.cached.npz"
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
         with suppress(OSError):
             path.touch()
@@ -65,7 +66,7 @@ def _content(value: Any) -> Iterator[Any]:
         yield f"{value.dtype}{value.shape}".encode()
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
     elif dataclasses.is_dataclass(value):
-        yield from _content([getattr(value, field.name) for field in dataclasses.fields(value)])
+        yield from _content({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     elif isinstance(value, str | bytes | int | float | np.generic | None):
         yield f"{value!a},".encode()
     elif isinstance(value, Sequence | Mapping):

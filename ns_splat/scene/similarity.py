@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Vectors = NDArray[np.float64]
+
 _TOLERANCE = 1e-3  # Matrices printed with four decimals still count as similarities.
 
 

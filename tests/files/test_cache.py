@@ -1,5 +1,5 @@
 import os
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import numpy as np
 import pytest
@@ -14,9 +14,9 @@ def misses(tmp_path, monkeypatch):
     """Whether the answer for these inputs had to be computed."""
     monkeypatch.setenv("NS_SPLAT_CACHE", str(tmp_path / "cache"))
 
-    def miss(inputs):
+    def miss(inputs, options=None):
         token = np.frombuffer(os.urandom(8), np.uint64)
-        return cached("test", inputs, lambda: {"token": token})["token"] == token
+        return cached("test", inputs, lambda: {"token": token}, options)["token"] == token
 
     return miss
 
@@ -30,6 +30,12 @@ def test_equal_inputs_hit_and_any_change_misses(misses):
     inputs += [rgb.reshape(-1), rgb.view(np.int8), [[1], 2], [[1, 2]], 1, 1.0, "1", None]
     assert all(misses(each) for each in inputs)
     assert not any(misses(each) for each in [*inputs, replace(photo, rgb=photo.rgb.copy())])
+
+
+def test_a_stages_options_are_part_of_its_key(misses):
+    views, steps = (make_dataclass("Options", [name], frozen=True) for name in ("views", "steps"))
+    assert all(misses(1, options) for options in (views(4), views(5), steps(4)))
+    assert not misses(1, views(4))
 
 
 def test_another_version_computes_again(misses, monkeypatch):

@@ -1,19 +1,21 @@
 """The compiled kernels. They know tensors, and neither nerfstudio nor files."""
 
 from shared_cuda.adam import Adam
+from shared_cuda.arguments import Parameters, Planes, View
 from shared_cuda.backends import Rasteriser, choose_rasteriser
+from shared_cuda.devices import DeviceChoice, choose_device
 from shared_cuda.errors import KernelError
-from shared_cuda.instancing import Instances, Planes, bounding_radius
+from shared_cuda.instancing import Instances, bounding_radius
 from shared_cuda.learning import learn
 from shared_cuda.loss import Comparison, compare, photometric_loss
 from shared_cuda.neighbours import morton_order, nearest
-from shared_cuda.projection import Parameters, View
 from shared_cuda.rendering import Rendering, lift, rasterise
 from shared_cuda.tally import Tally
 
 __all__ = [
     "Adam",
     "Comparison",
+    "DeviceChoice",
     "Instances",
     "KernelError",
     "Parameters",
@@ -23,6 +25,7 @@ __all__ = [
     "Tally",
     "View",
     "bounding_radius",
+    "choose_device",
     "choose_rasteriser",
     "compare",
     "learn",

@@ -1,24 +1,27 @@
-"""Chooses the module whose kernels serve a device."""
+"""Chooses the back end whose kernels serve a device."""
 
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal, TypeVar, get_args
 
 import torch
 
 from shared_cuda.errors import KernelError
+from shared_cuda.modules import call_in, cpu_backends, is_built, load
+from shared_cuda.self_check import check_backend
 
 Rasteriser = Literal["auto", "native", "gsplat"]
 _MaybeTensor = TypeVar("_MaybeTensor", torch.Tensor, torch.Tensor | None)
 
-_CPU_BACKENDS = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}
+NOT_BUILT = (
+    "The CUDA kernels were not built. Install ns-splat again on this machine, "
+    "with scripts/install or pip install --force-reinstall --no-deps --no-cache-dir, which builds them."
+)
+
 _forced: list[str] = []
 _rasteriser: Rasteriser = "auto"
 
@@ -34,23 +37,15 @@ def choose_rasteriser(name: Rasteriser) -> None:
     _rasteriser = name
 
 
-@functools.cache
-def cpu_backends() -> tuple[str, ...]:
-    """The instruction sets that were built and that this processor runs, fastest first."""
-    names = _CPU_BACKENDS.get(torch.backends.cpu.get_cpu_capability(), ("baseline",))
-    return tuple(name for name in names if is_built(name))
+def chosen_rasteriser() -> Rasteriser:
+    return _rasteriser
 
 
 def gpu_backend() -> str:
-    """`cuda` for our kernels, or `gsplat`."""
+    """The name of the back end that serves GPUs: `cuda` for our kernels, or `gsplat`."""
     if _rasteriser == "native" and not is_built("cuda"):
-        raise KernelError("The CUDA kernels were not built. Install again with nvcc on the PATH, or choose gsplat.")
+        raise KernelError(NOT_BUILT)
     return "cuda" if _rasteriser != "gsplat" and is_built("cuda") else "gsplat"
-
-
-@functools.cache
-def is_built(name: str) -> bool:
-    return importlib.util.find_spec(f"shared_cuda._{name}") is not None
 
 
 @contextmanager
@@ -61,14 +56,6 @@ def using(name: str) -> Iterator[None]:
         yield
     finally:
         _forced.pop()
-
-
-@functools.cache
-def load(name: str) -> ModuleType:
-    # glibc hands freed blocks back to the system unless it has seen a larger one freed, of up to 32 MiB. Every
-    # step would then fault its pictures and lists in again.
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-    return importlib.import_module("shared_cuda.fallback" if name == "gsplat" else f"shared_cuda._{name}")
 
 
 def serving(device: torch.device) -> ModuleType:
@@ -82,22 +69,8 @@ def serving(device: torch.device) -> ModuleType:
 
 @functools.cache
 def _checked(name: str, device: torch.device) -> ModuleType:
-    from shared_cuda.self_check import check_backend
-
     check_backend(name, device)
     return load(name)
-
-
-@dataclass(frozen=True)
-class Launch:
-    """Where one kernel call runs. bindings.cpp reads these fields."""
-
-    device: torch.device
-    threads: int
-    stream: int
-
-    def allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=self.device)
 
 
 def call(kernel: str, device: torch.device, *arguments: Any) -> Any:
@@ -105,16 +78,8 @@ def call(kernel: str, device: torch.device, *arguments: Any) -> Any:
     return call_in(serving(device), kernel, device, *arguments)
 
 
-def call_in(backend: ModuleType, kernel: str, device: torch.device, *arguments: Any) -> Any:
-    function = getattr(backend, kernel)
-    if device.type == "cpu":
-        return function(Launch(device, torch.get_num_threads(), 0), *arguments)
-    with torch.cuda.device(device):
-        return function(Launch(device, 1, torch.cuda.current_stream(device).cuda_stream), *arguments)
-
-
 def dense(tensor: _MaybeTensor) -> _MaybeTensor:
-    """As a kernel takes its inputs."""
+    """The tensor detached and contiguous, as a kernel takes its inputs."""
     if tensor is None:
         return None
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous()

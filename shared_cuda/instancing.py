@@ -5,30 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from shared_cuda.adam import Adam
+from shared_cuda.arguments import Parameters, Planes, View
 from shared_cuda.backends import call, dense
-from shared_cuda.projection import Parameters, Rows, View, project
+from shared_cuda.projection import Rows, project
 from shared_cuda.tally import Tally
 
 # As in csrc/math: the most deviations that a footprint reaches, the pixels that its dilation adds to that, and the
 # share of the picture's size past its edge at which the projection is still linearised.
 _REACH, _DILATION, _MARGIN = 3.33, 2.0, 0.15
-
-
-class Planes(NamedTuple):
-    """Rows of one value per Gaussian: float32, or int16 or int8 with a step for each row. Only floats get gradients."""
-
-    values: Tensor
-    steps: Tensor | None = None
-
-    def decoded(self) -> Tensor:
-        return self.values if self.steps is None else self.values * self.steps[..., None]
 
 
 @dataclass(frozen=True, eq=False)

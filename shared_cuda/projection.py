@@ -3,56 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from shared_cuda.adam import Adam, Sink
+from shared_cuda.adam import Adam
+from shared_cuda.arguments import Parameters, Sink, View
 from shared_cuda.backends import call, dense
 
 X, Y, INVERSE_WIDTH, SHEAR, INVERSE_HEIGHT, OPACITY, DEPTH, REACH = range(8)
 """The columns of a footprint, which csrc/math/footprint.h defines. All are zero where nothing is drawn."""
 PULL = REACH
 """In a footprint's gradient, the sum over pixels of the absolute gradient of log(alpha)."""
-
-MAX_SIDE = 1 << 15
-
-
-class Parameters(NamedTuple):
-    """Float32, as splat files store them: the kernels apply the activations."""
-
-    means: Float[Tensor, "n 3"]
-    log_scales: Float[Tensor, "n 3"]
-    wxyz: Float[Tensor, "n 4"]
-    logit_opacities: Float[Tensor, " n"]
-    sh: Float[Tensor, "n 3 k"]
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """A pinhole camera with OpenCV axes. The first pixel's centre is at (0.5, 0.5)."""
-
-    camera_from_world: Float[Tensor, "3 4"]
-    """May hold a uniform scale, and may require a gradient."""
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-    width: int
-    height: int
-    near: float = 0.0
-    """Gaussians whose centres are no deeper than this are not drawn."""
-    antialiased: bool = False
-
-    def __post_init__(self) -> None:
-        if not (0 < self.width <= MAX_SIDE and 0 < self.height <= MAX_SIDE):
-            raise ValueError(f"a picture's sides must be 1 to {MAX_SIDE} pixels, not {self.width}x{self.height}")
-        if not (self.fx > 0 and self.fy > 0 and self.near >= 0):
-            raise ValueError("focal lengths must be positive, and the near plane must not be negative")
-
 
 Rows = tuple[Tensor, Tensor]
 """Memory for footprints and colours."""

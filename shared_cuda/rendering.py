@@ -10,9 +10,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from shared_cuda.adam import Adam
+from shared_cuda.arguments import Parameters, View
 from shared_cuda.blending import blend, lift_footprints
 from shared_cuda.instancing import Instances, project_scene
-from shared_cuda.projection import DEPTH, Parameters, View, project
+from shared_cuda.projection import DEPTH, project
 from shared_cuda.tally import Tally
 
 

@@ -8,11 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shared_cuda import backends
-from shared_cuda.adam import Sink
+from shared_cuda import modules
+from shared_cuda.arguments import Parameters, Planes, Sink, View
 from shared_cuda.errors import KernelError
-from shared_cuda.instancing import Planes
-from shared_cuda.projection import PULL, Parameters, View
 
 # Of a column's norm. Rounding gives about 1e-6, and a pixel that rounding moves across a cut-off up to 1e-3.
 _TOLERANCE = 0.01
@@ -28,11 +26,11 @@ def check_backend(name: str, device: torch.device) -> None:
     """Raises KernelError unless the named back end runs on `device` and agrees with the CPU."""
     who = f"{'gsplat' if name == 'gsplat' else 'The CUDA back end'} on {device}"
     advice = (
-        "It compiles at first use and needs the CUDA toolkit. With nvcc on the PATH, a new install builds our kernels."
+        "It needs nvcc and a C++ compiler. To build our own kernels instead, install ns-splat again on this machine."
         if name == "gsplat"
         else "Choose the gsplat rasteriser (--rasteriser gsplat), and please report this."
     )
-    expected = dict(_Trial(backends.cpu_backends()[0], torch.device("cpu")).results())
+    expected = dict(_Trial(modules.cpu_backends()[0], torch.device("cpu")).results())
     try:
         found = {result: tensor.cpu() for result, tensor in _Trial(name, device).results()}
     except torch.cuda.OutOfMemoryError:
@@ -53,7 +51,7 @@ class _Trial:
         self.name, self.device, self.generator = name, device, torch.Generator().manual_seed(0)
 
     def run(self, kernel: str, *arguments: Any) -> Any:
-        return backends.call_in(backends.load(self.name), kernel, self.device, *arguments)
+        return modules.call_in(modules.load(self.name), kernel, self.device, *arguments)
 
     def uniform(self, *shape: int, low: float = -1.0, high: float = 1.0) -> Tensor:
         values = torch.empty(shape, dtype=torch.float32, device="cpu").uniform_(low, high, generator=self.generator)
@@ -102,9 +100,9 @@ class _Trial:
         yield "lifting", sums
         self.run("blend_backward", trace, *painted, image, alpha, d_image, d_alpha, True, d_footprints, d_colours)
         yield "the colours' gradient", d_colours
-        yield "the footprints' gradient", d_footprints[:, :PULL]
+        yield "the footprints' gradient", d_footprints[:, :-1]
         if self.name != "gsplat":  # which only estimates it
-            yield "the pull", d_footprints[:, PULL]
+            yield "the absolute gradient", d_footprints[:, -1]
 
         priced, demand = self.uniform(_COUNT, 8, low=0) / 100, self.uniform(_COUNT, 3, low=0)
         self.run("tally", footprints, priced, demand, 1.0, 0.5, _WIDTH * _HEIGHT, _WIDTH)
@@ -151,7 +149,7 @@ class _Trial:
 
     def neighbours(self) -> _Results:
         points, queries = self.uniform(_COUNT, 3), self.uniform(10, 3)
-        if hasattr(backends.load(self.name), "nearest"):
+        if hasattr(modules.load(self.name), "nearest"):
             distances = self.blank(len(queries), _NEIGHBOURS)
             indices = torch.zeros_like(distances, dtype=torch.int64)
             self.run("nearest", points, queries, _NEIGHBOURS, distances, indices)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from shared_cuda.adam import Sink
-from shared_cuda.backends import Launch
+from shared_cuda.arguments import Launch, Sink
 
 
 def adam(_: Launch, values: Tensor, period: int, sink: Sink, step: tuple[float, float, float]) -> None:

@@ -9,7 +9,7 @@ import gsplat
 import torch
 from torch import Tensor
 
-from shared_cuda.backends import Launch
+from shared_cuda.arguments import Launch
 from shared_cuda.projection import DEPTH, INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, PULL, REACH, SHEAR, X, Y
 
 _TILE = 16

@@ -7,11 +7,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from shared_cuda.adam import Sink
-from shared_cuda.backends import Launch
+from shared_cuda.arguments import Launch, Planes, Sink, View
 from shared_cuda.fallback.projection import project, project_backward
-from shared_cuda.instancing import Planes
-from shared_cuda.projection import View
 
 
 def project_instances(

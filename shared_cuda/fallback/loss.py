@@ -6,7 +6,7 @@ import torch
 from pytorch_msssim import ssim
 from torch import Tensor
 
-from shared_cuda.backends import Launch
+from shared_cuda.arguments import Launch
 from shared_cuda.loss import window_count
 
 

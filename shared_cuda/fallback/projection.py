@@ -10,10 +10,9 @@ import gsplat
 import torch
 from torch import Tensor
 
-from shared_cuda.adam import Sink
-from shared_cuda.backends import Launch
+from shared_cuda.arguments import Launch, Sink, View
 from shared_cuda.fallback.adam import adam
-from shared_cuda.projection import REACH, View
+from shared_cuda.projection import REACH
 
 _MIN_ALPHA, _MAX_OPACITY = 1 / 255, 0.999  # as in csrc/math/footprint.h, and in gsplat
 

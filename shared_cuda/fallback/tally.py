@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from shared_cuda.backends import Launch
+from shared_cuda.arguments import Launch
 from shared_cuda.projection import INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, PULL, REACH
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from shared_cuda import KernelError, backends, choose_rasteriser, self_check
+from shared_cuda import KernelError, backends, choose_rasteriser, modules, self_check
 
 CPU = torch.device("cpu")
 
@@ -18,9 +18,9 @@ def no_choice_outlives_a_test():
 
 def altered(monkeypatch, **kernels):
     """Puts a back end with these kernels, and otherwise the CPU's, in the place of `cuda`."""
-    load = backends.load
+    load = modules.load
     module = SimpleNamespace(**{**vars(load("baseline")), **kernels})
-    monkeypatch.setattr(backends, "load", lambda name: module if name == "cuda" else load(name))
+    monkeypatch.setattr(modules, "load", lambda name: module if name == "cuda" else load(name))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_choices_that_cannot_be_met_are_refused(monkeypatch):
         backends.serving(torch.device("meta"))
     monkeypatch.setattr(backends, "is_built", lambda _: False)
     choose_rasteriser("native")
-    with pytest.raises(KernelError, match="nvcc"):
+    with pytest.raises(KernelError, match="not built"):
         backends.serving(torch.device("cuda", 0))
 
 
@@ -88,7 +88,7 @@ def test_each_gpu_is_checked_once_and_one_that_fails_never_serves(monkeypatch):
         if device.index == 101:
             raise KernelError("wrong")
 
-    monkeypatch.setattr(self_check, "check_backend", check)
+    monkeypatch.setattr(backends, "check_backend", check)
     monkeypatch.setattr(backends, "gpu_backend", lambda: "baseline")
     for _ in range(2):
         backends.serving(torch.device("cuda", 100))

@@ -16,15 +16,19 @@ from torch import Tensor
 Tokens = Float[Tensor, "p t c"]
 Cells = Float[Tensor, "#p n c"]
 
-_IOU, _FIRST_MASK, _MASKS = 1, 3, 3  # Among the tokens. The mask before these is for prompts that are not ambiguous.
+_IOU = 1  # Its place among the tokens.
+_FIRST_MASK = 3  # The mask token before this one is for prompts that are not ambiguous.
+_MASKS = 3
 
 
 class Decoder:
-    """Of one picture. It holds what all prompts share."""
+    """The mask decoder for one picture. It holds what all prompts share."""
 
     def __init__(self, model: Any, embeddings: list[Tensor]) -> None:
         fine, middle, coarse = (embedding[0] for embedding in embeddings)
-        self._encoder, self._decoder, self._side = model.prompt_encoder, model.mask_decoder, coarse.shape[-1]
+        self._encoder = model.prompt_encoder
+        self._decoder = model.mask_decoder
+        self._side = coarse.shape[-1]
         self._cells = (coarse.flatten(1).T + self._encoder.no_mask_embed.weight)[None].contiguous()
         self._places = model.get_image_wide_positional_embeddings()[0].flatten(1).T.contiguous()
         # Upscaling turns a cell into four. With those four as neighbouring rows, it is one product of matrices.
@@ -35,8 +39,9 @@ class Decoder:
         self._skips = middle.reshape(self._side**2, -1), fine.reshape(4 * self._side**2, -1)
 
     def __call__(self, prompts: Float[Tensor, "p 2|4"]) -> tuple[Float[Tensor, "p 3 s s"], Float[Tensor, "p 3"]]:
-        """Points or boxes, in the pixels that the encoder saw."""
-        decoder, points = self._decoder, prompts[None, :, None]
+        """Three masks' logits and predicted IoUs for each point or box, given in the pixels that the encoder saw."""
+        decoder = self._decoder
+        points = prompts[None, :, None]
         given = (
             (None, None, prompts[None])
             if prompts.shape[1] == 4
@@ -50,7 +55,9 @@ class Decoder:
         return logits, decoder.iou_prediction_head(tokens[:, _IOU])[:, 1:]
 
     def _attended(self, asked: Tokens) -> tuple[Tokens, Cells]:
-        transformer, tokens, cells = self._decoder.transformer, asked, self._cells
+        transformer = self._decoder.transformer
+        tokens = asked
+        cells = self._cells
         for layer in transformer.layers:
             keys = tokens if layer.skip_first_layer_pe else tokens + asked
             among = layer.self_attn(keys[None], keys[None], tokens[None])[0][0]
@@ -64,8 +71,9 @@ class Decoder:
         return transformer.layer_norm_final_attn(tokens + last), cells
 
     def _logits(self, kernels: Float[Tensor, "3 c"], cells: Float[Tensor, "n c"]) -> Float[Tensor, "3 s s"]:
-        """One prompt at a time, which stays in the processor's cache."""
-        norm, side = self._decoder.upscale_layer_norm, self._side
+        """The masks of one prompt. One at a time, the work stays in the processor's cache."""
+        norm = self._decoder.upscale_layer_norm
+        side = self._side
         middle = torch.addmm(self._skips[0], cells, self._weights[0]).view(4 * len(cells), -1)
         middle = F.gelu(F.layer_norm(middle, norm.normalized_shape, norm.weight, norm.bias, norm.eps))
         fine = F.gelu(torch.addmm(self._skips[1], middle, self._weights[1])).view(16 * len(cells), -1)

@@ -21,7 +21,7 @@ _REGION_PATCHES = 450
 
 @dataclass
 class Dino:
-    """The model is loaded at first use."""
+    """A DINOv2 model, which is loaded at first use."""
 
     device: torch.device
     name: str = DINO
@@ -38,7 +38,8 @@ class Dino:
     @torch.no_grad()
     def patches(self, picture: Float[Tensor, "h w 3"], count: int = 900) -> Float[Tensor, "rows columns c"]:
         """Unit features of about `count` patches, whose grid covers exactly the picture."""
-        aspect, side = picture.shape[1] / picture.shape[0], self.model.config.patch_size
+        aspect = picture.shape[1] / picture.shape[0]
+        side = self.model.config.patch_size
         rows, columns = (max(1, round(math.sqrt(count * ratio))) for ratio in (1 / aspect, aspect))
         tokens = self.model(prepared(picture.to(self.device), rows * side, columns * side)).last_hidden_state[0]
         return F.normalize(tokens[-rows * columns :], dim=1).reshape(rows, columns, -1)

@@ -23,7 +23,7 @@ class Keypoints:
 
 
 def keypoints(rgb: NDArray[np.uint8], count: int, mask: NDArray[np.bool_] | None = None) -> Keypoints:
-    """About the `count` strongest, or with 0 all."""
+    """About the `count` strongest keypoints of a picture, or all of them if `count` is 0."""
     import cv2
 
     # A quarter of the usual contrast, for dim and plain rooms.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
@@ -24,11 +24,14 @@ _CHANGES = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 @contextmanager
 def loading(name: str, flag: str) -> Iterator[Any]:
-    """Yields `transformers`, quietened. What goes wrong in the block becomes a line that says what to do."""
+    """Yields `transformers`, which is quiet until the block ends. An error in the block becomes one line of advice."""
     try:
-        with working(f"Loading {name}"):
+        with working(f"Loading {name}"), ExitStack() as afterwards:
             import transformers
 
+            afterwards.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
+            if transformers.logging.is_progress_bar_enabled():
+                afterwards.callback(transformers.logging.enable_progress_bar)
             transformers.logging.set_verbosity_error()
             transformers.logging.disable_progress_bar()
             yield transformers
@@ -50,6 +53,12 @@ def pretrained(kind: Any, name: str, **options: Any) -> Any:
     return model.float().requires_grad_(False)
 
 
+def processed(processor: Any, pictures: Sequence[Float[Tensor, "h w 3"]], **options: Any) -> Any:
+    """A model's inputs for these pictures, made by its own image processor on the pictures' device."""
+    planes = [picture.permute(2, 0, 1) for picture in pictures]
+    return processor(planes, do_rescale=False, input_data_format="channels_first", return_tensors="pt", **options)
+
+
 def fingerprint(name: str) -> list[Any]:
     """For a cache's key, without loading the model: the content of a file or folder, or the revision on the hub."""
     path = Path(name)
@@ -66,7 +75,7 @@ def _digest(file: Path, *_changes: int) -> str:
 
 
 def _revision(name: str) -> str | None:
-    """Of the copy on this machine. None where there can be none, which loading then explains."""
+    """The hub's revision of the copy on this machine, or None if the model cannot be had."""
     import huggingface_hub as hub
 
     with suppress(Exception):  # As in `loading`.
@@ -78,7 +87,7 @@ def _revision(name: str) -> str | None:
 def prepared(
     picture: Float[Tensor, "h w 3"], height: int, width: int, statistics: tuple[tuple[float, ...], ...] = IMAGENET
 ) -> Float[Tensor, "1 3 height width"]:
-    """Resized and normalised."""
+    """The picture resized and normalised, for a model that is run at other sizes than its processor allows."""
     batch = F.interpolate(picture.permute(2, 0, 1)[None], (height, width), mode="bilinear", antialias=True)
     mean, deviation = batch.new_tensor(statistics)[..., None, None]
     return (batch - mean) / deviation

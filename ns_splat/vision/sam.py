@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from ns_splat.errors import InputError
 from ns_splat.vision.decoding import Decoder
-from ns_splat.vision.loading import loading, prepared, pretrained
+from ns_splat.vision.loading import loading, pretrained, processed
 
 SAM = "facebook/sam2.1-hiera-tiny"
 
@@ -27,7 +28,7 @@ _VARIANTS = {768: "vit_b", 1024: "vit_l", 1280: "vit_h"}
 
 @dataclass
 class Sam:
-    """The model is loaded at first use."""
+    """A SAM or SAM 2 model, which is loaded at first use."""
 
     device: torch.device
     name: str = SAM
@@ -53,20 +54,46 @@ class Sam:
                 config.vision_config.backbone_feature_sizes = [[_CPU_SIDE // stride] * 2 for stride in (4, 8, 16)]
             return pretrained(transformers.Sam2Model, self.name, config=config).to(self.device)
 
+    @cached_property
+    def _processor(self) -> Any:
+        with loading(self.name, self.flag) as transformers:
+            return transformers.AutoImageProcessor.from_pretrained(self.name)
+
     @torch.no_grad()
     def look(self, picture: Float[Tensor, "h w 3"]) -> Prompted:
-        """Encodes the picture, which is the slow part."""
-        model, original = self.model, self._original
-        side = model.image_encoder.img_size if original else model.config.prompt_encoder_config.image_size
-        pixels = prepared(picture.to(self.device), side, side)
-        decode: Prompted
-        if original:
-            decode = partial(_decode_original, model, model.image_encoder(pixels))
-        elif model.config.model_type == "sam":
-            decode = partial(_decode_first, model, model.get_image_embeddings(pixels))
-        else:
-            decode = Decoder(model, model.get_image_embeddings(pixels))
-        return torch.no_grad()(lambda prompts: decode(side * prompts.to(self.device)))
+        """Encodes the picture, which is the slow part. SAM pads it to a square, and SAM 2 stretches it to one."""
+        model = self.model
+        picture = picture.to(self.device)
+        if self._original:
+            from segment_anything import SamPredictor
+
+            predictor = SamPredictor(model)
+            predictor.set_image((255 * picture).round().byte().numpy(force=True))
+            decode = partial(_decode_original, model, predictor.features)
+            return partial(_ask, decode, predictor.input_size, model.image_encoder.img_size, self.device)
+        side = model.config.prompt_encoder_config.image_size
+        if model.config.model_type == "sam":
+            inputs = processed(self._processor, [picture])
+            decode = partial(_decode_first, model, model.get_image_embeddings(inputs.pixel_values))
+            return partial(_ask, decode, inputs.reshaped_input_sizes[0].tolist(), side, self.device)
+        inputs = processed(self._processor, [picture], size={"height": side, "width": side})
+        decoder = Decoder(model, model.get_image_embeddings(inputs.pixel_values))
+        return partial(_ask, decoder, (side, side), side, self.device)
+
+
+@torch.no_grad()
+def _ask(
+    decode: Prompted, size: Sequence[int], side: int, device: torch.device, prompts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Decodes prompts for a picture that fills the top left `size` of the encoder's square of `side` pixels."""
+    height, width = size
+    pixels = prompts * prompts.new_tensor([width, height] * (prompts.shape[1] // 2))
+    logits, scores = decode(pixels.to(device))
+    if height != width:
+        crop = logits.new_tensor([[width, 0, width - side], [0, height, height - side]]) / side
+        grid = F.affine_grid(crop.expand(len(logits), 2, 3), list(logits.shape), align_corners=False)
+        logits = F.grid_sample(logits, grid, padding_mode="border", align_corners=False)
+    return logits, scores
 
 
 def _decode_first(model: Any, encoded: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:

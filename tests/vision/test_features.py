@@ -36,3 +36,11 @@ def test_keypoints_turn_with_the_picture():
     assert np.median(np.linalg.norm(second.pixels[nearest] - np.column_stack([128 - y, x]), axis=1)) < 0.2
     assert np.median(np.sin(second.angles[nearest] - first.angles)) > 0.99
     assert keypoints(np.zeros_like(rgb), 60).descriptors.shape == (0, 128)
+
+
+def test_clip_sees_the_ends_of_a_long_object(tmp_path):
+    clip = Clip(torch.device("cpu"), tiny.clip(tmp_path))
+    plain = torch.zeros(10, 80, 3)
+    marked = torch.where(torch.arange(80)[:, None] < 10, 1.0, plain)
+    whole = torch.ones(1, 10, 80, dtype=torch.bool)
+    assert (clip.regions(plain, whole) - clip.regions(marked, whole)).norm() > 0.001

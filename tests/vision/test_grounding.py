@@ -1,8 +1,12 @@
+import json
+
+import numpy as np
 import pytest
 import torch
 import transformers
 
 from ns_splat.errors import InputError
+from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.vision.grounding import Detector, phrases_of
 from tests.vision import tiny
 
@@ -41,3 +45,16 @@ def test_sure_boxes_are_kept_once_with_the_phrase_of_their_best_word(detector, d
 def test_a_prompt_beyond_the_models_limit_is_refused(detector, discs):
     with pytest.raises(InputError, match="the limit is 16"):
         detector.boxes(discs[0], ["chair"] * 8)
+
+
+def test_detr_finds_the_chairs_of_the_hall_and_refuses_words_that_it_never_learnt(data):
+    detr = Detector(torch.device("cpu"), "facebook/detr-resnet-50")
+    with pytest.raises(InputError, match=r"does not know 'sofa', 'window'; it knows .*couch"):
+        detr.check(["chair", "sofa", "window"])
+    shot = read_capture(data / "hall" / "whole").shots[0]
+    boxes, labels = detr.boxes(torch.tensor(load_photos([shot], 10**6)[0].rgb) / 255, ["giraffe", "chair"])
+    truth = json.loads((data / "hall" / "truth.json").read_text())["instances"]["chair"]
+    middles = [np.array(chair["world_from_object"])[:3] @ [*np.mean(chair["bounds"], axis=0), 1] for chair in truth]
+    places = shot.camera.project(np.array(middles))[0] / [shot.camera.width, shot.camera.height]
+    on_a_chair = [((places > box[:2]) & (places < box[2:])).all(axis=1).any() for box in boxes.numpy()]
+    assert sum(on_a_chair) >= max(3, 0.6 * len(boxes)) and labels.unique().tolist() == [1]

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import transformers
 
 from ns_splat.errors import InputError
 from ns_splat.vision.clip import Clip
@@ -40,3 +41,9 @@ def test_damaged_weights_are_refused_and_change_the_fingerprint(tmp_path, discs)
     assert fingerprint(name) != before
     with pytest.raises(InputError, match="could not be loaded"):
         Dino(CPU, name).regions(*discs)
+
+
+def test_loading_leaves_the_logging_of_transformers_as_it_was(tmp_path):
+    assert Dino(CPU, tiny.dino(tmp_path)).model is not None
+    assert transformers.logging.get_verbosity() == transformers.logging.WARNING
+    assert transformers.logging.is_progress_bar_enabled()

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import segment_anything
 import torch
+import torch.nn.functional as F
+import transformers
 from segment_anything import modeling
 
 from ns_splat.errors import InputError
@@ -59,11 +61,25 @@ def test_doubtful_masks_are_kept_only_when_asked_for(discs):
     assert torch.equal(segments(Unsure(), discs[0], 8, doubtful=True), discs[1].flip(0))
 
 
-def test_the_first_sam_loads_from_a_folder(tmp_path, discs):
-    ask = Sam(CPU, tiny.sam(tmp_path)).look(discs[0])
-    for prompts in (torch.rand(2, 2), torch.rand(2, 4)):
-        logits, sure = ask(prompts)
-        assert logits.shape == (2, 3, 16, 16) and sure.shape == (2, 3) and not torch.equal(*logits)
+def assert_alike(logits, expected):
+    """Logits on our grid, against another's at the picture's size. The two are resampled differently."""
+    found = F.interpolate(logits[None], expected.shape[1:], mode="bilinear")[0]
+    assert torch.corrcoef(torch.stack([found.flatten(), expected.flatten()]))[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("kind", ["input_points", "input_boxes"])
+def test_the_first_sam_gives_the_masks_of_its_own_processor_on_a_wide_picture(tmp_path, discs, kind):
+    sam = Sam(CPU, tiny.sam(tmp_path))
+    processor = transformers.SamProcessor.from_pretrained(tmp_path)
+    pixels = (255 * discs[0]).round().byte()
+    prompt = [45.0, 40.0] if kind == "input_points" else [20.0, 15.0, 70.0, 65.0]
+    inputs = processor(pixels.numpy(), **{kind: [[prompt]]}, return_tensors="pt")
+    stock = sam.model(inputs.pixel_values, **{kind: inputs[kind].float()})
+    sizes = inputs.original_sizes, inputs.reshaped_input_sizes
+    expected = processor.post_process_masks(stock.pred_masks, *sizes, binarize=False)[0][0]
+    logits, sure = sam.look(pixels / 255)(torch.tensor([prompt]) / torch.tensor([200, 120] * (len(prompt) // 2)))
+    assert_alike(logits[0], expected)
+    torch.testing.assert_close(sure, stock.iou_scores[0], atol=1e-5, rtol=1e-2)
 
 
 def test_an_original_checkpoint_gives_the_masks_of_its_own_predictor(tmp_path, monkeypatch):
@@ -75,18 +91,18 @@ def test_an_original_checkpoint_gives_the_masks_of_its_own_predictor(tmp_path, m
         )
 
     monkeypatch.setitem(segment_anything.sam_model_registry, "vit_b", build)
-    model, pixels = build(), torch.randint(256, (64, 64, 3), dtype=torch.uint8)
+    model, pixels = build(), torch.randint(256, (60, 96, 3), dtype=torch.uint8)
     torch.save(model.state_dict(), tmp_path / "sam.pth")
     predictor, ask = segment_anything.SamPredictor(model), Sam(CPU, str(tmp_path / "sam.pth")).look(pixels / 255)
     predictor.set_image(pixels.numpy())
-    point, box = np.array([[20.0, 40.0]]), np.array([8.0, 16.0, 40.0, 60.0])
+    point, box = np.array([[20.0, 40.0]]), np.array([8.0, 16.0, 40.0, 50.0])
     for prompt, predict in (
         (point, partial(predictor.predict, point, [1])),
         (box[None], partial(predictor.predict, box=box)),
     ):
-        logits, sure = ask(torch.tensor(prompt).float() / 64)
-        _, expected_sure, expected = predict()
-        np.testing.assert_allclose(logits[0], expected, atol=1e-4)
+        logits, sure = ask(torch.tensor(prompt).float() / torch.tensor([96, 60] * (prompt.size // 2)))
+        expected, expected_sure, _ = predict(return_logits=True)
+        assert_alike(logits[0], torch.from_numpy(expected))
         np.testing.assert_allclose(sure[0], expected_sure, atol=1e-4)
 
 

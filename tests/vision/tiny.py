@@ -20,6 +20,7 @@ def clip(folder):
         projection_dim=12,
     )
     transformers.CLIPModel(config).save_pretrained(folder)
+    transformers.CLIPImageProcessor(size=32, crop_size=32).save_pretrained(folder)
     return str(folder)
 
 
@@ -31,6 +32,8 @@ def sam(folder):
         mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2, "iou_head_hidden_dim": 32},
     )
     transformers.SamModel(config).save_pretrained(folder)
+    sizes = {"size": {"longest_edge": 64}, "pad_size": {"height": 64, "width": 64}}
+    transformers.SamImageProcessor(**sizes).save_pretrained(folder)
     return str(folder)
 
 
@@ -47,5 +50,6 @@ def detector(folder):
         | {"decoder_layers": 2},
     )
     transformers.GroundingDinoForObjectDetection(config).save_pretrained(folder)
-    transformers.BertTokenizer(vocab={word: number for number, word in enumerate(WORDS)}).save_pretrained(folder)
+    tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(WORDS)})
+    transformers.GroundingDinoProcessor(transformers.GroundingDinoImageProcessor(), tokenizer).save_pretrained(folder)
     return str(folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib.util
 import re
@@ -13,6 +12,7 @@ from typing import Literal
 import torch
 
 from shared_cuda import backends
+from shared_cuda.driver import driver_cuda_version
 from shared_cuda.errors import KernelError
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
@@ -78,7 +78,7 @@ def _supported_gpu(index: int | None) -> torch.device:
 
 
 def _why_torch_finds_no_gpu(complaints: list[str]) -> KernelError:
-    driver = _driver_cuda_version()
+    driver = driver_cuda_version()
     if driver is None:
         return _NoGpu("This machine has no NVIDIA driver, so torch finds no CUDA GPU.")
     if torch.version.cuda is None:
@@ -97,16 +97,6 @@ def _why_torch_finds_no_gpu(complaints: list[str]) -> KernelError:
 def _cannot_start(complaint: str) -> str:
     cause = complaint.strip().partition("\n")[0][:200]
     return f"CUDA does not start ({cause}). Check that nvidia-smi runs, and restart the machine if its driver is new."
-
-
-def _driver_cuda_version() -> tuple[int, int] | None:
-    """The newest CUDA that the NVIDIA driver supports, or None without a driver."""
-    version = ctypes.c_int()
-    try:
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
-        return None
-    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
 
 
 def _checked(gpu: torch.device) -> torch.device:

@@ -24,7 +24,7 @@ def machine(monkeypatch):
             if fault:
                 raise fault
 
-        monkeypatch.setattr(devices, "_driver_cuda_version", lambda: driver)
+        monkeypatch.setattr(devices, "driver_cuda_version", lambda: driver)
         monkeypatch.setattr(torch.version, "cuda", torch_cuda)
         monkeypatch.setattr(torch.cuda, "is_available", is_available)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)

@@ -30,6 +30,11 @@ def up_of_tops(tops: Vector) -> Vector:
     return up / np.linalg.norm(up)
 
 
+def up_of_cameras(cameras: Sequence[Camera]) -> Vector | None:
+    tops = [-camera.camera_from_world.rotation[1] for camera in cameras if not is_surveyed(camera)]
+    return up_of_tops(np.stack(tops)) if tops else None
+
+
 def up_of(gaussians: Gaussians[Tensor], cameras: Sequence[Camera]) -> Vector:
     tops = [-camera.camera_from_world.rotation[1] for camera in cameras if not is_surveyed(camera)]
     return up_of_tops(np.stack(tops)) if tops else ups_of_shape(gaussians)[0]

@@ -149,3 +149,15 @@ def test_missing_parts_are_named(tmp_path):
     assert_refused(lambda: read_capture(tmp_path), model, "none of its 5 photos")
     (model / "images.bin").unlink()
     assert_refused(lambda: read_capture(tmp_path), model / "images.bin")
+
+
+def test_one_bad_camera_is_left_out_by_name(tmp_path, caplog):
+    file = write_colmap(tmp_path, scattered_cameras(), text=True) / "cameras.txt"
+    file.write_text(file.read_text().replace("3 PINHOLE 64 48 50", "3 PINHOLE 64 48 -nan(ind)"))
+    assert [shot.name for shot in read_capture(tmp_path).shots] == ["00.png", "01.png", "03.png", "04.png"]
+    assert "02.png is left out" in caplog.text
+
+
+def test_a_list_of_test_photos_is_the_split(tmp_path):
+    (write_colmap(tmp_path, scattered_cameras()) / "test.txt").write_bytes(b"01.png\r\n03.png\r\n\r\n")
+    assert [shot.name for shot in read_capture(tmp_path).split(8)[1]] == ["01.png", "03.png"]

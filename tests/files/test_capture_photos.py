@@ -3,10 +3,11 @@ import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
-from ns_splat.files.captures import load_photos, read_capture, working_camera
+from ns_splat.files.captures import load_photos, read_capture, up_of_shots, working_camera
 from tests.files.capture_builders import (
     assert_refused,
     count_refusals,
@@ -110,8 +111,13 @@ def test_an_opaque_alpha_channel_is_dropped(tmp_path):
         ("00.png", np.dstack([LEFT_HALF * np.uint8(255)] * 3)),
         ("00.png", np.dstack([NOISE, LEFT_HALF * np.uint8(255)])),
         ("00.png", LEFT_HALF.repeat(2, 0).repeat(2, 1)),
+        ("00.png", np.dstack([LEFT_HALF * np.uint8(255)] * 3 + [255 - np.eye(48, 64, dtype=np.uint8)])),
+        ("00.png", np.dstack([LEFT_HALF * np.uint8(255)] * 3 + [255 - 255 * np.eye(48, 64, 40, dtype=np.uint8)])),
+        ("00.png.mask.png", LEFT_HALF),
+        ("../images/00.png.mask.png", LEFT_HALF),
+        ("../images/00_mask.png", LEFT_HALF),
+        ("../images/dynamic_mask_00.png", ~LEFT_HALF),
     ],
-    ids=["one bit", "zero and one", "16 bits", "colour", "alpha", "larger"],
 )
 def test_masks_beside_a_colmap_model(tmp_path, name, pixels):
     write_colmap(tmp_path, scattered_cameras(2))
@@ -143,3 +149,54 @@ def test_damage_ends_in_a_clear_error(tmp_path, name):
     path = capture_of(tmp_path, name)
     save_photo(path, pixels=NOISE)
     assert count_refusals(path, lambda: load(tmp_path), path) >= 28
+
+
+def test_beside_transforms_only_a_marked_name_is_a_mask(tmp_path):
+    write_transforms(tmp_path, scattered_cameras(2))
+    save_photo(tmp_path / "masks/00.png.mask.png", pixels=LEFT_HALF)
+    save_photo(tmp_path / "masks/01.png", pixels=LEFT_HALF)
+    masked, plain = load_photos(read_capture(tmp_path).shots, 10**6)
+    assert np.array_equal(masked.mask, LEFT_HALF) and plain.mask is None
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("kept", [0, 0.7])
+def test_a_photo_that_was_cut_short_is_left_out_by_name(tmp_path, caplog, suffix, kept):
+    write_transforms(tmp_path, scattered_cameras(3), [f"{name}.{suffix}" for name in "abc"])
+    save_photo(tmp_path / f"b.{suffix}", pixels=NOISE)
+    content = (tmp_path / f"b.{suffix}").read_bytes()
+    (tmp_path / f"b.{suffix}").write_bytes(content[: int(kept * len(content))])
+    (tmp_path / f"c.{suffix}").write_bytes(content + b"what a phone appends")
+    assert [photo.name[0] for photo in load_photos(read_capture(tmp_path).shots, 10**6)] == ["a", "c"]
+    assert f"b.{suffix} is left out" in caplog.text
+
+
+def display_p3():
+    """The sRGB profile, with the primaries of Display P3 as adapted to D50."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = {
+        b"rXYZ": (0.5151, 0.2412, -0.0011),
+        b"gXYZ": (0.292, 0.6922, 0.0419),
+        b"bXYZ": (0.1571, 0.0666, 0.7841),
+    }
+    for tag, xyz in primaries.items():
+        (offset,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, offset + 8, *(round(value * 65536) for value in xyz))
+    return bytes(profile)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.HEIC"])
+def test_a_colour_profile_is_converted_to_srgb(tmp_path, name):
+    pillow_heif.register_heif_opener()
+    pixels = np.full((48, 64, 3), (212, 55, 46), np.uint8)
+    save_photo(capture_of(tmp_path, name), pixels=pixels, icc_profile=display_p3(), quality=100)
+    np.testing.assert_allclose(load(tmp_path).rgb[24, 24], (230, 30, 30), atol=3)
+
+
+@pytest.mark.parametrize(("orientation", "top"), [(1, (0, -1, 0)), (3, (0, 1, 0)), (6, (-1, 0, 0)), (8, (1, 0, 0))])
+def test_the_orientation_tag_says_where_up_was(tmp_path, orientation, top):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    save_photo(capture_of(tmp_path, "a.jpg"), exif=exif)
+    (shot,) = read_capture(tmp_path).shots
+    np.testing.assert_allclose(shot.camera.camera_from_world.rotation @ up_of_shots([shot]), top, atol=1e-6)

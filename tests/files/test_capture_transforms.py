@@ -122,13 +122,48 @@ def test_absent_or_empty_seed_points_are_no_obstacle(tmp_path, caplog):
         ({"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}, "not a rotation"),
         ({"transform_matrix": [[-math.inf] * 4] * 4}, "finite"),
         ({"mask_path": "gone.png"}, "gone.png"),
-        ({"file_path": "images/00.png"}, "2 times"),
+        ({"file_path": "images/00.png"}, " times"),
     ],
 )
-def test_a_bad_frame_is_refused_with_its_cause(tmp_path, change, cause):
-    file = write_transforms(tmp_path, scattered_cameras())
+def test_a_bad_frame_is_left_out_and_many_are_refused(tmp_path, caplog, change, cause):
+    file = write_transforms(tmp_path, scattered_cameras(8))
     edit_json(file, lambda content: content["frames"][3].update(change))
+    names = [shot.name for shot in read_capture(tmp_path).shots]
+    assert len(names) >= 6 and "03.png" not in names
+    assert ".png is left out" in caplog.text and cause in caplog.text
+    edit_json(file, lambda content: [frame.update(change) for frame in content["frames"]])
     assert_refused(lambda: read_capture(tmp_path), file, cause)
+
+
+def split_names(folder, holdout=8):
+    return [[shot.name for shot in side] for side in read_capture(folder).split(holdout)]
+
+
+@pytest.mark.parametrize(
+    ("lists", "training", "held_out"),
+    [
+        ({"train": [0, 1], "val": [2], "test": [3]}, [0, 1], [3]),
+        ({"train": [0, 1], "val": [2]}, [0, 1], [2]),
+        ({"test": [1, 2]}, [0, 3], [1, 2]),
+        ({"train": [0, 1, 2]}, [0, 1, 2], [3]),
+        ({"train": [0, 1, 2], "test": [2, 3]}, [0, 1, 2], [3]),
+    ],
+)
+def test_a_stated_split_is_kept(tmp_path, lists, training, held_out):
+    keys = {f"{side}_filenames": [f".\\images\\{index:02}.png" for index in each] for side, each in lists.items()}
+    write_transforms(tmp_path, scattered_cameras(4), **keys)
+    training, held_out = ([f"{index:02}.png" for index in side] for side in (training, held_out))
+    assert split_names(tmp_path) == [training, held_out]
+    assert split_names(tmp_path, 0) == [sorted(training + held_out), []]
+
+
+def test_a_blender_scene_brings_its_test_photos_and_points(tmp_path):
+    for side, count in (("train", 3), ("test", 2)):
+        file = write_transforms(tmp_path, scattered_cameras(count), [f"{side}/{index}.png" for index in range(count)])
+        file.rename(tmp_path / f"transforms_{side}.json")
+    write_cloud(tmp_path / "points3d.ply", np.eye(3))
+    assert split_names(tmp_path) == [["0.png", "1.png", "2.png"], ["test/0.png", "test/1.png"]]
+    assert np.array_equal(read_capture(tmp_path).points.positions, np.eye(3))
 
 
 @pytest.mark.parametrize(
@@ -138,9 +173,9 @@ def test_a_bad_frame_is_refused_with_its_cause(tmp_path, change, cause):
         ("[" * 100_000, "not valid JSON"),
         ("[]", "JSON object"),
         ('{"frames": []}', "no cameras"),
-        ('{"frames": [{}]}', "'transform_matrix' is missing"),
+        ('{"frames": [{}]}', "'file_path' is missing"),
     ],
-    ids=["empty", "nested", "list", "no frames", "no pose"],
+    ids=["empty", "nested", "list", "no frames", "no photo"],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "transforms.json").write_text(content)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from itertools import compress
 from pathlib import Path
 
 from ns_splat.errors import InputError
@@ -27,6 +26,8 @@ class Shot:
     mask: Path | None = None
     held_out: bool | None = None
     """Where the capture states its own split, as one that a run wrote does."""
+    unused: bool = False
+    """Whether the split that the capture states has it on neither side."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +46,23 @@ class Capture:
     points_file: Path | None = None
     """The PLY that `points` came from."""
 
+    @property
+    def states_split(self) -> bool:
+        """Whether the capture's own files say which photos are held out."""
+        return any(shot.held_out is not None for shot in self.shots)
+
     def split(self, holdout: int) -> tuple[list[Shot], list[Shot]]:
-        """The shots to train on, and those held out: every `holdout`-th, starting with the first. 0 holds none out."""
+        """The shots to train on, and those held out: as the capture states, or else every `holdout`-th from the first.
+
+        0 holds none out.
+        """
         if holdout < 0:
             raise InputError(f"--holdout must be 0 or more, not {holdout}")
-        if holdout == 0:
-            return list(self.shots), []
-        aside = [
-            index % holdout == 0 if shot.held_out is None else shot.held_out for index, shot in enumerate(self.shots)
-        ]
-        train = [shot for shot, held_out in zip(self.shots, aside, strict=True) if not held_out]
-        if not train:
+        train: list[Shot] = []
+        held_out: list[Shot] = []
+        for index, shot in enumerate(shot for shot in self.shots if not shot.unused):
+            aside = holdout > 0 and (index % holdout == 0 if shot.held_out is None else shot.held_out)
+            (held_out if aside else train).append(shot)
+        if held_out and not train:
             raise InputError(f"{self.path}: --holdout {holdout} leaves no photo to train on; pass --holdout 0")
-        return train, list(compress(self.shots, aside))
+        return train, held_out

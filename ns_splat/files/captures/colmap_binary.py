@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_splat.files.captures.lens import Lens, parameter_names
-from ns_splat.files.captures.listing import MAX_PHOTOS, MAX_POINTS, check_count
+from ns_splat.files.captures.lens import parameter_names
+from ns_splat.files.captures.listing import MAX_PHOTOS, MAX_POINTS, CameraRecord, check_count
 
 _DAMAGED = "it is cut short or damaged"
 _POINT = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8")])
@@ -59,7 +59,7 @@ class _Records:
             raise ValueError(_DAMAGED)
 
 
-def cameras(path: Path) -> Iterator[tuple[int, Lens]]:
+def cameras(path: Path) -> Iterator[tuple[int, CameraRecord]]:
     import pycolmap
 
     models = {int(number): name for name, number in pycolmap.CameraModelId.__members__.items()}
@@ -67,7 +67,7 @@ def cameras(path: Path) -> Iterator[tuple[int, Lens]]:
     for _ in records:
         camera, number, width, height = records.unpack("<IiQQ")
         model = models.get(number, f"number {number}")
-        yield camera, Lens.from_colmap(model, width, height, records.unpack(f"<{len(parameter_names(model))}d"))
+        yield camera, (model, width, height, records.unpack(f"<{len(parameter_names(model))}d"))
 
 
 def images(path: Path) -> Iterator[tuple[str, list[float], int]]:

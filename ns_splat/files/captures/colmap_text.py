@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -10,16 +11,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_splat.files.captures.lens import Lens
-from ns_splat.files.captures.listing import MAX_POINTS, check_count
+from ns_splat.files.captures.listing import MAX_POINTS, CameraRecord, check_count
 
 _ENDS_IN_AN_ID = re.compile(r"\s-?\d+(\.0*)?$")
 
 
-def cameras(path: Path) -> Iterator[tuple[int, Lens]]:
+def cameras(path: Path) -> Iterator[tuple[int, CameraRecord]]:
     for number, line in _lines(path):
         camera, model, width, height, parameters = _fields(number, line, 5)
-        yield int(camera), Lens.from_colmap(model, int(width), int(height), [float(x) for x in parameters.split()])
+        yield int(camera), (model, int(width), int(height), list(map(_number, parameters.split())))
 
 
 def images(path: Path) -> Iterator[tuple[str, list[float], int]]:
@@ -33,16 +33,21 @@ def images(path: Path) -> Iterator[tuple[str, list[float], int]]:
         if not image.isdecimal():
             raise ValueError(f"line {number} is cut short or damaged")
         observations_at = number + 1
-        yield name, [float(value) for value in pose], int(camera)
+        yield name, list(map(_number, pose)), int(camera)
 
 
 def points(path: Path) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
     values = array("d")
     for count, (number, line) in enumerate(_lines(path), 1):
         check_count(count, MAX_POINTS, "points")
-        values.extend(map(float, _fields(number, line, 8)[1:7]))
+        values.extend(map(_number, _fields(number, line, 8)[1:7]))
     rows = np.frombuffer(values).reshape(-1, 6)
     return rows[:, :3], np.nan_to_num(rows[:, 3:]).clip(0, 255).astype(np.uint8)
+
+
+def _number(text: str) -> float:
+    """Windows prints what is not a number as `-nan(ind)`, or in older programs as `-1.#IND` or `1.#INF`."""
+    return math.nan if "(" in text or "#" in text else float(text)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -54,7 +54,7 @@ class Finder:
         if (folder / name).exists():
             return folder / name
         for part in Path(name).parts:
-            match = folder / part if (folder / part).exists() else self._index(folder).get(_spelling(part))
+            match = folder / part if (folder / part).exists() else self._index(folder).get(spelling(part))
             if match is None:
                 return None
             folder = match
@@ -62,9 +62,10 @@ class Finder:
 
     def _index(self, folder: Path) -> dict[str, Path]:
         if folder not in self._folders:
-            self._folders[folder] = {_spelling(path.name): path for path in sorted(folder.glob("*"))}
+            self._folders[folder] = {spelling(path.name): path for path in sorted(folder.glob("*"))}
         return self._folders[folder]
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
+    """What all ways to write a name have in common, whatever the letter case and Unicode form."""
     return unicodedata.normalize("NFC", name).casefold()

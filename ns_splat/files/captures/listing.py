@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ns_splat.errors import InputError
 from ns_splat.files.captures.lens import Lens
 from ns_splat.scene.similarity import Similarity
 
 MAX_PHOTOS = 1_000_000
 MAX_POINTS = 200_000_000
+
+CameraRecord = tuple[str, int, int, Sequence[float]]
+"""A COLMAP camera as it is stored: its model, width, height and parameters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,16 @@ class Entry:
     """Given the stored photo's width and height, which serve where the file states no size."""
     mask: str | None = None
     held_out: bool | None = None
+    unused: bool = False
+
+    @staticmethod
+    def faulty(name: str, fault: InputError) -> Entry:
+        """The entry of a photo whose camera cannot be used. Asking for its lens raises the fault."""
+
+        def lens(_width: int, _height: int) -> Lens:
+            raise fault
+
+        return Entry(name, Similarity(), lens)
 
 
 def check_count(count: int, limit: int, what: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,8 @@ from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.vision.keypoints import Keypoints, keypoints
 
 _PIXELS = (40_000, 300_000)
-_FEATURES_PER_PIXEL, _MAX_FEATURES = 0.02, 3000
+_FEATURES_PER_PIXEL = 0.02
+_MAX_FEATURES = 3000
 _RATIO = 0.85
 _MAX_ANCHORS = 64
 _PARTNER_RANKS = (0, 2, 6, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
@@ -33,19 +34,25 @@ class Features:
 
 def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
     """A bounded number of photos, spread over the capture, each with some that stand near and face the same way."""
+    anchors = evenly_spaced(range(len(cameras)), _MAX_ANCHORS)
+    pairs = set()
+    for anchor, ranked in zip(anchors, ranked_partners(anchors, cameras), strict=True):
+        partners = [ranked[min(rank, len(ranked) - 1)] for rank in _PARTNER_RANKS if ranked]
+        pairs |= {(min(anchor, partner), max(anchor, partner)) for partner in partners}
+    return sorted(pairs)
+
+
+def ranked_partners(anchors: Sequence[int], cameras: Sequence[Camera]) -> Iterator[list[int]]:
+    """For each anchor, the cameras that stand elsewhere and face its way, the nearest and most alike first."""
     centres = np.array([camera.centre for camera in cameras])
     forwards = np.array([camera.camera_from_world.rotation[2] for camera in cameras])
-    pairs = set()
-    for anchor in evenly_spaced(range(len(cameras)), _MAX_ANCHORS):
+    for anchor in anchors:
         distances = np.linalg.norm(centres - centres[anchor], axis=1)
         facing = forwards @ forwards[anchor]
         usable = np.flatnonzero((distances > 1e-6 * distances.max()) & (facing > 0))
-        if len(usable):
-            cost = distances[usable] / np.median(distances[usable]) + 2 * np.arccos(facing[usable].clip(max=1))
-            ranked = usable[np.argsort(cost, kind="stable")].tolist()
-            partners = (ranked[min(rank, len(ranked) - 1)] for rank in _PARTNER_RANKS)
-            pairs |= {(min(anchor, partner), max(anchor, partner)) for partner in partners}
-    return sorted(pairs)
+        usual = np.median(distances[usable]) if len(usable) else 1.0
+        cost = distances[usable] / usual + 2 * np.arccos(facing[usable].clip(max=1))
+        yield usable[np.argsort(cost, kind="stable")].tolist()
 
 
 def detect(photo: Photo, pixels: float) -> Features:
@@ -65,7 +72,8 @@ def match(a: Features | Keypoints, b: Features | Keypoints) -> NDArray[np.intp]:
     if min(len(a.pixels), len(b.pixels)) < 2:
         return np.empty((0, 2), np.intp)
     similarity = a.descriptors @ b.descriptors.T
-    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
+    rows = np.arange(len(similarity))
+    best = similarity.argmax(axis=1)
     first = similarity[rows, best]
     mutual = first == similarity.max(axis=0)[best]
     similarity[rows, best] = -1

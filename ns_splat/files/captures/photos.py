@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ns_splat.files.captures import pictures
 from ns_splat.files.captures.capture import Shot
 from ns_splat.files.captures.lens import Lens, undistortion_map
+from ns_splat.files.captures.masks import is_inverted
 from ns_splat.files.spilling import spilled
 from ns_splat.progress import track
 from ns_splat.scene.blocks import in_threads
@@ -53,5 +54,6 @@ def _load(shot: Shot, camera: Camera, map_for: Callable[[Lens], NDArray[np.float
         alpha = rgb[..., 3].copy()
         rgb = np.minimum(rgb[..., :3], alpha[..., None])  # Cubic interpolation overshoots.
     if shot.mask:
-        mask = undistorted(pictures.read_mask(shot.mask, camera.width, camera.height), cv2.INTER_LINEAR) == 255
+        kept = pictures.read_mask(shot.mask, camera.width, camera.height, is_inverted(shot.mask))
+        mask = undistorted(kept, cv2.INTER_LINEAR) == 255
     return Photo(shot.name, camera, rgb, alpha, None if mask is None or mask.all() else mask)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import mmap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from ns_splat.files.captures.colour_profiles import in_srgb
 from ns_splat.files.refusal import blaming
 
 MAX_PHOTO_PIXELS = 175_000_000
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm")
+_HEIF_SUFFIXES = (".heic", ".heif")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm", *_HEIF_SUFFIXES)
+_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM")
 # Pillow turns TIFFs, and only those, by their orientation tag. This turns them back.
 _STORED_FROM_SHOWN = {
@@ -36,15 +41,23 @@ def without_size_warnings() -> Iterator[None]:
 
 
 def stored_size(path: Path) -> tuple[int, int]:
-    """Width and height, from the header alone."""
+    """Width and height, from the header. Raises InputError for a file that has been cut short."""
     with _opened(path) as image:
+        if image.format in _END_MARKS and not _holds(image, _END_MARKS[image.format]):
+            image.load()
         if image.format == "TIFF":
             return image.getexif()[ExifTags.Base.ImageWidth], image.getexif()[ExifTags.Base.ImageLength]
         return image.size
 
 
+def orientation(path: Path) -> int:
+    """The EXIF orientation, from 1 to 8. Only tags that lie in the header are read."""
+    with _opened(path) as image:
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+
+
 def read_colours(path: Path, width: int, height: int) -> NDArray[np.uint8]:
-    """(height, width, 3), or 4 with colours multiplied by alpha if any pixel is transparent."""
+    """sRGB as (height, width, 3), or 4 with colours multiplied by alpha if any pixel is transparent."""
     with _opened(path) as image:
         # JPEGs decode faster at a half, quarter or eighth. A factor that left a remainder would shift the picture.
         for factor in (8, 4, 2):
@@ -53,20 +66,30 @@ def read_colours(path: Path, width: int, height: int) -> NDArray[np.uint8]:
                 image.draft(None, (columns, rows))
                 break
         pixels = np.asarray(_rgb_or_rgba(_stored(image)))
-    return resample(pixels, width, height)
+    return in_srgb(resample(pixels, width, height), image.info.get("icc_profile"))
 
 
-def read_mask(path: Path, width: int, height: int) -> NDArray[np.uint8]:
-    """(height, width): 255 where no black pixel contributes. In a mask with transparency, that counts as black."""
+def read_mask(path: Path, width: int, height: int, inverted: bool = False) -> NDArray[np.uint8]:
+    """(height, width): 255 where no ignored pixel contributes. Black and transparent pixels are the ignored ones."""
     with _opened(path) as image:
         noise = 127 if image.format == "JPEG" else 0
         stored = _stored(image)
-        if stored.mode.startswith("I") or stored.mode in ("1", "L", "F"):
-            values = np.asarray(stored)
+        if stored.mode.startswith("I") or (stored.mode in ("1", "L", "F") and not stored.has_transparency_data):
+            kept = np.asarray(stored) > noise
         else:
-            pixels = np.asarray(_rgb_or_rgba(stored))
-            values = pixels[..., 3] if pixels.shape[2] == 4 else pixels.max(axis=2)
-    return resample((values > noise) * np.uint8(255), width, height)
+            kept = _kept_by_colours(np.asarray(stored.convert("RGBA")), noise)
+    return resample((kept != inverted) * np.uint8(255), width, height)
+
+
+def _kept_by_colours(rgba: NDArray[np.uint8], noise: int) -> NDArray[np.bool_]:
+    """Black counts only in an opaque or a black-and-white picture. In a cut-out it is a colour like any other."""
+    opaque = rgba[..., 3] > 127
+    brightness = np.maximum(np.maximum(rgba[..., 0], rgba[..., 1]), rgba[..., 2])
+    if opaque.all():
+        return brightness > noise
+    shown = brightness[opaque]
+    black_and_white = (shown == 255).any() and np.isin(shown, (0, 255)).mean() > 0.9
+    return opaque & (brightness > noise) if black_and_white else opaque
 
 
 def read_labels(path: Path) -> NDArray[np.int64]:
@@ -82,7 +105,7 @@ def read_labels(path: Path) -> NDArray[np.int64]:
             return np.asarray(stored).astype(np.int64)
         pixels = np.asarray(stored.convert("RGBA"))
     colours = pixels[..., :3] @ np.array([1 << 16, 1 << 8, 1])
-    if pixels[..., 3].min() == 255:
+    if pixels[..., 3].min() > 127:
         return colours
     cut_out = len(np.unique(colours[pixels[..., 3] > 0])) > 64  # The object's own pixels, and not flat colours.
     return np.where(pixels[..., 3] > pixels[..., 3].max() // 2, 1 if cut_out else colours + 1, 0)
@@ -100,7 +123,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"it has more than the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels"
     with blaming(path, SyntaxError, EOFError), path.open("rb") as file:
         try:
-            image = Image.open(file, formats=_FORMATS)
+            image = Image.open(file, formats=_formats(path))
         except UnidentifiedImageError as error:
             raise ValueError(f"it is damaged, or not a picture in one of {', '.join(_FORMATS)}") from error
         except Image.DecompressionBombError as error:
@@ -108,6 +131,21 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         if image.width * image.height > MAX_PHOTO_PIXELS:
             raise ValueError(too_large)
         yield image
+
+
+def _formats(path: Path) -> tuple[str, ...]:
+    if path.suffix.lower() not in _HEIF_SUFFIXES:
+        return _FORMATS
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("HEIF", *_FORMATS)
+
+
+def _holds(image: Any, mark: bytes) -> bool:
+    """Whether the mark comes anywhere after the header. It need not be last: phones append a video or a depth map."""
+    with mmap.mmap(image.fp.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.rfind(mark, image.fp.tell()) >= 0
 
 
 def _stored(image: Image.Image) -> Image.Image:

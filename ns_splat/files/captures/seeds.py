@@ -14,6 +14,7 @@ from ns_splat.files.splats.ply_tables import open_ply
 from ns_splat.scene.photo import Points
 
 _GREY = 128
+_CHANNELS = [("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue")]
 
 
 def finite_points(positions: NDArray[np.float64], rgb: NDArray[np.uint8]) -> Points | None:
@@ -36,8 +37,8 @@ def read_ply_points(path: Path) -> Points | None:
 
 
 def _colours(vertices: np.ndarray) -> NDArray[np.uint8]:
-    channels = ("red", "green", "blue")
-    if not set(channels) <= set(vertices.dtype.names or ()):
+    channels = next((names for names in _CHANNELS if set(names) <= set(vertices.dtype.names or ())), None)
+    if channels is None:
         return np.full((len(vertices), 3), _GREY, np.uint8)
     rgb = np.nan_to_num(np.column_stack([vertices[channel] for channel in channels]))
     if rgb.dtype.kind == "f" and rgb.max(initial=0) <= 1:

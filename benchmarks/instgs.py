@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ns_instgs.course import FINE_TUNE, InstancingCourse
 from ns_instgs.finding import Copy, Repeat
-from ns_instgs.merging import seen_in
+from ns_instgs.templates.merging import seen_in
 from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.inputs import INSTANCED

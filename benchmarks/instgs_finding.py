@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from ns_instgs.finding import Repeat, Search, find_repeats
-from ns_splat.align.solving import degrees_between
+from ns_splat.align.distances import degrees_between
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import load_splat
 from ns_splat.scene.similarity import Similarity

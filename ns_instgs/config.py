@@ -76,7 +76,10 @@ class InstgsTrainerConfig(SplatTrainerConfig):
         self.prompt = self.prompt or None
 
     def stored(self) -> dict[str, Any]:
-        return super().stored() | {"search": vars(self.search()) | {"masks": self.masks and str(self.masks)}}
+        return super().stored() | {
+            "search": {name: getattr(self, name) for name in ("prompt", "sam", "feature_model", "detector")}
+            | {"masks": self.masks and str(self.masks)}
+        }
 
     def refusal_facts(self) -> dict[str, Any]:
         return {"templates": [], "bytes_before": 0, "bytes_after": 0}

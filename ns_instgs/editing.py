@@ -20,11 +20,13 @@ _LUMA = np.array([0.2126, 0.7152, 0.0722])
 def recoloured(scene: InstancedScene[Array], template: int, rgb: Sequence[float]) -> InstancedScene[Array]:
     """Paints all of a template's instances in one colour, from 0 to 1. Their patterns stay, as light and dark."""
     old = scene.templates[template]
-    gaussians, offsets = old.gaussians(), old.offsets.decoded()
+    gaussians = old.gaussians()
+    offsets = old.offsets.decoded()
     gaussians.sh[:, :, 0] += 0.5 / harmonics.DC  # Now a colour is linear in them.
     brightness = harmonics.DC * _LUMA @ (gaussians.sh[:, :, 0].mean(axis=0) + offsets[:, COLOUR].mean(axis=(0, 2)))
     paint = np.outer(rgb, _LUMA) / max(brightness, 0.01)
-    gaussians.sh[...], offsets[:, COLOUR] = paint @ gaussians.sh, paint @ offsets[:, COLOUR]
+    gaussians.sh[...] = paint @ gaussians.sh
+    offsets[:, COLOUR] = paint @ offsets[:, COLOUR]
     gaussians.sh[:, :, 0] -= 0.5 / harmonics.DC
     return _with(scene, template, Template.of(gaussians, old.placements, offsets, old.label))
 
@@ -37,10 +39,8 @@ def replaced(
     if not len(splat):
         raise ValueError("an empty splat cannot be a template")
     if template_from_splat is None:
-        (middle, radius), (own_middle, own_radius) = (
-            bounding_sphere(old.gaussians().means),
-            bounding_sphere(splat.numpy().means),
-        )
+        middle, radius = bounding_sphere(old.gaussians().means)
+        own_middle, own_radius = bounding_sphere(splat.numpy().means)
         centred = Similarity(translation=-own_middle - splat.origin)
         template_from_splat = Similarity(translation=middle, scale=radius / own_radius) @ centred
     return _with(scene, template, Template.of(splat.transformed(template_from_splat), old.placements, label=old.label))
@@ -57,24 +57,26 @@ def moved(scene: InstancedScene[Array], template: int, instance: int, change: Si
 def added(
     scene: InstancedScene[Array], template: int, placements: Sequence[Similarity], like: int = 0
 ) -> InstancedScene[Array]:
-    """With a further instance at each `world_from_template`. They have the offsets of the instance `like`."""
+    """Adds an instance at each `world_from_template`. They have the offsets of the instance `like`."""
     old: Template = scene.templates[template]
     more = old.with_instances([*range(len(old.placements)), *[like] * len(placements)])
     return _with(scene, template, replace(more, placements=(*old.placements, *placements)))
 
 
 def removed(scene: InstancedScene[Array], template: int, instance: int) -> InstancedScene[Array]:
-    """Without one instance. A template goes with its last."""
+    """Removes one instance. A template goes with its last instance."""
     kept = list(range(len(scene.templates[template].placements)))
     del kept[instance]
     return _with(scene, template, scene.templates[template].with_instances(kept))
 
 
 def tinted(scene: InstancedScene[Array]) -> InstancedScene[Array]:
-    """For looking at: each instance in a colour of its own."""
-    templates, first = [], 0
+    """Gives each instance a colour of its own, to show what was found."""
+    templates = []
+    first = 0
     for old in scene.templates:
-        gaussians, offsets = old.gaussians().with_sh_degree(0), old.offsets.decoded()
+        gaussians = old.gaussians().with_sh_degree(0)
+        offsets = old.offsets.decoded()
         hues = 0.618 * (first + np.arange(len(offsets)))[:, None] + np.arange(3) / 3  # Golden steps keep them apart.
         tints = 0.4 * np.cos(2 * np.pi * hues) / harmonics.DC
         gaussians.sh[...] = 0.4 * gaussians.sh.mean(axis=1, keepdims=True)

@@ -30,7 +30,8 @@ def frame_rate(scene: InstancedScene[Tensor], cameras: Sequence[Camera]) -> floa
 
 def facts(before: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
     """The method's keys of `report.json`."""
-    scene, losses = outcome.scene, outcome.verdict.instances if outcome.verdict else []
+    scene = outcome.scene
+    losses = outcome.losses.instances if outcome.losses else []
     row_floats = SHAPE_PLANES + 3 * before.sh.shape[2]
     templates: list[dict[str, Any]] = []
     at_mean_size = at_own_size = 0.0
@@ -44,8 +45,8 @@ def facts(before: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
             }
             for placement, rows, loss in zip(template.placements, copies, lost, strict=True)
         ]
-        mean_size, shared_floats = sum(map(len, copies)) / len(copies), row_floats + OFFSET_PLANES * len(copies)
-        at_mean_size += 4 * shared_floats * mean_size
+        shared_floats = row_floats + OFFSET_PLANES * len(copies)
+        at_mean_size += 4 * shared_floats * sum(map(len, copies)) / len(copies)
         at_own_size += 4 * shared_floats * len(template)
         sizes = {"bytes_before": 4 * row_floats * sum(map(len, copies)), "bytes_after": template.nbytes}
         templates.append({"label": template.label, "gaussians": len(template), **sizes, "instances": instances})

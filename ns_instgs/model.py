@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ns_instgs.state import packed_template, unpacked_template
+from ns_instgs.templates.checkpoint import packed_template, unpacked_template
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
 from ns_splat.scene.gaussians import Gaussians
@@ -26,7 +26,7 @@ class InstgsModel(SplatModel):
     scene: InstancedScene[Tensor]
 
     def populate_modules(self) -> None:
-        from ns_instgs.panel import Panel
+        from ns_instgs.plugin.panel import Panel
 
         super().populate_modules()
         self.panel = Panel()

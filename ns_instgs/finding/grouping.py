@@ -1,4 +1,4 @@
-"""From candidates to groups of copies. Whole objects are tried before their parts."""
+"""From tracked objects to groups of copies. Whole objects are tried as templates before their parts."""
 
 from __future__ import annotations
 
@@ -7,27 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_instgs.finding.matching import confirmed, match, scales
-from ns_instgs.finding.membership import members
-from ns_instgs.finding.patterns import continuations
-from ns_instgs.finding.registration import in_scene
-from ns_instgs.finding.shapes import Rows, Shape
-from ns_instgs.finding.site import Site
-from ns_instgs.finding.tracking import FEWEST, Candidate
+from ns_instgs.finding.completion import complete_copies
+from ns_instgs.finding.grids import continuations
+from ns_instgs.finding.point_cloud import PointCloud, Rows
+from ns_instgs.finding.registration import on_scene, plausible_scales, register
+from ns_instgs.finding.scene import SearchScene
+from ns_instgs.finding.tracking import Candidate
+from ns_instgs.finding.verification import verify
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
-
-_SEEDS, _ROUNDS = 80, 2
-_WORTH = 200, 0.002  # Sharing must save this many Gaussians, or this share of the scene's.
-_FIRST_TRIES = 160  # For a first copy, shared among the seeds.
-_PATIENCE = 10  # Misses in a row that end the search for further copies.
-_TAKEN = 0.3  # A candidate is spent once this share of it belongs to a copy.
-_TRUSTED = 4.0  # The consensus beyond which a candidate is no better a template.
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    template: Shape
+    template: PointCloud
     """One of the copies, where it stands."""
     poses: list[Similarity]
     """Each `copy_from_template`."""
@@ -36,114 +29,136 @@ class Group:
 
 
 class Grouping:
-    def __init__(self, site: Site, candidates: list[Candidate]) -> None:
-        self.site, self.free = site, np.ones(len(site.means), bool)
-        shapes = {candidate: site.shape(candidate.rows) for candidate in candidates}
-        self.shapes = {one: shape for one, shape in shapes.items() if shape.extents[1] > 0.01 * shape.radius}
-        self.missed: set[tuple[Candidate, Candidate]] = set()
+    """A greedy search. Each group that it finds takes its Gaussians from the `free` ones."""
+
+    def __init__(self, scene: SearchScene, candidates: list[Candidate]) -> None:
+        self.scene = scene
+        self.options = scene.thresholds.grouping
+        self.free = np.ones(len(scene.means), bool)
+        clouds = {candidate: scene.cloud(candidate.rows) for candidate in candidates}
+        self.clouds = {one: cloud for one, cloud in clouds.items() if cloud.extents[1] > 0.01 * cloud.radius}
+        self.failed: set[tuple[Candidate, Candidate]] = set()
 
     def groups(self) -> list[Group]:
-        found, tried, seeds = [], 0, self._seeds()
+        options = self.options
+        seeds = self._seeds()
+        found = []
+        tried = 0
         for seed in track(seeds, "Matching objects"):
-            if tried < _SEEDS and not self._spent(seed, self.free):
+            if tried < options.max_seeds and not self._is_taken(seed, self.free):
                 tried += 1
-                if group := self._grown(seed, min(_PATIENCE, _FIRST_TRIES // min(_SEEDS, len(seeds)))):
+                tries = min(options.patience, options.first_tries // min(options.max_seeds, len(seeds)))
+                if group := self._grow(seed, tries):
                     found.append(group)
-                    self.free[np.concatenate(group.rows)] = False
+                    self.free = self._free_beside(group)
         return found
 
     def _seeds(self) -> list[Candidate]:
-        """Floors and walls leave every picture, and a mask that no other photo confirms is often two objects."""
-        evidence = self.site.evidence
-        whole = [one for one in self.shapes if not evidence.cut[one.masks].all()]
+        """The candidates to try as templates, large and well-confirmed ones first.
+
+        Floors and walls leave every picture, and a mask that no other photo confirms is often two objects.
+        """
+        whole = [one for one in self.clouds if not self.scene.masks.cut[one.masks].all()]
         least = min(2, max((len(one.masks) for one in whole), default=0))
         confirmed = [one for one in whole if len(one.masks) >= least]
-        return sorted(confirmed, key=lambda one: -len(self.shapes[one].rows) * min(one.consensus, _TRUSTED))
+        enough = self.options.full_consensus
+        return sorted(confirmed, key=lambda one: -len(self.clouds[one].rows) * min(one.consensus, enough))
 
-    def _spent(self, candidate: Candidate, free: NDArray[np.bool_]) -> bool:
-        rows = self.shapes[candidate].rows
-        return bool(self.site.weights[rows] @ ~free[rows] > _TAKEN * self.site.weights[rows].sum())
-
-    def _grown(self, seed: Candidate, tries: int) -> Group | None:
-        """The seed's copies; then those that the best of them finds, once it is completed from the others."""
-        template = self.shapes[seed]
-        group = self._searched(seed, Group(template, [Similarity()], [template.rows], seed.label), tries)
+    def _grow(self, seed: Candidate, tries: int) -> Group | None:
+        """Finds the seed's copies, and then those that the best of them finds once it is completed from the others."""
+        template = self.clouds[seed]
+        group = Group(template, [Similarity()], [template.rows], seed.label)
+        self._add_candidates(group, seed, tries)
         if len(group.poses) < 2:
             return None
-        for _ in range(_ROUNDS):
+        for _ in range(2):
             group = self._completed(group)
             if (count := len(group.poses)) < 2:
                 return None
-            group = self._continued(self._searched(seed, group, _PATIENCE))
+            self._add_candidates(group, seed, self.options.patience)
+            self._add_continuations(group)
             if len(group.poses) == count:
                 break
         group = self._completed(group)
         saved = sum(map(len, group.rows[1:]))
-        return group if saved > min(_WORTH[0], _WORTH[1] * len(self.free)) else None
+        return group if saved > min(self.options.min_saving, self.options.min_saved_share * len(self.free)) else None
 
-    def _searched(self, seed: Candidate, group: Group, patience: int) -> Group:
-        """With the candidates that the template fits, likeliest first."""
-        free, misses = self._left_by(group), 0
-        for other in self._partners(seed, group.template):
+    def _add_candidates(self, group: Group, seed: Candidate, patience: int) -> None:
+        """Adds the candidates that the template fits, until `patience` in a row do not."""
+        free = self._free_beside(group)
+        misses = 0
+        for other in self._most_alike(seed, group.template):
             if misses >= patience:
                 break
-            if self._spent(other, free) or (len(group.poses) == 1 and (other, seed) in self.missed):
+            if self._is_taken(other, free) or (len(group.poses) == 1 and (other, seed) in self.failed):
                 continue
-            if self._joins(group, match(self.site, group.template, self.shapes[other]), free):
-                free[self.shapes[other].rows] = False
+            if self._add(group, self._match(group.template, self.clouds[other]), free):
+                free[self.clouds[other].rows] = False
                 misses = 0
             else:
                 misses += 1
-                self.missed.add((seed, other))
-        return group
+                self.failed.add((seed, other))
 
-    def _continued(self, group: Group) -> Group:
-        """With the copies that no mask shows, but that continue a row or a grid."""
-        free, misses = self._left_by(group), 0
+    def _match(self, template: PointCloud, target: PointCloud) -> Similarity | None:
+        """`copy_from_template`, if the target is a copy or a part of one."""
+        for scale in plausible_scales(template, target, self.scene.thresholds.registration):
+            if pose := verify(self.scene, template, target.rows, register(self.scene, template, target, scale)):
+                return pose
+        return None
+
+    def _add_continuations(self, group: Group) -> None:
+        """Adds the copies that no mask shows, but that continue a row or a grid."""
+        free = self._free_beside(group)
+        misses = 0
         for guess in continuations(group.poses, group.template):
-            there = self._under(group.template, guess)
-            if free[there].mean() > 1 - _TAKEN and in_scene(group.template, guess, self.site.surfaces):
-                joined = self._joins(group, confirmed(self.site, group.template, there, [guess]), free)
-                misses = 0 if joined else misses + 1
-                if misses >= 2 * _PATIENCE:
+            there = self._rows_under(group.template, guess)
+            if free[there].mean() > 1 - self.options.max_taken and on_scene(self.scene, group.template, guess):
+                added = self._add(group, verify(self.scene, group.template, there, [guess]), free)
+                misses = 0 if added else misses + 1
+                if misses >= 2 * self.options.patience:
                     break
-        return group
 
-    def _left_by(self, group: Group) -> NDArray[np.bool_]:
-        free = self.free.copy()
-        free[np.concatenate(group.rows)] = False
-        return free
-
-    def _under(self, template: Shape, pose: Similarity) -> Rows:
-        return np.unique(self.site.everything.query(pose.apply(self.site.means[template.rows]), 3)[1])
-
-    def _joins(self, group: Group, pose: Similarity | None, free: NDArray[np.bool_]) -> bool:
+    def _add(self, group: Group, pose: Similarity | None, free: NDArray[np.bool_]) -> bool:
         """Adds the copy and takes its Gaussians from `free`, unless another copy stands there."""
-        if pose is None or free[there := self._under(group.template, pose)].mean() < 1 - _TAKEN:
+        if pose is None or free[there := self._rows_under(group.template, pose)].mean() < 1 - self.options.max_taken:
             return False
         group.poses.append(pose)
         group.rows.append(there)
         free[there] = False
         return True
 
-    def _partners(self, seed: Candidate, template: Shape) -> list[Candidate]:
-        """Those that DINOv2 finds most alike first, with a little weight on size and consensus."""
+    def _most_alike(self, seed: Candidate, template: PointCloud) -> list[Candidate]:
+        """The candidates that could be copies, by DINOv2's similarity, with a little weight on size and consensus."""
 
         def promise(other: Candidate) -> float:
-            mismatch = abs(np.log(self.shapes[other].radius / template.radius))
+            mismatch = abs(np.log(self.clouds[other].radius / template.radius))
             alike = float(other.embedding @ seed.embedding)
-            return alike - 0.1 * min(mismatch, 1) + 0.01 * min(other.consensus, _TRUSTED)
+            return alike - 0.1 * min(mismatch, 1) + 0.01 * min(other.consensus, self.options.full_consensus)
 
-        related = [one for one in self.shapes if one.label == seed.label and scales(template, self.shapes[one])]
-        return sorted(related, key=promise, reverse=True)
+        options = self.scene.thresholds.registration
+        fitting = [one for one, cloud in self.clouds.items() if plausible_scales(template, cloud, options)]
+        return sorted((one for one in fitting if one.label == seed.label), key=promise, reverse=True)
 
     def _completed(self, group: Group) -> Group:
-        """With each copy's Gaussians chosen anew, and the copy that shows most of them as the template."""
-        rows = members(self.site, group.template, group.poses, self.free)
-        worth = [np.log1p(self.site.weights[some]).sum() for some in rows]
-        order = [index for index in np.argsort(worth)[::-1] if len(rows[index]) >= FEWEST]
+        """The group with each copy's Gaussians chosen anew, and the copy that shows most of them as its template."""
+        rows = complete_copies(self.scene, group.template, group.poses, self.free)
+        shown = [np.log1p(self.scene.weights[some]).sum() for some in rows]
+        fewest = self.scene.thresholds.tracking.min_gaussians
+        order = [index for index in np.argsort(shown)[::-1] if len(rows[index]) >= fewest]
         if not order:
             return Group(group.template, [], [], group.label)
         first = group.poses[order[0]].inverse()
         poses = [group.poses[index] @ first for index in order]
-        return Group(self.site.shape(rows[order[0]]), poses, [rows[index] for index in order], group.label)
+        return Group(self.scene.cloud(rows[order[0]]), poses, [rows[index] for index in order], group.label)
+
+    def _is_taken(self, candidate: Candidate, free: NDArray[np.bool_]) -> bool:
+        rows = self.clouds[candidate].rows
+        return bool(self.scene.weights[rows] @ ~free[rows] > self.options.max_taken * self.scene.weights[rows].sum())
+
+    def _free_beside(self, group: Group) -> NDArray[np.bool_]:
+        free = self.free.copy()
+        free[np.concatenate(group.rows)] = False
+        return free
+
+    def _rows_under(self, template: PointCloud, pose: Similarity) -> Rows:
+        return np.unique(self.scene.everything.query(pose.apply(self.scene.means[template.rows]), 3)[1])

@@ -9,16 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_instgs.finding.evidence import Evidence
+from ns_instgs.finding.options import TrackingOptions
+from ns_instgs.finding.segmentation import MaskWeights
 from ns_splat.progress import track
 
-_AGREE = 0.6  # The IoU at which a mask shows an object, over the Gaussians that both could have seen.
-_SAME = 0.8  # The IoU at which two objects are one.
-FEWEST = 24  # Gaussians
-_SAMPLE = 200_000  # Tracking looks at no more Gaussians than this.
-
 _Track = tuple[NDArray[np.int64], float]
-"""Masks, and their consensus."""
+"""The masks of one object, and their consensus."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,62 +24,67 @@ class Candidate:
     rows: NDArray[np.int64]
     masks: NDArray[np.int64]
     consensus: float
-    """The masks' summed IoU with it."""
+    """The masks' summed IoU with the object."""
     embedding: NDArray[np.float32]
     label: int
 
 
-def candidates(evidence: Evidence) -> list[Candidate]:
+def track_objects(weights: MaskWeights, options: TrackingOptions) -> list[Candidate]:
     """The tracked objects, each with the Gaussians that its masks' gradient picks. Best agreed first."""
-    every = 1 + evidence.seen.shape[1] // _SAMPLE
-    sample = replace(evidence, seen=evidence.seen[:, ::every], inside=evidence.inside[:, ::every])
-    areas, found = evidence.inside.sum(axis=1), []
-    for masks, consensus in _distinct(sample, sorted(_tracks(sample), key=lambda one: -one[1])):
-        rows = np.flatnonzero(evidence.gradient(masks) > 0)
-        if len(rows) >= FEWEST:
-            embedding = np.sqrt(areas[masks]) @ evidence.embeddings[masks]
-            label = int(np.bincount(evidence.labels[masks]).argmax())
+    every = 1 + weights.seen.shape[1] // options.max_gaussians
+    sample = replace(weights, seen=weights.seen[:, ::every], inside=weights.inside[:, ::every])
+    tracks = sorted(_tracks(sample, options), key=lambda one: -one[1])
+    areas = weights.inside.sum(axis=1)
+    found = []
+    for masks, consensus in _distinct(sample, tracks, options.duplicate_iou):
+        rows = np.flatnonzero(weights.gradient(masks) > 0)
+        if len(rows) >= options.min_gaussians:
+            embedding = np.sqrt(areas[masks]) @ weights.embeddings[masks]
+            label = int(np.bincount(weights.labels[masks]).argmax())
             found.append(Candidate(rows, masks, consensus, embedding / np.linalg.norm(embedding), label))
     return found
 
 
-def _tracks(evidence: Evidence) -> Iterator[_Track]:
-    """Each mask that no object explains yet starts one, which takes the mask that fits it best in every photo."""
-    areas, inside, seen = evidence.inside.sum(axis=1), evidence.inside.tocsc(), evidence.seen.tocsc()
+def _tracks(weights: MaskWeights, options: TrackingOptions) -> Iterator[_Track]:
+    """Each mask that no object explains yet starts a track, which takes the mask that fits it best in every photo."""
+    areas = weights.inside.sum(axis=1)
+    inside = weights.inside.tocsc()
+    seen = weights.seen.tocsc()
     explained = areas == 0
 
     def agreeing(gradient: NDArray[np.float32]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         rows = np.flatnonzero(gradient > 0)
-        shared, shown = inside[:, rows].sum(axis=1), seen[:, rows].sum(axis=1)[evidence.photos]
-        near = np.flatnonzero(shared > np.maximum(_AGREE * shown, 0.25 * areas))
-        overlaps = shared[near] / (shown[near] + evidence.inside[near] @ (gradient < 0))
+        shared = inside[:, rows].sum(axis=1)
+        shown = seen[:, rows].sum(axis=1)[weights.photos]
+        near = np.flatnonzero(shared > np.maximum(options.agreeing_iou * shown, 0.25 * areas))
+        overlaps = shared[near] / (shown[near] + weights.inside[near] @ (gradient < 0))
         order = np.argsort(-overlaps, kind="stable")
-        best = order[np.unique(evidence.photos[near[order]], return_index=True)[1]]
-        best = best[overlaps[best] > _AGREE]
+        best = order[np.unique(weights.photos[near[order]], return_index=True)[1]]
+        best = best[overlaps[best] > options.agreeing_iou]
         return near[best], overlaps[best]
 
     for seed in track(np.argsort(-areas, kind="stable"), "Tracking objects"):
         if explained[seed]:
             continue
-        masks, overlaps = np.array([seed]), np.ones(1, np.float32)
+        masks = np.array([seed])
         for _ in range(3):
             if len(masks):
-                masks, overlaps = agreeing(evidence.gradient(masks))
-        explained[masks[overlaps > _SAME]] = True
+                masks, overlaps = agreeing(weights.gradient(masks))
+        explained[masks[overlaps > options.duplicate_iou]] = True
         if len(masks):
             yield masks, float(overlaps.sum())
 
 
-def _distinct(evidence: Evidence, tracks: list[_Track]) -> Iterator[_Track]:
-    """Without those that nearly repeat an earlier one, with which they would share a mask."""
-    weights = evidence.seen.sum(axis=0)
+def _distinct(weights: MaskWeights, tracks: list[_Track], iou: float) -> Iterator[_Track]:
+    """The tracks that do not nearly repeat an earlier one, with which they would share a mask."""
+    seen = weights.seen.sum(axis=0)
     users: dict[int, list[tuple[NDArray[np.int64], float]]] = defaultdict(list)
     for masks, consensus in tracks:
-        own = weights * (evidence.gradient(masks) > 0)
-        rows, total = np.flatnonzero(own), own.sum()
+        own = seen * (weights.gradient(masks) > 0)
+        total = own.sum()
         rivals = {id(rival): rival for mask in masks for rival in users[mask]}.values()
-        if not any(own[theirs].sum() * (1 + _SAME) > _SAME * (total + size) for theirs, size in rivals):
-            entry = rows, total
+        if not any(own[theirs].sum() * (1 + iou) > iou * (total + size) for theirs, size in rivals):
+            entry = np.flatnonzero(own), total
             for mask in masks:
                 users[mask].append(entry)
             yield masks, consensus

@@ -94,5 +94,12 @@ def joined(splats: Sequence[Gaussians[np.ndarray]]) -> Gaussians[np.ndarray]:
 
 
 def together(first: Gaussians[Any], second: Gaussians[Any]) -> Gaussians[Any]:
-    """`joined` for tensors."""
-    return joined([first.numpy(), second.numpy()]).to(first.means.device) if len(second) else first
+    """`joined` for tensors, which stay on their device."""
+    import torch
+
+    if not len(second):
+        return first
+    degree = max(first.sh_degree, second.sh_degree)
+    ours, theirs = (part.with_sh_degree(degree).parameters() for part in (first, second.with_origin(first.origin)))
+    arrays: dict[str, Any] = {name: torch.cat([ours[name].detach(), theirs[name].detach()]) for name in ours}
+    return replace(first, **arrays)

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
     import shared_cuda
 
-SHAPE_PLANES, OFFSET_PLANES = 11, 7
+SHAPE_PLANES = 11
+OFFSET_PLANES = 7
 POSITION, COLOUR, OPACITY = slice(0, 3), slice(3, 6), slice(6, 7)
 """The planes of an instance's offsets: added to the means, the constant harmonics and the logit_opacities."""
 _POSE_BYTES = 48
@@ -53,7 +54,7 @@ class Template:
     shapes: Rounded
     """(11, n) int16: the means, log_scales, wxyz and logit_opacities."""
     harmonics: Rounded
-    """(3, k, n) int8"""
+    """(3, k, n) int8: the spherical harmonics of each colour channel."""
     offsets: Rounded
     """(m, 7, n) int8, in the template's frame."""
     placements: tuple[Similarity, ...]
@@ -82,13 +83,14 @@ class Template:
 
     @property
     def nbytes(self) -> int:
-        """As held while rendering."""
+        """The bytes that the template and its instances take while rendering."""
         arrays = (self.shapes, self.harmonics, self.offsets)
         return sum(each.values.nbytes + each.steps.nbytes for each in arrays) + _POSE_BYTES * len(self.placements)
 
     def gaussians(self, instance: int | None = None) -> Gaussians[np.ndarray]:
-        """In the template's frame, with the offsets of `instance` if one is given."""
-        rows, sh = self.shapes.decoded().T, self.harmonics.decoded().transpose(2, 0, 1)
+        """The Gaussians in the template's frame, with the offsets of `instance` if one is given."""
+        rows = self.shapes.decoded().T
+        sh = self.harmonics.decoded().transpose(2, 0, 1)
         own = Gaussians(rows[:, :3], rows[:, 3:6], rows[:, 6:10], rows[:, 10], sh).map(np.ascontiguousarray)
         if instance is not None:
             offsets = self.offsets[instance].decoded()
@@ -98,7 +100,7 @@ class Template:
         return own
 
     def with_instances(self, instances: Sequence[int]) -> Template:
-        """With only these, which may repeat."""
+        """The template with only these instances, which may repeat."""
         placements = tuple(self.placements[index] for index in instances)
         return replace(self, offsets=self.offsets[list(instances)], placements=placements)
 
@@ -125,7 +127,7 @@ class InstancedScene(Generic[Array]):
         return InstancedScene(self.background.numpy(), self.templates)
 
     def expanded(self, max_sh_degree: int = harmonics.MAX_DEGREE) -> Gaussians[Array]:
-        """As a plain splat: the background, and then each instance of each template."""
+        """The scene as a plain splat: the background, and then each instance of each template."""
         background = self.background
         if not self.templates:
             return background.with_sh_degree(min(background.sh_degree, max_sh_degree))
@@ -161,7 +163,7 @@ class InstancedScene(Generic[Array]):
 
 
 def pose_rows(placements: Sequence[Similarity], origin: NDArray[np.float64]) -> NDArray[np.float32]:
-    """(m, 3, 4), relative to `origin`, which is taken out before float32 can lose anything."""
+    """The (m, 3, 4) matrices, relative to `origin`, which is taken out before float32 can lose anything."""
     rows = np.stack([placement.matrix[:3] for placement in placements])
     rows[:, :, 3] -= origin
     return rows.astype(np.float32)

@@ -22,6 +22,8 @@ from tests.instgs import toys
 
 pytest.importorskip("nerfstudio")
 
+DETR = ["--detector", "facebook/detr-resnet-50"]
+
 
 def searching(function):
     """Stands in for the search, which has its own tests."""
@@ -194,6 +196,7 @@ def test_a_search_that_cannot_work_is_refused_before_any_training(given, tmp_pat
     cases = {
         "give one of them": [*given[2:], "--masks", masks, "--prompt", "duck"],
         "names nothing": [*given[2:], "--prompt", "."],
+        "does not know 'duck'": [*given[2:], "--prompt", "duck", *DETR],
         "no photos for --masks": [*given[:2], "--masks", masks],
     }
     for cause, flags in cases.items():
@@ -203,13 +206,14 @@ def test_a_search_that_cannot_work_is_refused_before_any_training(given, tmp_pat
 
 
 def test_a_resumed_search_can_drop_its_prompt(given, tmp_path):
-    flags, masks = ["--budget", 300, "--max-num-iterations", 3, "--prompt", "duck"], toys.write_masks(tmp_path)
+    flags = ["--budget", 300, "--max-num-iterations", 3, "--prompt", "bird", *DETR]
+    masks = toys.write_masks(tmp_path)
     with mock.patch.object(finding, "find_repeats", side_effect=InputError("no model")) as find:
         first = train(tmp_path / "first", "instgs", *given[2:], *flags, code=1)
         for flags in ([], ["--masks", masks], ["--prompt", ""]):
             train(tmp_path / "second", "instgs", "--load-dir", first, *flags, code=1)
     asked = [(call.args[2].prompt, call.args[2].masks) for call in find.call_args_list[1:]]
-    assert asked == [("duck", None), (None, masks), (None, None)]
+    assert asked == [("bird", None), (None, masks), (None, None)]
 
 
 def test_an_input_is_never_written_to(instgs_run, given):

@@ -9,8 +9,9 @@ import torch
 from ns_instgs import figures
 from ns_instgs.course import FINE_TUNE, InstancingCourse, instanced
 from ns_instgs.finding import Copy, Repeat
-from ns_instgs.merging import merged
-from ns_splat.align.solving import degrees_between, nudge
+from ns_instgs.templates.merging import merged
+from ns_splat.align.distances import degrees_between
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.scene.blocks import joined
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
@@ -56,7 +57,7 @@ def test_poses_are_refined_and_a_misfit_stays_plain_far_from_the_origin():
     before = before.transformed(far)
     train, held_out = (scenes.moved(photos, toys.generated()[1], far)[0] for photos in (train, held_out))
     poses = list(toys.POSES)
-    poses[1] = poses[1] @ nudge(np.array([0, 0, np.radians(5), 0.02, 0, 0, 0]), np.zeros(3), 1.0)
+    poses[1] = poses[1] @ Pivot(np.zeros(3), 1.0).update(np.array([0, 0, np.radians(5), 0.02, 0, 0]))
     repeat, untouched = toys.known_repeat(before, range(5), far, poses), before.map(torch.clone)
     outcome = instanced(before, [repeat], targets(train), 400)
 

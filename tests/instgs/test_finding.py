@@ -8,14 +8,17 @@ from scipy.spatial.transform import Rotation
 from torchvision.ops import masks_to_boxes
 
 from ns_instgs.finding import Search, find_repeats, search
-from ns_splat.align.solving import degrees_between
+from ns_instgs.finding.options import Thresholds, VerificationOptions
+from ns_splat.align.distances import degrees_between
 from ns_splat.errors import InputError
 from ns_splat.scene.similarity import Similarity
 from ns_splat.vision.grounding import Detector
 from tests.instgs.exhibits import BENCH, CHAIR, CRATE, Exhibit, at, staged
 from tests.vision import tiny
 
-GREEN, BLUE = (0.3, 0.9, 0.4), (0.3, 0.4, 1.0)
+DETR = "facebook/detr-resnet-50"
+GREEN = (0.3, 0.9, 0.4)
+BLUE = (0.3, 0.4, 1.0)
 PAIR = [Exhibit(CHAIR, at(-0.5, -0.4, 20)), Exhibit(CHAIR, at(0.5, 0.4, 140), BLUE)]
 
 
@@ -83,12 +86,13 @@ def test_objects_that_are_only_similar_are_no_repeat(found):
     assert not found([PAIR[0], Exhibit(BENCH, at(0.6, 0.5, 50)), Exhibit(CRATE, at(0.6, -0.6))])
 
 
-def test_copies_are_found_with_the_real_models_and_no_prompt_and_then_from_the_cache(found, monkeypatch):
-    monkeypatch.setattr("ns_instgs.finding.masking._PROMPTS", 8)
-    assert found(PAIR, Search(), views=3) == {(0, 1): "object 1"}
-    monkeypatch.setattr(search, "gather", None)
+def test_a_search_is_answered_from_the_cache_unless_its_thresholds_differ(found, dino, tmp_path, monkeypatch):
+    assert found(PAIR) == {(0, 1): "object 1"}
+    monkeypatch.setattr(search, "lift_masks", None)
+    strict = Thresholds(verification=VerificationOptions(min_ncc=0.999))
+    assert not found(PAIR, Search(masks=tmp_path, feature_model=dino, thresholds=strict))
     monkeypatch.setattr(search, "Grouping", None)
-    assert found(PAIR, Search(), views=3) == {(0, 1): "object 1"}
+    assert found(PAIR) == {(0, 1): "object 1"}
 
 
 def test_a_prompts_boxes_choose_and_name_the_objects(found, dino, tmp_path, monkeypatch):
@@ -103,7 +107,7 @@ def test_a_prompts_boxes_choose_and_name_the_objects(found, dino, tmp_path, monk
         return corners, torch.tensor([phrases.index("chair")] * 2)
 
     monkeypatch.setattr(Detector, "boxes", boxes)
-    assert found(PAIR + crates, Search("Sofa. Chair", feature_model=dino), views=3) == {(0, 1): "chair"}
+    assert found(PAIR + crates, Search("Couch. Chair", feature_model=dino, detector=DETR), views=3) == {(0, 1): "chair"}
 
 
 def test_there_is_nothing_to_find_without_masks_gaussians_or_a_view_of_them(tmp_path, dino):
@@ -116,7 +120,7 @@ def test_there_is_nothing_to_find_without_masks_gaussians_or_a_view_of_them(tmp_
         find_repeats(gaussians, photos, replace(asked, prompt="chair"))
 
 
-def test_copies_found_in_a_sketch_get_all_their_gaussians(found, monkeypatch):
+def test_copies_found_in_a_subsample_get_all_their_gaussians(found, monkeypatch):
     subsampled = search.subsampled
     monkeypatch.setattr(search, "subsampled", lambda whole: subsampled(whole, len(whole) // 2))
     assert list(found(PAIR)) == [(0, 1)]

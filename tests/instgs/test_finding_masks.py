@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image, ImageFilter
 
-from ns_instgs.finding.given import mask_files, read_masks
+from ns_instgs.finding.mask_files import mask_files, read_masks
 from ns_splat.errors import InputError
 from ns_splat.files.captures import Shot, load_photos
 from ns_splat.files.captures.lens import Lens

@@ -19,12 +19,11 @@ from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.targets import Targets
 from shared_cuda import morton_order, nearest
 
-_PHOTOS = 96
-_NEIGHBOURS = 6
+_PHOTOS = 96  # The most that are rendered, which bounds the time.
+_NEIGHBOURS = 6  # A copy's Gaussians from which its surface and colour at a place are interpolated.
 _SMOOTHING = 24  # Neighbours that a shift is averaged over, so that it follows the shape and not the sampling.
 _NEAR = 2.0  # How far a copy's surface may lie from the template's, in distances between neighbours.
 _UNSEEN = 0.02  # The weight of a Gaussian that no photo shows, beside 1 for one that they show well.
-_RIDGE = 0.01
 
 
 def seen_in(gaussians: Gaussians[Tensor], targets: Targets) -> Float[Tensor, " n"]:
@@ -37,7 +36,7 @@ def merged(
 ) -> tuple[Gaussians[Tensor], Float[Tensor, "m 7 n"]]:
     """A template of the copies' mean size, drawn from all of them, and their offsets.
 
-    Those that are `seen` most are likeliest, so a side that one copy hides comes from those that show it.
+    The Gaussians that are `seen` most are likeliest, so a side that one copy hides comes from the others.
     """
     copies = [
         gaussians[copy.rows].transformed(copy.world_from_template.inverse()).with_origin(np.zeros(3))
@@ -60,11 +59,13 @@ def _with_offsets(
     gaps, around = nearest(template.means, template.means, min(_SMOOTHING, len(template)))
     reach = _NEAR * gaps[:, : _NEIGHBOURS + 1].mean(dim=1).clamp_min(1e-6 * gaps.max() + 1e-18)
     looks = [_look_up(template.means, reach, copy, weight) for copy, weight in zip(copies, weights, strict=True)]
-    shifts, colours, trust = (torch.stack(parts) for parts in zip(*looks, strict=True))
-    shares = (trust + 1e-6) / (trust + 1e-6).sum(dim=0)
+    shifts, colours, confidence = (torch.stack(parts) for parts in zip(*looks, strict=True))
+    shares = (confidence + 1e-6) / (confidence + 1e-6).sum(dim=0)
     base = (shares * colours).sum(dim=0)
     offsets = base.new_zeros(len(copies), OFFSET_PLANES, len(template))
-    for own, shift, colour, sure in zip(offsets, shifts - (shares * shifts).sum(dim=0), colours, trust, strict=True):
+    for own, shift, colour, sure in zip(
+        offsets, shifts - (shares * shifts).sum(dim=0), colours, confidence, strict=True
+    ):
         own[POSITION] = _smoothed(shift, sure, around).T
         own[COLOUR] = (torch.lerp(_repainted(base, colour, sure), colour, sure) - base).T
     return replace(template, sh=torch.cat([base[..., None], template.sh[:, :, 1:]], dim=2)), offsets
@@ -73,20 +74,20 @@ def _with_offsets(
 def _look_up(
     places: Float[Tensor, "n 3"], reach: Float[Tensor, " n"], copy: Gaussians[Tensor], weights: Tensor
 ) -> tuple[Float[Tensor, "n 3"], Float[Tensor, "n 3"], Float[Tensor, "n 1"]]:
-    """The way to the copy's surface from each place, its base colour there, and how far to trust both, from 0 to 1."""
+    """The way to the copy's surface from each place, its base colour there, and the confidence in both, from 0 to 1."""
     gaps, rows = nearest(copy.means, places, min(_NEIGHBOURS, len(copy)))
     closeness = (gaps / reach[:, None]).square()
     shares = torch.nn.functional.normalize(weights[rows] / (closeness + 0.02), p=1, dim=1, eps=1e-30)[..., None]
-    trust = (weights[rows] * (-closeness).exp()).sum(dim=1, keepdim=True).clamp(max=1)
-    return (shares * copy.means[rows]).sum(dim=1) - places, (shares * copy.sh[rows, :, 0]).sum(dim=1), trust
+    confidence = (weights[rows] * (-closeness).exp()).sum(dim=1, keepdim=True).clamp(max=1)
+    return (shares * copy.means[rows]).sum(dim=1) - places, (shares * copy.sh[rows, :, 0]).sum(dim=1), confidence
 
 
-def _smoothed(values: Float[Tensor, "n 3"], trust: Float[Tensor, "n 1"], around: Int[Tensor, "n k"]) -> Tensor:
-    return (trust * values)[around].sum(dim=1) / (trust[around].sum(dim=1) + 1)
+def _smoothed(values: Float[Tensor, "n 3"], confidence: Float[Tensor, "n 1"], around: Int[Tensor, "n k"]) -> Tensor:
+    return (confidence * values)[around].sum(dim=1) / (confidence[around].sum(dim=1) + 1)
 
 
-def _repainted(base: Float[Tensor, "n 3"], colours: Float[Tensor, "n 3"], trust: Float[Tensor, "n 1"]) -> Tensor:
-    """`base` under the affine change of colour that best explains the copy's trusted colours."""
+def _repainted(base: Float[Tensor, "n 3"], colours: Float[Tensor, "n 3"], confidence: Float[Tensor, "n 1"]) -> Tensor:
+    """`base` under the affine change of colour that best explains the copy's confident colours."""
     terms = torch.nn.functional.pad(base, (0, 1), value=1.0)
-    normal = terms.T @ (trust * terms) + (_RIDGE * trust.sum() + 1e-6) * torch.eye(4, device=base.device)
-    return base + terms @ torch.linalg.solve(normal, terms.T @ (trust * (colours - base)))
+    normal = terms.T @ (confidence * terms) + (0.01 * confidence.sum() + 1e-6) * torch.eye(4, device=base.device)
+    return base + terms @ torch.linalg.solve(normal, terms.T @ (confidence * (colours - base)))

@@ -4,34 +4,31 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-Vectors = NDArray[np.float64]
-Rows = NDArray[np.int64]
+from ns_splat.scene.similarity import Vectors
 
-_POINTS = 1500
-_STRAY = 2.6  # In median distances from the middle. A rod's ends are at 2.
+Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class PointCloud:
     rows: Rows
     points: Vectors
     """Centres of the Gaussians that show most, in random order, so that any first few are a sample."""
 
     @staticmethod
-    def of(rows: Rows, means: Vectors, weights: NDArray[np.float32]) -> Shape:
-        """Without the strays that a mask picks up far behind its object. `weights` say how much each Gaussian shows."""
+    def of(rows: Rows, means: Vectors, weights: NDArray[np.float32]) -> PointCloud:
+        """The rows, less the outliers that a mask picks up far behind its object. `weights` say how much each shows."""
         chances = np.sqrt(weights[rows]) + 1e-9
         order = np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / chances)
-        shown = order[: min(_POINTS, 2 * len(rows) // 3)]
+        shown = order[: min(1500, 2 * len(rows) // 3)]
         distances = np.linalg.norm(means[rows] - np.median(means[rows[shown]], axis=0), axis=1)
-        near = distances <= _STRAY * np.median(distances[shown])
-        return Shape(rows[near], means[rows[shown[near[shown]]]])
+        near = distances <= 2.6 * np.median(distances[shown])  # A rod's ends are at twice the median.
+        return PointCloud(rows[near], means[rows[shown[near[shown]]]])
 
     @cached_property
     def centre(self) -> Vectors:
@@ -64,8 +61,8 @@ class Shape:
         return float(max(0.06 * self.radius, spacing))
 
     @cached_property
-    def fpfh(self) -> tuple[Any, Any]:
-        """Open3D's cloud of the points, centred and of radius 1, and its Fast Point Feature Histograms."""
+    def fpfh(self) -> tuple[Vectors, Vectors]:
+        """A voxel subsample of the points, centred and of radius 1, and its Fast Point Feature Histograms."""
         import open3d
 
         points = open3d.utility.Vector3dVector((self.points - self.centre) / self.radius)
@@ -73,4 +70,5 @@ class Shape:
         cloud.estimate_normals(open3d.geometry.KDTreeSearchParamHybrid(0.35, 30))
         cloud.orient_normals_towards_camera_location(np.zeros(3))
         around = open3d.geometry.KDTreeSearchParamHybrid(0.7, 80)
-        return cloud, open3d.pipelines.registration.compute_fpfh_feature(cloud, around)  # type: ignore[call-arg]
+        features = open3d.pipelines.registration.compute_fpfh_feature(cloud, around)  # type: ignore[call-arg]
+        return np.array(cloud.points), np.array(features.data).T

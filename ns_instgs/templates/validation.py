@@ -1,4 +1,4 @@
-"""Whether instancing made anything worse, by the training photos."""
+"""How much PSNR each instance loses against the Gaussians that it replaces, on the training photos."""
 
 from __future__ import annotations
 
@@ -22,16 +22,13 @@ from ns_splat.training.targets import Target
 from shared_cuda import Rendering
 from shared_cuda.blending import lift_footprints
 
-# A plain splat fits part of each training photo's noise, and a shared template cannot. These many decibels are
-# therefore allowed on an instance's own pixels, and on whole photos.
-INSTANCE_TOLERANCE, SCENE_TOLERANCE = 2.0, 0.75
-_PHOTOS = 96
+_PHOTOS = 96  # The most that are rendered, which bounds the time.
 _FLAWLESS = 40.0  # dB. An input that is better counts as this good.
 _FLAWLESS_RENDERS = 35.0  # The same against the input's own renders, where it has no error at all.
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PsnrLosses:
     instances: list[list[float]]
     """For each instance of each template, the decibels lost on its pixels. Infinite if no photo shows it."""
     scene: float
@@ -39,13 +36,13 @@ class Verdict:
 
 
 @torch.no_grad()
-def judged(
+def psnr_losses(
     before: Gaussians[Tensor],
     after: InstancedScene[Tensor],
     rows: Sequence[Sequence[Tensor]],
     photos: Sequence[Photo],
     rendered: bool = False,
-) -> Verdict:
+) -> PsnrLosses:
     """`rows` are the Gaussians of `before` that each instance stands for.
 
     An instance's pixels are those that it covers and those that they did, so parts too many and too few both count.
@@ -54,11 +51,10 @@ def judged(
     by_row = torch.zeros_like(before.means)
     by_instance = [by_row.new_zeros(len(template.placements), 3) for template in after.templates]
     losses = []
-    for photo in track(
-        evenly_spaced([photo for photo in photos if not photo.wholly_masked], _PHOTOS), "Judging instances"
-    ):
+    usable = [photo for photo in photos if not photo.wholly_masked]
+    for photo in track(evenly_spaced(usable, _PHOTOS), "Checking instances"):
         target = Target.of(photo, by_row.device)
-        old, new = render(before, photo.camera), render(after, photo.camera)
+        old, new = (render(scene, photo.camera) for scene in (before, after))
         errors = torch.stack([_errors(old, target), _errors(new, target), torch.ones_like(old.alpha)], dim=2)
         errors *= 1 if target.mask is None else target.mask[..., None]
         losses.append(_loss(errors.sum(dim=(0, 1)), flawless))
@@ -71,11 +67,11 @@ def judged(
         [_loss(own + by_row[copy].sum(dim=0), flawless) for own, copy in zip(sums, copies, strict=True)]
         for sums, copies in zip(by_instance, rows, strict=True)
     ]
-    return Verdict(instances, float(np.mean(losses)))
+    return PsnrLosses(instances, float(np.mean(losses)))
 
 
 def _errors(rendering: Rendering, target: Target) -> Float[Tensor, "h w"]:
-    """Squared, at the photo's exposure."""
+    """Each pixel's squared error, at the photo's exposure."""
     image = (rendering.image * mismatch(rendering, target, stride=3)).clamp_(0, 1)
     return (image - target.rgb / 255).square_() @ image.new_full((3,), 1 / 3)
 

@@ -12,12 +12,9 @@ from torch import Tensor
 from ns_splat.files.captures.pictures import resample
 from ns_splat.scene.photo import Photo
 
-_LARGEST = 1024 * 768  # pixels
 
-
-def shrunk(photo: Photo) -> Photo:
-    """To no more pixels than the models can use."""
-    camera = photo.camera.within(_LARGEST)
+def shrunk(photo: Photo, max_pixels: int) -> Photo:
+    camera = photo.camera.within(max_pixels)
     size = camera.width, camera.height
     mask = None if photo.mask is None else resample(photo.mask * np.uint8(255), *size) == 255
     return Photo(photo.name, camera, resample(photo.rgb, *size), mask=mask)
@@ -28,7 +25,7 @@ def picture_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w 3"]:
 
 
 def usable_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w"]:
-    """0 where it is masked, and otherwise 1."""
+    """0 where the capture masks the photo, and 1 elsewhere."""
     mask = np.ones(photo.rgb.shape[:2], bool) if photo.mask is None else photo.mask
     return torch.tensor(mask, device=device).float()
 
@@ -42,6 +39,6 @@ def blurred(planes: Float[Tensor, "*batch c h w"], width: float) -> Float[Tensor
 
 @lru_cache(64)
 def _means(size: int, reach: int, device: torch.device) -> Float[Tensor, "size size"]:
-    """As a matrix product, a box filter is many times faster than by pooling."""
+    """A box filter as a matrix, with which it is many times faster than pooling."""
     band = torch.ones(size, size, device=device).triu(-reach).tril(reach)
     return band / band.sum(dim=1, keepdim=True)

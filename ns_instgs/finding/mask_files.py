@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ns_instgs.finding.masking import Masked
+from ns_instgs.finding.masks import Masked
 from ns_splat.errors import InputError
 from ns_splat.files.captures import pictures
 from ns_splat.files.captures.lens import Lens, undistortion_map
@@ -65,22 +65,22 @@ def _by_ending(names: Sequence[str]) -> dict[tuple[str, ...], str]:
 
 
 def _name_first(file: Path) -> list[Path]:
-    """0001.png, 0001.jpg.png, 0001_chair.png, chair/0001.png"""
+    """The photos that a file such as 0001.png, 0001.jpg.png, 0001_chair.png or chair/0001.png may belong to."""
     return [file.parent / file.name[: cut.start()] for cut in _SEPARATOR.finditer(file.name, 1)][::-1]
 
 
 def _name_last(file: Path) -> list[Path]:
-    """mask_0001.png"""
+    """The photos that a file such as mask_0001.png may belong to."""
     return [file.parent / file.stem[cut.end() :] for cut in _SEPARATOR.finditer(file.stem[:-1])]
 
 
 def _name_as_folder(file: Path) -> list[Path]:
-    """0001/chair.png"""
+    """The photo that a file such as 0001/chair.png belongs to."""
     return [file.parent]
 
 
 def read_masks(photo: Photo, files: Sequence[Path], lens: Lens | None, device: torch.device) -> Masked:
-    """Every label, and each of its separate patches too, as one label may stand for a whole class."""
+    """A mask for every label, and for each of its separate patches too, as one label may stand for a whole class."""
     masks: list[NDArray[np.bool_]] = []
     for path in files:
         labels = _fitted(path, photo, lens)
@@ -102,7 +102,8 @@ def read_masks(photo: Photo, files: Sequence[Path], lens: Lens | None, device: t
 
 def _fitted(path: Path, photo: Photo, lens: Lens | None) -> NDArray[np.int64]:
     """The file's labels at the photo's pixels."""
-    labels, (height, width) = pictures.read_labels(path), photo.rgb.shape[:2]
+    labels = pictures.read_labels(path)
+    height, width = photo.rgb.shape[:2]
     if abs(labels.shape[1] / labels.shape[0] * height / width - 1) > 0.03:
         raise InputError(f"{path}: at {labels.shape[1]}x{labels.shape[0]}, it has another shape than {photo.name}")
     rows, columns = np.indices((height, width))

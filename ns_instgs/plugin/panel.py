@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from ns_instgs import editing
-from ns_splat.align.solving import nudge
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.errors import InputError
 from ns_splat.files.splats import write_splat
 from ns_splat.host.viewer.panel import MethodPanel, as_text
@@ -93,10 +93,9 @@ class Panel(MethodPanel):
         gaps = {}
         for t, template in enumerate(self.scene.templates):
             means = template.gaussians().means
+            radius = bounding_sphere(means)[1]
             for i, placement in enumerate(template.placements):
-                gaps[t, i] = (
-                    np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / bounding_sphere(means)[1]
-                )
+                gaps[t, i] = np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / radius
         if min(gaps.values(), default=np.inf) > _ON_IT:
             self._act(lambda: "No instance is there." if self.scene.templates else self._describe())
             return
@@ -104,7 +103,7 @@ class Panel(MethodPanel):
         self._act(self._describe)
 
     def _describe(self) -> str:
-        """Also puts the handle on the chosen instance."""
+        """Names the chosen instance, and puts the handle on it."""
         index, instance = self._chosen()
         template = self.scene.templates[index]
         self._handle.position = self.viser_from_world.apply(template.placements[instance].translation)
@@ -113,11 +112,12 @@ class Panel(MethodPanel):
         return f"Instance {instance + 1} of {len(template.placements)}, of {template.label or 'its template'}."
 
     def _drag(self) -> None:
-        """One edit, however far and often the handle is dragged."""
+        """Follows the handle. It makes one edit, however far and often the handle is dragged."""
         with self.viewer.train_lock:
             if self._dragged is None:
                 return
-            (count, scene), (template, instance) = self._dragged, self._chosen()
+            count, scene = self._dragged
+            template, instance = self._chosen()
             turn = Rotation.from_quat(np.roll(self._handle.wxyz, -1)).as_matrix()
             target = self.viser_from_world.inverse().apply(self._handle.position)
             change = Similarity(turn, target - turn @ scene.templates[template].placements[instance].translation)
@@ -147,7 +147,7 @@ class Panel(MethodPanel):
         return "Undone." if self._edits and self._edits.pop() is not None else "Nothing to undo."
 
     def _save(self) -> str:
-        """Into the run's folder, under a new name."""
+        """Writes the edited scene into the run's folder, under a new name."""
         names = (self.folder / f"edited-{number}.instgs" for number in itertools.count(1))
         path = next(name for name in names if not name.exists())
         write_splat(self.scene, path)
@@ -160,12 +160,12 @@ class Panel(MethodPanel):
         return template, _index(self._instance.value, len(self.scene.templates[template].placements), "instance")
 
     def _change(self) -> Similarity:
-        """About the instance's middle, along the world's axes."""
+        """The shift and turn that are entered, about the instance's middle and along the world's axes."""
         template, instance = self._chosen()
         chosen = self.scene.templates[template]
         radius = bounding_sphere(chosen.gaussians().means)[1] * chosen.placements[instance].scale
         turn = Rotation.from_euler("xyz", self._turn.value, degrees=True).as_rotvec()
-        return nudge(np.array([*turn, *self._shift.value, 0]), chosen.placements[instance].translation, radius)
+        return Pivot(chosen.placements[instance].translation, radius).update(np.array([*turn, *self._shift.value]))
 
 
 def _index(number: float, count: int, what: str) -> int:

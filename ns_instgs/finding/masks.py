@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ns_instgs.finding.views import blurred, picture_of
+from ns_instgs.finding.images import blurred, picture_of
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import lift, parameters_of, view_of
@@ -17,8 +17,6 @@ from ns_splat.vision.grounding import Detector
 from ns_splat.vision.sam import Sam
 from ns_splat.vision.segments import at_size, segments
 from shared_cuda import rasterise
-
-_PROMPTS, _GPU_PROMPTS = 32, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +28,16 @@ class Masked:
     """The prompt's phrase that each mask shows, or zeros."""
 
 
-def automatic(gaussians: Gaussians[Tensor], photos: Sequence[Photo], sam: Sam) -> Iterator[Masked]:
+def automatic_masks(gaussians: Gaussians[Tensor], photos: Sequence[Photo], sam: Sam, prompts: int) -> Iterator[Masked]:
     """SAM is asked about what stands out in depth or in colour, and most where it has found little so far."""
     found = torch.zeros_like(gaussians.logit_opacities)
     for photo in photos:
-        picture, view = picture_of(photo, sam.device), view_of(gaussians, photo.camera)
+        picture = picture_of(photo, sam.device)
+        view = view_of(gaussians, photo.camera)
         drawn = rasterise(parameters_of(gaussians), view, features=1 / (1 + found[:, None]), with_depth=True)
         assert drawn.depth is not None
         interest = _salience(picture, drawn.depth) * drawn.image[..., 0]
-        masks = segments(sam, picture, _PROMPTS if sam.device.type == "cpu" else _GPU_PROMPTS, interest, doubtful=True)
+        masks = segments(sam, picture, prompts, interest, doubtful=True)
         small = masks[masks.float().mean(dim=(1, 2)) < 0.1].any(dim=0)
         inside, seen = lift(gaussians, photo.camera, torch.stack([small, torch.ones_like(small)], dim=2).float()).T
         found += inside / seen.clamp(min=0.1)
@@ -46,24 +45,23 @@ def automatic(gaussians: Gaussians[Tensor], photos: Sequence[Photo], sam: Sam) -
 
 
 def _salience(picture: Float[Tensor, "h w 3"], depth: Float[Tensor, "h w"]) -> Float[Tensor, "h w"]:
-    """Inverse depth is linear over a plane, so floors and walls have no relief."""
-    side, colours = picture[..., 0].numel() ** 0.5, picture.permute(2, 0, 1)
-    nearness = torch.where(depth > 0, 1 / depth, 0)
-    relief = (1 - blurred(nearness[None], side / 10)[0] / nearness - 0.02).nan_to_num().clamp(0, 0.1)
+    """Relief plus contrast. Disparity is linear over a plane, so floors and walls have no relief."""
+    side = depth.numel() ** 0.5
+    colours = picture.permute(2, 0, 1)
+    disparity = torch.where(depth > 0, 1 / depth, 0)
+    relief = (1 - blurred(disparity[None], side / 10)[0] / disparity - 0.02).nan_to_num().clamp(0, 0.1)
     contrast = blurred((colours - blurred(colours, side / 40)).abs(), side / 40).mean(dim=0).square()
     return relief / (relief.mean() + 1e-3) + contrast / (contrast.mean() + 1e-9) + 0.3
 
 
-def prompted(photos: Sequence[Photo], phrases: list[str], detector: Detector, sam: Sam) -> Iterator[Masked]:
-    """SAM's surest mask in each of Grounding DINO's boxes."""
+def prompted_masks(photos: Sequence[Photo], phrases: list[str], detector: Detector, sam: Sam) -> Iterator[Masked]:
+    """SAM's surest mask in each of the detector's boxes."""
     for photo in photos:
         picture = picture_of(photo, sam.device)
         boxes, labels = detector.boxes(picture, phrases)
         masks = picture.new_zeros(0, *picture.shape[:2], dtype=torch.bool)
         if len(boxes):
-            ask = sam.look(picture)
-            answers = map(ask, boxes.split(16))
-            masks = torch.cat(
-                [at_size(logits[range(len(sure)), sure.argmax(dim=1)], picture) for logits, sure in answers]
-            )
+            answers = map(sam.look(picture), boxes.split(16))
+            surest = [logits[range(len(scores)), scores.argmax(dim=1)] for logits, scores in answers]
+            masks = at_size(torch.cat(surest), picture)
         yield Masked(photo, masks, labels.tolist())

@@ -1,0 +1,49 @@
+"""Whether the photos confirm that a template stands at one of the registered poses."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+
+import numpy as np
+import torch
+
+from ns_instgs.finding.photometric import RenderComparison
+from ns_instgs.finding.point_cloud import PointCloud, Rows
+from ns_instgs.finding.registration import distinct_poses, symmetries
+from ns_instgs.finding.scene import SearchScene
+from ns_splat.scene.similarity import Similarity
+
+_SCORE = attrgetter("score")
+
+
+def verify(scene: SearchScene, template: PointCloud, target: Rows, guesses: list[Similarity]) -> Similarity | None:
+    """The guess that the photos of the target agree with best, refined by them. None if they show something else."""
+    options = scene.thresholds.verification
+    photos = scene.best_photos(target)
+    if not photos or not guesses:
+        return None
+    gaussians = scene.gaussians[torch.from_numpy(template.rows).to(scene.gaussians.means.device)]
+    rigid = guesses[0].scale == 1
+
+    coarse = RenderComparison(gaussians, template, guesses[0], photos, options.coarse_side, options)
+    rough = sorted(map(coarse.match, guesses), key=_SCORE, reverse=True)
+    refined = [coarse.refine(match.pose, 4, rigid) for match in rough[:2]]
+    best = max(refined, key=_SCORE)
+    if best.score < options.min_coarse_score:
+        return None
+    turned = [coarse.match(best.pose @ turn) for turn in symmetries(template, scene.thresholds.registration)]
+    rivals = sorted(rough[2:] + turned, key=_SCORE, reverse=True)[: options.rivals]
+    refined += [coarse.refine(match.pose, 4, rigid) for match in rivals if match.score > 0.5 * rough[0].score]
+    best = max(refined, key=_SCORE)
+
+    fine = RenderComparison(gaussians, template, best.pose, photos, options.fine_side, options)
+    close = distinct_poses([match.pose for match in refined if match.score > 0.8 * best.score], template)
+    best = max((fine.refine(pose, 5, rigid) for pose in close), key=_SCORE)
+    resized = fine.refine(best.pose, 4, rigid=False)
+    if abs(np.log(resized.pose.scale / best.pose.scale)) > 0.02 and resized.score > best.score + options.min_ncc_gain:
+        best = fine.refine(resized.pose, 4, rigid=False)
+
+    if best.ncc < options.min_ncc or best.solid < options.min_solid or best.visible < options.min_visible:
+        return None
+    stretched, strain = fine.stretch(best.pose, 8)
+    return None if strain > options.max_strain and stretched.ncc > best.ncc + options.min_ncc_gain else best.pose

@@ -1,0 +1,1 @@
+"""The part of the method that needs nerfstudio's viewer."""

@@ -35,7 +35,7 @@ from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
 from ns_ground.search import Search
 from ns_instgs.finding.grouping import Grouping
-from ns_splat.host.checkpoints import read_checkpoint
+from ns_splat.job.checkpoints import read_checkpoint
 from ns_splat.training.course import Course
 from tests import scenes
 from tests.graphreg import yard

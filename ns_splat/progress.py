@@ -22,6 +22,11 @@ logger = logging.getLogger(__name__)
 _QUIET, _BETWEEN_LINES = 1.5, 15.0  # seconds
 
 
+def say(line: str) -> None:
+    """Tells whoever watches a run. Unlike a notice, the line is not kept for the report."""
+    logger.info(line)
+
+
 @dataclass(eq=False)
 class Stage:
     doing: str

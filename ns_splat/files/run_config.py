@@ -10,7 +10,7 @@ import yaml
 from ns_splat.files.captures.listing import check_size
 from ns_splat.files.refusal import blaming
 
-MAX_CONFIG_BYTES = 1 << 20
+MAX_CONFIG_BYTES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,8 @@ class RunConfig:
 
     @property
     def ours(self) -> bool:
-        """Whether one of this suite's packages defines the model."""
-        return (self.class_name("pipeline.model") or "").startswith("ns_")
+        """Whether one of this suite's packages defines the config."""
+        return self.root.tag.rpartition(":")[2].startswith("ns_")
 
     def class_name(self, field: str) -> str | None:
         node = self._node(field)

@@ -12,7 +12,7 @@ from ns_splat.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 """Of `config.yml`, `report.json` and checkpoints. It rises with a change that earlier versions would misread."""
 CHECKPOINTS = "nerfstudio_models"
 _REPORTS = ("report.json", "report.html")
@@ -41,10 +41,9 @@ def make_room(run: Path, results: Sequence[str]) -> None:
         places = (run / "replaced" / str(number) for number in itertools.count(1))
         kept = next(place for place in places if not place.exists())
         kept.mkdir(parents=True)
-        # Under its own name, the config would send nerfstudio's commands to the new run's checkpoints.
         for name in ("config.yml", "splat.ply", *_REPORTS, *results, CHECKPOINTS):
             if (run / name).exists():
-                shutil.move(run / name, kept / name.replace(".yml", ".txt"))
+                shutil.move(run / name, kept / name)
         logger.info(f"The run that was in this folder is now in {kept}.")
     for name in _REPORTS:  # Those of a refusal.
         (run / name).unlink(missing_ok=True)

@@ -15,7 +15,7 @@ from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS
 from ns_splat.files.refusal import blaming
 from ns_splat.files.run_config import RunConfig
 from ns_splat.files.run_folder import check_format
-from ns_splat.files.splatfacto import read_splatfacto
+from ns_splat.files.splatfacto import find_data, read_splatfacto
 from ns_splat.files.splats import read_scene, read_splat
 from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
@@ -34,6 +34,8 @@ class Source:
     """Whether they may have been trained on the photos that their run held out, as after splatfacto."""
     holdout: int | None = None
     """The `--holdout` of a run of ours."""
+    held_out: tuple[str, ...] | None = None
+    """The names of the photos that the run held out. None where that is unknown, as for a bare file."""
 
 
 @working("Reading the splat")
@@ -81,14 +83,28 @@ def _own_run(folder: Path) -> Source:
     check_format(report.get("format"), folder)
     if not (folder / "splat.ply").is_file():
         raise InputError(f"{folder}: the run has no splat.ply, because it has not finished or it refused its input")
-    report = report if "splat_capture" in report else _from_0_2(report, folder)
-    photographed = report["splat_capture"] and not report.get("splat_capture_generated")
-    capture = (folder / str(report["splat_capture"])).absolute() if photographed else None
+    capture = _photos_of(report, folder)
     if capture and not capture.exists():
         logger.info("%s: its capture %s is gone", folder, capture)
         capture = None
     holdout = report["holdout"] if isinstance(report.get("holdout"), int) else None
-    return Source(read_splat(folder / "splat.ply"), capture, bool(report.get("foreign_split")), holdout)
+    names = report.get("held_out_photos")
+    held_out = tuple(map(str, names)) if isinstance(names, list) else None
+    return Source(read_splat(folder / "splat.ply"), capture, bool(report.get("foreign_split")), holdout, held_out)
+
+
+def capture_of(path: Path) -> Path | None:
+    """The capture that `load_splat` would give, without reading the splat."""
+    folder = path.parent if _is_config(path) else path
+    if (folder / "report.json").is_file():
+        return _photos_of(read_json(folder / "report.json"), folder)
+    return find_data(RunConfig.read(folder / "config.yml")) if (folder / "config.yml").is_file() else None
+
+
+def _photos_of(report: dict[str, Any], folder: Path) -> Path | None:
+    report = report if "splat_capture" in report else _from_0_2(report, folder)
+    photographed = report["splat_capture"] and not report.get("splat_capture_generated")
+    return (folder / str(report["splat_capture"])).absolute() if photographed else None
 
 
 def _from_0_2(report: dict[str, Any], folder: Path) -> dict[str, Any]:

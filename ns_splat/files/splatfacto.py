@@ -31,7 +31,7 @@ def read_splatfacto(config: RunConfig) -> tuple[Gaussians[np.ndarray], Path | No
         raise InputError(f"{run}: it is a {config.text('method_name')} run, which has no Gaussians")
     checkpoint = latest_checkpoint(run / (config.path("relative_model_dir") or "nerfstudio_models"))
     parser = (config.class_name(_PARSER) or "").rpartition(".")[2]
-    data = _find_data(config)
+    data = find_data(config)
     if data is None:
         logger.warning("The capture that %s was trained on is no longer where its config.yml says", run)
     host_from_capture = _host_from_capture(run, data if parser == "NerfstudioDataParserConfig" else None)
@@ -46,7 +46,7 @@ def read_splatfacto(config: RunConfig) -> tuple[Gaussians[np.ndarray], Path | No
     return gaussians.transformed(host_from_capture.inverse()), data
 
 
-def _find_data(config: RunConfig) -> Path | None:
+def find_data(config: RunConfig) -> Path | None:
     """The path may be relative to wherever training was started, which is usually a folder above the run."""
     data = config.path("data") or config.path("pipeline.datamanager.data") or config.path(f"{_PARSER}.data")
     if data is None:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ns_splat.files.atomic import replacing, sweep
 from ns_splat.files.captures import write_capture
 from ns_splat.files.run_folder import holds_run, make_room, unused_views
-from ns_splat.host import checkpoints, request
+from ns_splat.host import request
+from ns_splat.job import checkpoints
 from ns_splat.scene.photo import Photo
 
 if TYPE_CHECKING:

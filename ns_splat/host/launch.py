@@ -19,7 +19,7 @@ import torch.distributed as dist
 
 from ns_splat import ranks
 from ns_splat.errors import InputError
-from ns_splat.host.stopping import handling
+from ns_splat.job.stopping import handling
 
 if TYPE_CHECKING:
     from ns_splat.host.config import SplatTrainerConfig

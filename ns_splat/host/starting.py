@@ -25,7 +25,7 @@ from ns_splat.host.journal import Journal
 from ns_splat.host.keeping import Keeper
 from ns_splat.host.launch import let_first_report, quiet_unless_first
 from ns_splat.host.pipeline import SplatPipeline
-from ns_splat.host.stopping import Stop, handling
+from ns_splat.job.stopping import Stop, handling
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import viewing_distance

@@ -12,7 +12,7 @@ import torch
 
 from ns_splat.errors import InputError
 from ns_splat.files.runs import load_splat
-from ns_splat.host.checkpoints import find_checkpoint, read_checkpoint
+from ns_splat.job.checkpoints import find_checkpoint, read_checkpoint
 from ns_splat.training.fit import Fit
 from tests import scenes
 from tests.host.conftest import report, train
@@ -63,8 +63,8 @@ def test_the_clock_asks_for_checkpoints_and_a_second_ctrl_c_does_not_wait(tmp_pa
             signal.raise_signal(signal.SIGINT)
 
     with (
-        mock.patch.multiple("ns_splat.host.checkpoints", _INTERVAL=interval, _SHARE=1e9),
-        mock.patch("ns_splat.host.stopping._ECHO", 0),
+        mock.patch.multiple("ns_splat.job.checkpoints", _INTERVAL=interval, _SHARE=1e9),
+        mock.patch("ns_splat.job.stopping._ECHO", 0),
         after_step(26, press_twice),
     ):
         assert last_checkpoint(train(tmp_path, "splat", *short, code=130))["course"]["step"] == saved

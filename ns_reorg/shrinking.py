@@ -19,7 +19,7 @@ from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import shown_weights
-from ns_splat.training.budget import MAX_GAUSSIANS, MIN_GAUSSIANS
+from ns_splat.training.budget import MIN_GAUSSIANS
 from ns_splat.training.unseen import set_aside
 
 _TRIES, _CLOSE = 6, 0.003
@@ -44,18 +44,22 @@ class FileSize:
 
     @working("Measuring the file's size")
     def count(self, gaussians: Gaussians[Any]) -> int:
-        """About how many such Gaussians fit, from even samples of them."""
+        """About how many of the Gaussians fit, from even samples of them."""
         given = gaussians.numpy()
-        count, size, slope = len(given), self.of(given), None
+        count = len(given)
+        size = self.of(given)
+        if size <= self.limit:
+            return count
+        slope = None
         for _ in range(_TRIES):
             wanted = max(MIN_GAUSSIANS, count + int((self.limit - size) / (slope or size / count)))
             if wanted >= len(given) or abs(wanted - count) <= _CLOSE * count:
                 break
             smaller = self.of(given[np.linspace(0, len(given) - 1, wanted).astype(int)])
             count, size, slope = wanted, smaller, max(1.0, (smaller - size) / (wanted - count))
-        if wanted > MAX_GAUSSIANS or (count == MIN_GAUSSIANS and size > self.limit):
+        if count == MIN_GAUSSIANS and size > self.limit:
             raise self._impossible()
-        return wanted
+        return min(wanted, len(given) - 1)
 
     def trimmed(self, gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> Gaussians[Tensor]:
         """Without as many of the least visible as the file has no room for."""
@@ -68,8 +72,7 @@ class FileSize:
         return gaussians
 
     def _impossible(self) -> InputError:
-        counts = f"{MIN_GAUSSIANS} to {MAX_GAUSSIANS:,} Gaussians"
-        return InputError(f"--budget: {self.limit:,} bytes of {self.output.name} do not come to {counts}")
+        return InputError(f"--budget: {self.limit:,} bytes of {self.output.name} cannot hold {MIN_GAUSSIANS} Gaussians")
 
 
 def most_visible(gaussians: Gaussians[Tensor], count: int, photos: Sequence[Photo]) -> Gaussians[Tensor]:

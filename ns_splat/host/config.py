@@ -5,52 +5,59 @@ Runs store the import paths of this class and of those it holds, so they must no
 
 from __future__ import annotations
 
-import itertools
-import os
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-import torch
-import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
-from tyro.conf import Suppress
+from tyro.conf import Suppress, arg
 
-from ns_splat.errors import InputError
-from ns_splat.files.atomic import replacing
-from ns_splat.files.inputs import check_not_read
-from ns_splat.files.run_folder import FORMAT, check_format
-from ns_splat.files.splats import check_output
+from ns_splat.files.captures.transforms import read_json
+from ns_splat.files.run_folder import CHECKPOINTS, FORMAT, check_format
+from ns_splat.host.callers import variable_of
 from ns_splat.host.console import refusing
 from ns_splat.host.flags import specification
-from ns_splat.host.haste import spare_module_searches
+from ns_splat.host.frame import HostFrame
+from ns_splat.host.legacy import Legacy
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.host.step_table import STEPS_PER_LOG, StepTable
+from ns_splat.job.options import NESTED_FLAGS, Options, flag  # noqa: F401
+from ns_splat.job.views import Views
 from ns_splat.training.recipe import Strategy
-from shared_cuda import Rasteriser, choose_rasteriser
+from shared_cuda import DeviceChoice, Rasteriser
 
 _LOOPBACK = "127.0.0.1"
+_HOST_SETTINGS = (
+    *("project_name", "machine", "logging", "viewer", "vis", "start_paused"),
+    *("steps_per_eval_batch", "steps_per_eval_image", "steps_per_eval_all_images"),
+)
 
 
-def _trainer(config: SplatTrainerConfig, **options: Any) -> Any:
-    """Every `ns-*` command imports this file, and only training needs the method itself."""
-    from ns_splat.host.trainer import SplatTrainer
+def _trainer(config: SplatTrainerConfig, **_: Any) -> Any:
+    """Every `ns-*` command imports this file, and only training needs the trainer and the method."""
+    from ns_splat.host.job_trainer import JobTrainer
 
-    return SplatTrainer(config, **options)
+    return JobTrainer(config)
 
 
 @dataclass
 class AutoMachineConfig(MachineConfig):
-    device_type: Literal["auto", "cpu", "cuda"] = "auto"
-    """By default a CUDA GPU if there is one, and otherwise the CPU."""
+    device_type: DeviceChoice = "auto"
+    """By default a CUDA GPU if one can be used, and otherwise the CPU."""
+    devices: Annotated[int, arg(name="num_devices")] = 1
+    """The number of processes on this machine, one for each GPU."""
+    machines: Annotated[int, arg(name="num_machines")] = 1
+    """The number of machines."""
+    # The host's launcher reads these, and so leaves the processes to ours.
+    num_devices: Suppress[int] = 1
+    num_machines: Suppress[int] = 1
 
 
 @dataclass
-class SplatTrainerConfig(TrainerConfig):
+class SplatTrainerConfig(Legacy, TrainerConfig):
     """Train a Gaussian splat from a capture, on a GPU or without one."""
 
     _target: Any = field(default_factory=lambda: _trainer)
@@ -63,9 +70,10 @@ class SplatTrainerConfig(TrainerConfig):
     budget: str | None = None
     """How many Gaussians the result has, such as 80000 or 1.5M. By default it suits the device and the capture."""
     strategy: Strategy = "gradient"
-    """How training grows to the budget: by splitting what the photos pull at, or by 3DGS-MCMC."""
+    """How training grows to the budget: by splitting where the gradient is largest, or by 3DGS-MCMC."""
     holdout: int | None = None
-    """Hold out every n-th photo in name order, from the first, for evaluation. By default 8; 0 trains on all."""
+    """Hold out every n-th photo in name order, from the first, for evaluation. By default 8, or none beside
+    a splat that may have been trained on them all. 0 trains on all."""
     max_pixels: int | None = None
     """Shrink larger photos to this many pixels. By default 500000 on a CPU and 2100000 on a GPU."""
     max_num_iterations: int | None = None
@@ -97,19 +105,43 @@ class SplatTrainerConfig(TrainerConfig):
     log_gradients: Suppress[bool] = False
     load_scheduler: Suppress[bool] = True
     prompt: Suppress[str | None] = None
+    relative_model_dir: Suppress[Path] = Path(CHECKPOINTS)
+    run_folder: Suppress[Path | None] = None
+    """Where the run lies that this config was read from."""
 
-    KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = (
-        "budget",
-        "strategy",
-        "holdout",
-        "max_pixels",
-        "machine.seed",
-        "pipeline.datamanager.camera_res_scale_factor",
-        "pipeline.model.rim",
-        "pipeline.model.sh_degree",
-        "pipeline.model.rasterize_mode",
-    )
-    """Each is a plain value, a path or a tuple of paths."""
+    OPTIONS: ClassVar[type[Options]] = Options
+    JOB: ClassVar[str] = "ns_splat.method:SplatJob"
+
+    def options(self) -> Options:
+        """The flags, resolved. A config that was read from a run describes a new run like it."""
+        values = {each.name: attrgetter(NESTED_FLAGS.get(each.name, each.name))(self) for each in fields(self.OPTIONS)}
+        if self.run_folder is None:
+            values["data"] = self.data or self.pipeline.datamanager.data
+        if self.run_folder is not None or self.timestamp == TrainerConfig.timestamp:
+            values["timestamp"] = None
+        return self.OPTIONS(**values)
+
+    def host_settings(self) -> dict[str, Any]:
+        """The flags that only nerfstudio reads."""
+        return {name: getattr(self, name) for name in _HOST_SETTINGS}
+
+    def open_run(self, folder: Path, options: Options, views: Views, frame: dict[str, Any]) -> None:
+        """Describes a run in the places where nerfstudio's commands look."""
+        for name, value in vars(options).items():
+            owner, _, last = NESTED_FLAGS.get(name, name).rpartition(".")
+            setattr(attrgetter(owner)(self) if owner else self, last, value)
+        self.experiment_name = options.experiment_name or folder.parent.parent.name
+        self.timestamp = folder.name
+        self.pipeline.rasteriser = options.rasteriser
+        parser = self.pipeline.datamanager.dataparser
+        parser.holdout = views.holdout
+        parser.held_out = views.held_out
+        parser.max_pixels = views.max_pixels
+        parser.frame = HostFrame.around(frame["origin"], frame["viewing_distance"])
+        self._place(folder, views.path)
+
+    def get_base_dir(self) -> Path:
+        return self.run_folder or super().get_base_dir()
 
     def __setattr__(self, name: str, value: Any) -> None:
         # ns-viewer replaces the saved viewer settings with the host's, which listen on every interface.
@@ -120,110 +152,54 @@ class SplatTrainerConfig(TrainerConfig):
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """From a `config.yml`, which lacks the fields that came after it."""
+        """Reads a `config.yml`. The run is the folder where that file lies now, so a copy never opens the original."""
+        if "run_folder" in state:  # A copy in memory, or one for another process.
+            self.__dict__.update(state)
+            return
         with refusing():
             check_format(state.get("format"), "config.yml")
-        self.__dict__.update(vars(type(self)()) | state)
+        self.__dict__.update(vars(type(self)()))
+        path = variable_of("eval_setup", "config_path")
+        folder = path.resolve().parent if path and (path.resolve().parent / CHECKPOINTS).is_dir() else None
+        if "options" in state:
+            folder = folder or Path(state["folder"])
+            self.__dict__.update({name: state[name] for name in _HOST_SETTINGS if name in state})
+            self.open_run(
+                folder, self.OPTIONS(**state["options"]), Views.from_plain(state["views"], folder), state["frame"]
+            )
+        else:
+            self._read_format_1(state, folder)
+        self.load_dir = self.load_step = self.load_checkpoint = None
+
+    def _read_format_1(self, state: dict[str, Any], folder: Path | None) -> None:
+        """Format 1 held the whole config, with absolute paths, and only its report named the held-out photos."""
+        model = self.pipeline.model._target
+        self.__dict__.update(state)
+        self.pipeline.model._target = model
+        self.machine.devices, self.machine.machines = self.machine.num_devices, self.machine.num_machines
+        self.machine.num_devices = self.machine.num_machines = 1
+        stated = self.get_base_dir()
+        folder = folder or stated
+        capture = self.pipeline.datamanager.data
+        if capture.is_relative_to(stated):  # The run wrote this capture itself.
+            capture = folder / capture.relative_to(stated)
+            self.data = self.holdout = None
+        if (folder / "report.json").is_file():
+            self.pipeline.datamanager.dataparser.held_out = read_json(folder / "report.json").get("held_out_photos")
+        self._place(folder, capture)
+
+    def _place(self, folder: Path, capture: Path) -> None:
+        self.run_folder = self.pipeline.datamanager.dataparser.run = folder
+        self.pipeline.datamanager.data = capture
+
+    def set_timestamp(self) -> None:
+        """The job names its folder, so that two runs of one second get two."""
 
     def print_to_terminal(self) -> None:
         """The settings are in `config.yml`. Printed, they would bury what the run has to say."""
 
     def save_config(self) -> None:
-        """The host calls this before it launches. The trainer calls `write` once the defaults are chosen."""
-        if self.machine.num_devices != 1 or self.machine.num_machines != 1 or "TORCHELASTIC_RUN_ID" in os.environ:
-            from ns_splat.host.launch import launch
-
-            with refusing():
-                launch(self)
-
-    def write(self) -> None:
-        with replacing(self.get_base_dir() / "config.yml") as temporary:
-            temporary.write_text(yaml.dump(self), "utf8")
-
-    def settle(self) -> None:
-        """Makes paths absolute, chooses the device, and checks what can be checked without reading anything."""
-        if self.pipeline.datamanager.dataparser.max_pixels:  # From --load-config, whose run must stay as it is.
-            self.timestamp = TrainerConfig.timestamp
-            self.set_timestamp()
-        self.pipeline.rasteriser = self.rasteriser
-        choose_rasteriser(self.rasteriser)
-        data = self.data or self.pipeline.datamanager.data
-        self.use_capture(data and data.expanduser().resolve())
-        self.output = self.output and self.output.expanduser().absolute()
-        self.load_dir: Path | None = self.load_dir and self.load_dir.expanduser().resolve()
-        self.load_checkpoint: Path | None = self.load_checkpoint and self.load_checkpoint.expanduser().absolute()
-        self.output_dir: Path = self.output_dir.expanduser().resolve()
-        for name in ("max_num_iterations", "max_pixels", "pipeline.datamanager.camera_res_scale_factor"):
-            if (value := self.get(name)) is not None and not value > 0:
-                raise InputError(f"{flag(name)} must be above 0, not {value}")
-        if self.machine.seed < 0:
-            raise InputError(f"--machine.seed must be 0 or more, not {self.machine.seed}")
-        self.choose_device()
-        if self.output is not None:
-            check_output(self.output)
-
-    def choose_device(self) -> None:
-        if self.machine.device_type == "auto":
-            self.machine.device_type = "cuda" if torch.cuda.is_available() else "cpu"
-        if self.machine.device_type == "cuda" and not torch.cuda.is_available():
-            raise InputError("--machine.device-type cuda was given, but torch finds no CUDA GPU")
-
-    def use_capture(self, path: Path | None) -> None:
-        self.data = self.pipeline.datamanager.data = path
-
-    def inputs(self) -> Sequence[Path | None]:
-        """The files and runs that its flags name, beside the capture. The run never writes over one."""
-        return ()
-
-    def check_writes(self, inputs: Iterable[Path | None], in_place: bool = False) -> None:
-        """Refuses to replace one of these files, or the result in one of these runs, unless it goes on `in_place`."""
-        results = [None if in_place else self.get_base_dir() / "splat.ply", self.output]
-        for written, source in itertools.product(filter(None, results), filter(None, inputs)):
-            check_not_read(written, source)
-
-    def check_method(self, method: str) -> None:
-        if method != self.method_name:
-            raise InputError(f"that is a run of `ns-train {method}`; to start from its result, use --splat")
-
-    def inherit(self, stored: dict[str, Any]) -> None:
-        """Takes over the settings of the run that is resumed. A flag that contradicts one is refused."""
-        self.check_method(stored["method_name"])
-        defaults = type(self)()
-        for name in self.KEPT_ON_RESUME:
-            # A flag that is newer than the run had its default there.
-            value = Path(stored[name]) if name in stored["paths"] else stored.get(name, defaults.get(name))
-            words = value if isinstance(value, list) else [str(value)]
-            value = tuple(map(Path, value)) if isinstance(value, list) else value
-            if self.get(name) not in (defaults.get(name), value):
-                raise InputError(f"the run that is resumed has {flag(name)} {' '.join(words)}, which cannot change")
-            self.set(name, value)
-        self.use_capture(self.data or Path(stored["data"]))
-
-    def stored(self) -> dict[str, Any]:
-        """For `inherit`."""
-        values = {name: self.get(name) for name in ("method_name", *self.KEPT_ON_RESUME)}
-        values["data"] = self.pipeline.datamanager.data
-        paths = {name: str(value) for name, value in values.items() if isinstance(value, Path)}
-        lists = {name: list(map(str, value)) for name, value in values.items() if isinstance(value, tuple)}
-        return values | paths | lists | {"paths": list(paths)}
-
-    def refusal_facts(self) -> dict[str, Any]:
-        """The method's own keys of `report.json`, for a run that ends before it has any."""
-        return {}
-
-    def set(self, dotted: str, value: Any) -> None:
-        owner, _, last = dotted.rpartition(".")
-        if owner and self.get(owner).__dataclass_params__.frozen:
-            return self.set(owner, replace(self.get(owner), **{last: value}))
-        setattr(self.get(owner) if owner else self, last, value)
-
-    def get(self, dotted: str) -> Any:
-        return attrgetter(dotted)(self)
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+        """The job writes `config.yml`, once it has taken a folder and accepted its inputs."""
 
 
 SPLAT = specification(SplatTrainerConfig)
-spare_module_searches()

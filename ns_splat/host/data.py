@@ -17,18 +17,19 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from tyro.conf import Suppress
 
-from ns_splat.files.captures import Capture, Shot, load_photos, read_capture, working_camera
+from ns_splat.files.captures import Shot, load_photos, working_camera
 from ns_splat.host.console import refusing, say
 from ns_splat.host.frame import HostFrame
-from ns_splat.scene.camera import Camera
+from ns_splat.job.views import Views
 from ns_splat.scene.photo import Photo
 
 
 @dataclass
 class CaptureConfig(DataParserConfig):
-    """What the trainer settled, for the commands that open the run later."""
+    """How the job split and sized its photos, for the commands that open the run later."""
 
     holdout: int = 8
+    held_out: Sequence[str] | None = None
     max_pixels: int = 0
     downscale_factor: float | None = None
     """Set by `ns-render dataset`."""
@@ -85,38 +86,42 @@ class CaptureDataManager(VanillaDataManager):
         self.config, self.device, self.test_mode, self.world_size = config, device, test_mode, 1
 
     @cached_property
-    def capture(self) -> Capture:
-        assert self.config.data is not None
-        return read_capture(self.config.data)
+    def views(self) -> Views:
+        """The run's photos. During training they are the job's own."""
+        parser = self.config.dataparser
+        scale = self.config.camera_res_scale_factor / (parser.downscale_factor or 1)
+        return Views(self.config.data, parser.holdout, parser.max_pixels, scale, held_out=parser.held_out)
 
-    @cached_property
+    @property
     def train_shots(self) -> list[Shot]:
-        return self._split[0]
+        return self.views.train_shots
 
-    @cached_property
-    def train_photos(self) -> list[Photo]:
-        return load_photos(self._split[0], self._max_pixels)
+    # LEGACY
+    capture = property(lambda self: self.views.capture)
+    train_photos = property(lambda self: self.views.train_photos)
+    train_cameras = property(lambda self: self.views.train_cameras)
 
-    @cached_property
+    @property
     def held_out_photos(self) -> list[Photo]:
-        """Those that can be scored: a wholly masked one cannot."""
-        return [photo for photo in load_photos(self._split[1], self._max_pixels) if not photo.wholly_masked]
+        return self.views.held_out_photos
 
-    @cached_property
-    def train_cameras(self) -> list[Camera]:
-        return [working_camera(shot, self._max_pixels) for shot in self._split[0]]
+    @held_out_photos.setter
+    def held_out_photos(self, photos: list[Photo]) -> None:
+        vars(self.views)["held_out_photos"] = photos
+
+    # END
 
     @cached_property
     def train_dataset(self) -> PhotoSet:
         with refusing():
-            loaded = self.__dict__.get("train_photos")
-            return PhotoSet(self._split[0], self._max_pixels, self.config.dataparser.frame, loaded)
+            loaded = vars(self.views).get("train_photos")
+            return PhotoSet(self.views.train_shots, self.views.pixels, self.config.dataparser.frame, loaded)
 
     @cached_property
     def eval_dataset(self) -> PhotoSet | None:
         with refusing():
-            if self._split[1]:
-                return PhotoSet(self._split[1], self._max_pixels, self.config.dataparser.frame, None)
+            if self.views.held_out_shots:
+                return PhotoSet(self.views.held_out_shots, self.views.pixels, self.config.dataparser.frame, None)
         if self.test_mode == "val":
             return None
         say("This run held no photo out, so the training photos stand in for those.")
@@ -130,19 +135,9 @@ class CaptureDataManager(VanillaDataManager):
     def eval_dataloader(self) -> FixedIndicesEvalDataloader:
         return FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
 
-    @cached_property
-    def _split(self) -> tuple[list[Shot], list[Shot]]:
-        return self.capture.split(self.config.dataparser.holdout)
-
-    @cached_property
-    def _max_pixels(self) -> int:
-        parser = self.config.dataparser
-        factor = self.config.camera_res_scale_factor / (parser.downscale_factor or 1)
-        largest = max(shot.camera.width * shot.camera.height for shot in self.capture.shots)
-        return max(1, round(min(largest, parser.max_pixels) * factor**2))
-
     def get_train_rays_per_batch(self) -> int:
-        return self.train_cameras[0].width * self.train_cameras[0].height
+        camera = self.views.train_cameras[0]
+        return camera.width * camera.height
 
     def get_datapath(self) -> Path:
         """Where the viewer saves camera paths: in the run, as the capture is never written to."""

@@ -26,10 +26,10 @@ class HostFrame:
     """The viewing distance, in this frame."""
 
     @staticmethod
-    def around(origin: np.ndarray, viewing_distance: float) -> HostFrame:
+    def around(origin: Sequence[float] | np.ndarray, viewing_distance: float) -> HostFrame:
         comfortable = _COMFORTABLE[0] <= viewing_distance <= _COMFORTABLE[1]
         scale = 1.0 if comfortable else 10.0 ** -round(math.log10(viewing_distance))
-        return HostFrame(tuple(origin.tolist()), scale, scale * viewing_distance)
+        return HostFrame(tuple(map(float, origin)), scale, scale * viewing_distance)
 
     @property
     def host_from_world(self) -> Similarity:

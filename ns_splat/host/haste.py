@@ -1,19 +1,9 @@
-"""Seconds that the host's commands would otherwise spend on nothing, before and after their work."""
+"""Seconds that nerfstudio's commands would otherwise spend on nothing, once they open one of our runs."""
 
 import atexit
 import gc
-import inspect
 import sys
 from pathlib import Path
-
-_SOURCELESS = ("<string>", "<frozen runpy>", "<frozen importlib._bootstrap>", "<frozen importlib._bootstrap_external>")
-
-
-def spare_module_searches() -> None:
-    """Changes no result, so it is safe for the host's other methods, whose commands load us too."""
-    # After the plugins, the host calls inspect.stack() for each method that it could install. That searches all
-    # modules for every frame that has no file, and finds none. This is where it keeps its other answers.
-    inspect.modulesbyfile.update(dict.fromkeys(_SOURCELESS, ""))  # type: ignore[arg-type]
 
 
 def spare_garbage_searches() -> None:

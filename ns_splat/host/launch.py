@@ -12,48 +12,59 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import timedelta
 from multiprocessing.connection import wait
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
+from nerfstudio.configs.base_config import MachineConfig
+from nerfstudio.engine.trainer import TrainerConfig
 
 from ns_splat import ranks
 from ns_splat.errors import InputError
 from ns_splat.job.stopping import handling
-
-if TYPE_CHECKING:
-    from ns_splat.host.config import SplatTrainerConfig
+from shared_cuda import choose_device, choose_rasteriser
 
 _PATIENCE = timedelta(days=1)  # Ranks wait through whole stages of rank 0. One that dies is noticed at once.
 _GRACE = 60  # seconds for the others to end, once one process has failed
 
 
-def launch(config: SplatTrainerConfig) -> NoReturn:
+def wants_processes(machine: MachineConfig) -> bool:
+    """Whether the flags or `torchrun` ask for several processes, and this is not one of them yet."""
+    return not dist.is_initialized() and (
+        (machine.devices, machine.machines) != (1, 1) or dist.is_torchelastic_launched()
+    )
+
+
+def launch(config: TrainerConfig) -> NoReturn:
     """Trains as one of `torchrun`'s processes, or in one process for each device of this machine."""
     machine = config.machine
-    config.choose_device()
     if dist.is_torchelastic_launched():
-        if machine.num_devices * machine.num_machines != 1:
+        if machine.devices * machine.machines != 1:
             raise InputError("torchrun starts the processes, so leave out --machine.num-devices and num-machines")
         local, rank, count = (int(os.environ[name]) for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
         _check_gpus(config, local + 1)
         _train(config, local, rank, count, "env://")
-    if machine.num_devices < 1 or not 0 <= machine.machine_rank < machine.num_machines:
+    if machine.devices < 1 or not 0 <= machine.machine_rank < machine.machines:
         raise InputError("--machine.num-devices must be 1 or more, and machine-rank from 0 to below num-machines")
-    if machine.num_machines > 1 and machine.dist_url == "auto":
+    if machine.machines > 1 and machine.dist_url == "auto":
         raise InputError("several machines need --machine.dist-url tcp://HOST:PORT, an address of the first")
-    _check_gpus(config, machine.num_devices)
+    _check_gpus(config, machine.devices)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["nerfstudio.scripts.train"])
     with tempfile.TemporaryDirectory() as scratch:
         url = f"file://{scratch}/meeting" if machine.dist_url == "auto" else machine.dist_url
-        threads = max(1, torch.get_num_threads() // machine.num_devices)
-        places = [(config, local, url, threads) for local in range(machine.num_devices)]
+        threads = max(1, torch.get_num_threads() // machine.devices)
+        places = [(config, local, url, threads) for local in range(machine.devices)]
         sys.exit(_supervise([context.Process(target=_work, args=place) for place in places]))
 
 
-def _check_gpus(config: SplatTrainerConfig, needed: int) -> None:
-    if config.machine.device_type == "cuda" and needed > torch.cuda.device_count():
+def _on_gpus(config: TrainerConfig) -> bool:
+    choose_rasteriser(config.rasteriser)
+    return choose_device(config.machine.device_type).type == "cuda"
+
+
+def _check_gpus(config: TrainerConfig, needed: int) -> None:
+    if _on_gpus(config) and needed > torch.cuda.device_count():
         raise InputError(f"{needed} processes need a GPU each, and torch finds {torch.cuda.device_count()}")
 
 
@@ -77,7 +88,7 @@ def _supervise(processes: list[Any]) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _work(config: SplatTrainerConfig, local: int, url: str, threads: int) -> NoReturn:
+def _work(config: TrainerConfig, local: int, url: str, threads: int) -> NoReturn:
     def follow_launcher() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os.kill(os.getpid(), signal.SIGTERM)
@@ -85,19 +96,20 @@ def _work(config: SplatTrainerConfig, local: int, url: str, threads: int) -> NoR
     threading.Thread(target=follow_launcher, daemon=True).start()
     machine = config.machine
     torch.set_num_threads(threads)
-    if machine.num_machines == 1 and sys.platform == "linux":
+    if machine.machines == 1 and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    rank = machine.machine_rank * machine.num_devices + local
-    _train(config, local, rank, machine.num_machines * machine.num_devices, url)
+    rank = machine.machine_rank * machine.devices + local
+    _train(config, local, rank, machine.machines * machine.devices, url)
 
 
-def _train(config: SplatTrainerConfig, local: int, rank: int, count: int, url: str) -> NoReturn:
+def _train(config: TrainerConfig, local: int, rank: int, count: int, url: str) -> NoReturn:
     from nerfstudio.scripts.train import train_loop
 
-    on_gpu = config.machine.device_type == "cuda"
-    if on_gpu:
-        torch.cuda.set_device(local)
+    if config.machine.device_type != "cpu" and local < torch.cuda.device_count():
+        with suppress(RuntimeError):  # `choose_device` says why a GPU cannot be used.
+            torch.cuda.set_device(local)
+    on_gpu = _on_gpus(config)
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", url, _PATIENCE, count, rank)
     train_loop(local, count, config)
     dist.destroy_process_group()

@@ -63,6 +63,12 @@ class SplatModel(SplatfactoModel):
         self.findings: dict[str, Any] = {}
         """What else a method keeps in its checkpoints, for `ns-eval` and its panel: tensors and plain values."""
 
+    def show(self, splat: Any, before: Gaussians[Tensor] | None, findings: dict[str, Any]) -> None:
+        """Takes over a job's scene. The trainer calls this after every step."""
+        self.gaussians = splat
+        self.before = before
+        self.findings = findings
+
     def drawn(self) -> Gaussians[Tensor] | InstancedScene[Tensor]:
         """What a picture shows. A method's panel may tint or swap the Gaussians."""
         return self.panel.drawn(self.held()) if self.panel.opened else self.held()

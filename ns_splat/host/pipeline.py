@@ -21,13 +21,15 @@ from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
 from ns_splat.host.haste import spare_garbage_searches
 from ns_splat.host.lpips import MIN_SIDE, load_lpips
 from ns_splat.host.model import SplatModelConfig
+from ns_splat.host.outputs import guard_outputs
+from ns_splat.job.log import printing
+from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
 from ns_splat.training import scoring
+from ns_splat.training.scoring import FOREIGN_SPLIT
 from ns_splat.training.state import packed, unpacked
-
-FOREIGN_SPLIT = "The input may have been trained on the photos that are held out here, so the scores may flatter it."
 
 
 @dataclass
@@ -46,14 +48,15 @@ class SplatPipeline(Pipeline):
     def __init__(self, config: SplatPipelineConfig, device: Any, test_mode: str = "val", **_: Any) -> None:
         super().__init__()
         spare_garbage_searches()
-        self.config, self.world_size, self._device = config, 1, torch.device(device)
-        self.datamanager = config.datamanager.setup(device=device, test_mode=test_mode)
+        self.config = config
+        self.world_size = 1
         self.foreign_split = False
+        with refusing():
+            shared_cuda.choose_rasteriser(config.rasteriser)
+            # The host's commands pass any GPU that torch sees. Only the trainer's device has been checked.
+            self._device = shared_cuda.choose_device(device if test_mode == "val" else "auto")
+        self.datamanager = config.datamanager.setup(device=self._device, test_mode=test_mode)
         self.build_model()
-        shared_cuda.choose_rasteriser(config.rasteriser)
-        if test_mode == "test":
-            with refusing():  # A GPU's self-check runs now: inside the viewer's first frame it could be interrupted.
-                shared_cuda.backends.serving(self.device)
 
     def build_model(self) -> None:
         """In the frame that the config holds now."""
@@ -75,12 +78,14 @@ class SplatPipeline(Pipeline):
                 raise InputError("the checkpoint was written by another method")
             check_format(loaded_state["format"], f"the checkpoint of step {step}")
         before = loaded_state["before"]
-        self.model.gaussians = unpacked(loaded_state["gaussians"], self._device)
+        gaussians = self.model.gaussians = unpacked(loaded_state["gaussians"], self._device)
         self.model.before = None if before is None else unpacked(before, self._device)
         self.foreign_split = loaded_state["foreign_split"]
         self.model.findings = loaded_state.get("findings", {})
-        if self.model.gaussians.origin.any():
-            say(f"Positions are relative to the origin {self.model.gaussians.origin.tolist()}.")
+        if gaussians.origin.any():
+            say(f"Positions are relative to the origin {gaussians.origin.tolist()}.")
+        with refusing():
+            guard_outputs(gaussians)
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return {}
@@ -94,7 +99,7 @@ class SplatPipeline(Pipeline):
         return None, {"l1": (photo - rendered).abs().mean()}, metrics
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
-        photos = self.datamanager.held_out_photos
+        photos = self.datamanager.views.held_out_photos
         photo = photos[hash((step,)) % len(photos)]
         found = scoring.score(self.model.gaussians, photo)
         metrics = {"psnr": found.psnr, "ssim": found.ssim, "num_rays": photo.camera.width * photo.camera.height}
@@ -103,29 +108,48 @@ class SplatPipeline(Pipeline):
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
     ) -> dict[str, float]:
-        with refusing():
-            photos = self.datamanager.held_out_photos
-            if not photos:
-                raise InputError("the run was trained with --holdout 0, so it has no held-out photos to score")
-        per_photo = scoring.figures(self.model.gaussians, photos)
-        if step is None:  # In ns-eval, not during training.
-            per_photo |= self._lpips_and_pictures(photos, output_path)
-        metrics = scoring.means(per_photo) | {"gaussians": len(self.model.gaussians)}
-        if get_std:
-            del per_photo["seconds"]
-            metrics |= {f"{name}_std": statistics.pstdev(values) for name, values in per_photo.items()}
-        if self.model.before is not None:
-            before = scoring.means(scoring.figures(self.model.before, photos))
-            metrics |= {f"input_{name}": value for name, value in before.items()}
-            metrics["psnr_gain"] = metrics["psnr"] - before["psnr"]
+        """The figures of `ns-eval`, which passes no step, or of an evaluation during training."""
+        with refusing(), printing(say, []):
+            photos = self.scored_photos()
+            held_out = bool(photos)
+            if not held_out:
+                photos = self._training_photos()
+        gaussians = self.model.gaussians
+        before = self.model.before
+        per_photo = scoring.figures(gaussians, photos)
         if step is None:
-            metrics |= self.own_figures()
-        if self.foreign_split:
+            per_photo |= self._lpips_and_pictures(photos, output_path)
+        metrics = scoring.means(per_photo)
+        if get_std:
+            metrics |= {f"{name}_std": statistics.pstdev(values) for name, values in per_photo.items()}
+        splats = {"fps": self.model.held()}
+        if before is not None:
+            metrics |= {f"input_{name}": mean for name, mean in scoring.means(scoring.figures(before, photos)).items()}
+            metrics["psnr_gain"] = metrics["psnr"] - metrics["input_psnr"]
+            splats["input_fps"] = before
+        if not held_out:
+            metrics = {f"training_{name}": value for name, value in metrics.items()}
+        metrics["gaussians"] = len(gaussians)
+        if step is not None:
+            return metrics
+
+        metrics |= frame_rates(splats, [photo.camera for photo in photos]) | self.own_figures()
+        if held_out and self.foreign_split:
             say(FOREIGN_SPLIT)
             metrics["may_have_seen_held_out_photos"] = True
-        if step is None:
-            say(", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if not name.endswith("_std")))
+        say(", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if not name.endswith("_std")))
         return metrics
+
+    def scored_photos(self) -> list[Photo]:
+        """The photos that `ns-eval` scores the result on."""
+        return self.datamanager.views.held_out_photos
+
+    def _training_photos(self) -> list[Photo]:
+        """Without held-out photos, a result can still be compared with its input."""
+        if self.model.before is None:
+            raise InputError("the run has no held-out photos to score: they are gone, or it had --holdout 0")
+        say("No photo was held out, so the figures are of the training photos, and are named `training_`.")
+        return self.datamanager.views.train_photos
 
     def own_figures(self) -> dict[str, float]:
         """What a method adds to `ns-eval`."""

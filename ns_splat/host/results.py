@@ -13,11 +13,12 @@ from ns_splat.files.splats import write_splat
 from ns_splat.host.account import Account
 from ns_splat.host.console import say
 from ns_splat.host.journal import Journal
-from ns_splat.host.pipeline import FOREIGN_SPLIT, SplatPipeline
+from ns_splat.host.pipeline import SplatPipeline
 from ns_splat.progress import working
 from ns_splat.report import Bars, Picture, write_reports
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training import scoring
+from ns_splat.training.scoring import FOREIGN_SPLIT
 
 if TYPE_CHECKING:
     from ns_splat.host.config import SplatTrainerConfig

@@ -66,6 +66,8 @@ class Job(ABC):
         """Tensors and plain values that checkpoints keep for `ns-eval` and the method's panel."""
         self.foreign_split = False
         """Whether an input may have been trained on the photos that are held out here."""
+        self.host_settings: dict[str, Any] = {}
+        """nerfstudio's own settings, which `ns-train` keeps in `config.yml` beside the options."""
         self.unlocked: Callable[[], AbstractContextManager[Any]] = nullcontext
         """Lets the viewer draw during a long part of `step` that changes no Gaussians in place."""
 
@@ -187,7 +189,8 @@ class Job(ABC):
             self.store.save(self.state_dict(), self.steps_done, self.options.save_only_latest_checkpoint)
 
     def write_config(self) -> None:
-        self.store.write_config(self.options, views=self.views.plain(self.folder), frame=self.frame)
+        views = self.views.plain(self.folder)
+        self.store.write_config(self.options, views=views, frame=self.frame, **self.host_settings)
 
     def stop_if_asked(self) -> None:
         """Raises KeyboardInterrupt on all ranks if one has had a signal. Call it just after a checkpoint."""

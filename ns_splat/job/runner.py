@@ -27,7 +27,7 @@ from ns_splat.job.store import RunStore
 from ns_splat.job.views import Views
 from ns_splat.report import command
 from ns_splat.training.divergence import Diverged
-from shared_cuda import KernelError, choose_rasteriser
+from shared_cuda import KernelError, choose_device, choose_rasteriser
 
 logger = logging.getLogger(__name__)
 
@@ -146,10 +146,7 @@ class Runner:
     def _choose_device(self) -> None:
         options = self.job.options
         choose_rasteriser(options.rasteriser)
-        if options.device == "cuda" and not torch.cuda.is_available():
-            raise InputError("--machine.device-type cuda was given, but torch finds no CUDA GPU")
-        on_gpu = options.device != "cpu" and torch.cuda.is_available()
-        self.job.device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+        self.job.device = choose_device(options.device)
 
     def _check_writes(self, resumed: Resumed | None) -> None:
         job = self.job

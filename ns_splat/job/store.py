@@ -34,8 +34,6 @@ class RunStore:
         """The number of steps that the folder's last checkpoint has done."""
         self.resumable = False
         """Whether `--load-dir` would take this run up from the folder."""
-        self.host_settings: dict[str, Any] = {}
-        """nerfstudio's own settings, which `ns-train` keeps in `config.yml` beside the options."""
         self._lock: IO[str] | None = None
 
     @staticmethod
@@ -85,9 +83,9 @@ class RunStore:
         names = [*results, *(path.name for path in found)]
         make_room(self.folder, [name for name in names if not capture.is_relative_to(self.folder / name)])
 
-    def write_config(self, options: Options, **scene: Any) -> None:
+    def write_config(self, options: Options, **more: Any) -> None:
         """Writes `config.yml`, from which nerfstudio's commands build the method's config class."""
-        state = {**describe(options), "folder": str(self.folder), **scene, **self.host_settings}
+        state = {**describe(options), "folder": str(self.folder), **more}
         with replacing(self.folder / "config.yml") as temporary:
             temporary.write_text(f"!!python/object:{options.CONFIG}\n{yaml.dump(state, sort_keys=False)}", "utf8")
 

@@ -19,6 +19,8 @@ from ns_splat.training.exposure import mismatch
 from ns_splat.training.targets import Target
 from shared_cuda import compare
 
+FOREIGN_SPLIT = "The input may have been trained on the photos that are held out here, so the scores may flatter it."
+
 
 @dataclass(frozen=True, eq=False)
 class Score:

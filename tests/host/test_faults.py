@@ -47,7 +47,7 @@ def contents(folder):
 
 def test_a_run_that_ends_before_its_first_checkpoint_starts_again_with_its_flags(tmp_path, short, capsys):
     flags = [*short, "--holdout", 3, "--pipeline.model.sh-degree", 1]
-    with mock.patch("ns_splat.host.data.load_photos", side_effect=lambda *_: os.kill(os.getpid(), signal.SIGTERM)):
+    with mock.patch("ns_splat.job.views.load_photos", side_effect=lambda *_: os.kill(os.getpid(), signal.SIGTERM)):
         first = train(tmp_path, "splat", *flags, code=143)
     assert f"--load-dir {first}" in capsys.readouterr().out
     resumed, whole = train(tmp_path / "b", "splat", "--load-dir", first), train(tmp_path / "c", "splat", *flags)

@@ -85,7 +85,7 @@ def test_a_folder_that_is_used_again_keeps_no_later_checkpoint(tmp_path, capture
 
 
 def test_ctrl_c_while_loading_exits_non_zero(tmp_path, capture):
-    with mock.patch("ns_splat.host.data.load_photos", side_effect=KeyboardInterrupt):
+    with mock.patch("ns_splat.job.views.load_photos", side_effect=KeyboardInterrupt):
         train(tmp_path, "splat", "--data", capture, code=130)
 
 

@@ -1,4 +1,4 @@
-"""The method's part of a run's reports and last lines."""
+"""What `reorg` adds to a run's reports."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from ns_reorg.blending_depth import blending_depth, heat, top_of
-from ns_splat.host.account import Account
 from ns_splat.progress import track
-from ns_splat.report import Bars, Picture, Section
+from ns_splat.report import Bars, Picture, Report, Section
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
@@ -20,15 +19,17 @@ from ns_splat.scene.viewing import evenly_spaced
 _VIEWS, _CELLS = 3, 40_000
 
 
-def tell(account: Account, before: Gaussians[Tensor], after: Gaussians[Tensor], cameras: Sequence[Camera]) -> None:
+def add_blending_depth(
+    report: Report, before: Gaussians[Tensor], after: Gaussians[Tensor], cameras: Sequence[Camera]
+) -> None:
     """Adds the blending depth of both splats in a few of the cameras."""
     rows = []
     for camera in track(evenly_spaced(cameras, _VIEWS), "Counting blended Gaussians"):
         stride = math.ceil(math.sqrt(camera.width * camera.height / _CELLS))
         rows.append([blending_depth(splat, camera, stride).float() for splat in (before, after)])
     old, new = (float(torch.stack([row[side].mean() for row in rows]).mean()) for side in (0, 1))
-    account.facts |= {"blending_depth_before": old, "blending_depth_after": new}
-    account.plots.append(Bars("Blending depth", [("input", old), ("result", new)], "{:.1f}", ["input"]))
+    report.facts |= {"blending_depth_before": old, "blending_depth_after": new}
+    report.plots.append(Bars("Blending depth", [("input", old), ("result", new)], "{:.1f}", ["input"]))
     top = top_of(*(depths for row in rows for depths in row))
     pictures = [
         Picture(f"{name}, {depths.mean():.1f} on average", as_bytes(heat(depths / top)))
@@ -36,4 +37,4 @@ def tell(account: Account, before: Gaussians[Tensor], after: Gaussians[Tensor], 
         for name, depths in zip(("input", "result"), row, strict=True)
     ]
     text = f"How many Gaussians each pixel blends: black is none, and yellow {top} or more. Fewer render faster."
-    account.sections.append(Section("Blending depth", text, pictures=[pictures]))
+    report.sections.append(Section("Blending depth", text, pictures=[pictures]))

@@ -1,0 +1,121 @@
+"""ReorgGS from end to end: take a splat or train one, reorganise it, fine-tune it, and keep the better of the two."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ns_reorg import plan
+from ns_reorg.options import ReorgOptions
+from ns_reorg.report import add_blending_depth
+from ns_reorg.shrinking import FileSize
+from ns_splat.errors import InputError
+from ns_splat.files.runs import Source, load_splat
+from ns_splat.improving import ImprovingJob
+from ns_splat.job.base import StepFigures
+from ns_splat.job.results import Result
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.training.course import Stage
+from shared_cuda import morton_order
+
+logger = logging.getLogger("ns_splat.reorg")
+
+_NOTICEABLE = 0.5  # dB
+
+
+@dataclass(frozen=True, eq=False)
+class ReorgResult(Result):
+    before: Gaussians[Tensor]
+    """The splat that was reorganised: the input, or the one that was trained first."""
+    psnr_gain: float | None
+    """The decibels gained over `before` on the held-out photos, or None if there are none."""
+
+
+class ReorgJob(ImprovingJob):
+    options: ReorgOptions
+    splat: Gaussians[Tensor]
+
+    def prepare(self) -> None:
+        options = self.options
+        if options.rounds == 0:
+            options.refuse_unused("--rounds 0 reorganises nothing", "paper")
+        if options.splat is None:
+            return super().prepare()
+
+        source = load_splat(options.splat)
+        budget = self._budget(source)
+        photographed = options.data is not None or source.capture is not None
+        if not photographed and not options.paper:
+            options.refuse_unused("a splat without photos is shrunk, and not reorganised", "rounds")
+        if not photographed or options.paper or options.rounds == 0:
+            options.refuse_unused("this run does not densify", "rim")
+        gaussians = self.take_input(source)
+        already_fits = not photographed and budget == len(gaussians)
+        self.start_course(gaussians[morton_order(gaussians.means)], budget, 0 if already_fits else None)
+        self.before = self.splat
+
+    def stages(self) -> list[Stage]:
+        options = self.options
+        photos = self.views.train_photos
+        training = super().stages() if options.splat is None else []
+        if self.views.generated and not options.paper:
+            rounds = plan.without_photos(photos)
+        else:
+            rounds = plan.stages(options.rounds, options.seed, options.rim, options.paper)
+        fitting = [] if self._size is None else [plan.fitting(self._size, photos)]
+        return training + rounds + fitting
+
+    def step(self) -> StepFigures:
+        figures = super().step()
+        if self.before is None and self.course.stage.name != "train":
+            self.before = self.course.stage_input
+        return figures
+
+    def finish(self) -> ReorgResult:
+        before = self.before = self.splat if self.before is None else self.before
+        self.splat = self._better_of(before, self.splat)
+        if self._size is not None:
+            self.splat = self._size.trimmed(self.splat, self.views.train_photos)
+        add_blending_depth(self.report, before, self.splat, self.views.train_cameras)
+        self.log.lap("evaluate")
+        result = super().finish()
+        gain = result.psnr and result.psnr - result.report["scores"]["held_out"]["input"]["psnr"]
+        return ReorgResult(**vars(result), before=before, psnr_gain=gain)
+
+    def _budget(self, source: Source) -> int:
+        """How many Gaussians the result has. A size is a ceiling, and never adds any."""
+        options = self.options
+        given = source.gaussians
+        if self._size is not None:
+            budget = self._size.count(given.with_sh_degree(min(given.sh_degree, options.sh_degree)))
+        else:
+            budget = self.budget_for(given)
+            if options.data is None and source.capture is None and budget >= len(given):
+                raise InputError(
+                    f"{options.splat}: it brings no photos, so it can only be made smaller; "
+                    "name its capture with --data, or give a --budget such as 50%"
+                )
+        if options.rounds == 0 and budget != len(given):
+            raise InputError(f"--rounds 0 keeps the splat's {len(given):,} Gaussians, so it cannot meet that --budget")
+        return budget
+
+    def _better_of(self, before: Gaussians[Tensor], after: Gaussians[Tensor]) -> Gaussians[Tensor]:
+        """The new splat, unless it is no smaller than the input and shows the training photos worse."""
+        shortfall = plan.shortfall(before, after, self.views.train_photos)
+        worse = f"The new splat is {shortfall:.2f} dB worse than the input on the training photos"
+        advice = "A new run with more steps (--max-num-iterations) may do better."
+        if len(after) >= len(before) and not shortfall <= 0:
+            logger.warning(f"{worse}, so the input is kept as the result. {advice}")
+            return before
+        if not (shortfall <= _NOTICEABLE or self.views.generated):
+            logger.warning(f"{worse}, with {len(after) / len(before):.0%} of its Gaussians. {advice}")
+        return after
+
+    @property
+    def _size(self) -> FileSize | None:
+        options = self.options
+        return (
+            None if options.max_bytes is None or options.output is None else FileSize(options.max_bytes, options.output)
+        )

@@ -16,6 +16,7 @@ from ns_splat.host.journal import Journal
 from ns_splat.host.pipeline import SplatPipeline
 from ns_splat.progress import working
 from ns_splat.report import Bars, Picture, write_reports
+from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training import scoring
 from ns_splat.training.scoring import FOREIGN_SPLIT
@@ -42,7 +43,10 @@ def write_results(
     splits = {"held_out": held_out, "training": evenly_spaced(training, _SCORED_TRAINING_PHOTOS)}
     with working("Scoring the result"):
         scores = {
-            split: {name: scoring.means(scoring.figures(splat, photos)) for name, splat in splats.items()}
+            split: {
+                name: scoring.means(scoring.figures(splat, photos)) | frame_rates({"fps": splat}, [photos[0].camera])
+                for name, splat in splats.items()
+            }
             for split, photos in splits.items()
             if photos
         }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,34 +30,26 @@ class Score:
     ssim: float
     psnr_exposure_matched: float
     """After one gain per channel has made the render as bright as the photo."""
-    seconds: float
-    """Of rendering alone."""
 
 
 @torch.no_grad()
 def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
     device = gaussians.means.device
     target = Target.of(photo, device)
-    wait = torch.get_device_module(device).synchronize
-    wait()
-    started = time.perf_counter()
     rendering = render(gaussians, photo.camera)
-    wait()
-    seconds = time.perf_counter() - started
     image = rendering.image.clamp_(0, 1)
     plain = compare(image, target.rgb, target.mask)
     matched = compare((image * mismatch(rendering, target)).clamp_(0, 1), target.rgb, target.mask)
     # Masked pixels count as perfect in a comparison, so they are taken out again.
     kept = 1.0 if photo.mask is None else max(float(photo.mask.mean()), 1e-9)
     ssim = max(-1.0, 1 - (1 - float(plain.ssim)) / kept)
-    return Score(image, decibels(float(plain.mse) / kept), ssim, decibels(float(matched.mse) / kept), seconds)
+    return Score(image, decibels(float(plain.mse) / kept), ssim, decibels(float(matched.mse) / kept))
 
 
 def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, list[float]]:
     """Each figure of a Score, per photo that shows anything."""
     photos = [photo for photo in photos if not photo.wholly_masked] or photos
-    names = ("psnr", "ssim", "psnr_exposure_matched", "seconds")
-    score(gaussians, photos[0])  # The first frame also loads the kernels.
+    names = ("psnr", "ssim", "psnr_exposure_matched")
     rows = [
         [getattr(found, name) for name in names]
         for found in (score(gaussians, photo) for photo in track(photos, "Scoring photos"))
@@ -67,10 +58,7 @@ def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, 
 
 
 def means(per_photo: dict[str, list[float]]) -> dict[str, float]:
-    """The figures' means, with frames per second in place of seconds."""
-    averages = {name: sum(values) / len(values) for name, values in per_photo.items()}
-    averages["fps"] = 1 / averages.pop("seconds")
-    return averages
+    return {name: sum(values) / len(values) for name, values in per_photo.items()}
 
 
 def psnr(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> float:

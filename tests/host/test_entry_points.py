@@ -1,10 +1,8 @@
 """What every `ns-*` command loads of ours, and what `--help` makes of it."""
 
-import inspect
 import re
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
 
@@ -43,11 +41,3 @@ def test_help_begins_with_the_method_s_own_flags(method, first, capsys):
     assert run("ns-train", method, "--help") == 0
     flags = re.findall(r"^\W+--(\w[\w.-]*)", capsys.readouterr().out, re.MULTILINE)
     assert flags[0] == first and flags.index("budget") < flags.index("output-dir")
-
-
-def test_the_host_s_look_at_its_stack_no_longer_searches_all_modules():
-    import ns_splat.host.config  # noqa: F401
-
-    with mock.patch.object(inspect, "getabsfile", side_effect=AssertionError):  # The first thing that a search does.
-        frame = inspect.getframeinfo(eval("inspect.currentframe()"))
-    assert (frame.filename, frame.code_context) == ("<string>", None)

@@ -115,7 +115,7 @@ def test_an_earlier_run_in_the_folder_is_left_alone_or_moved_whole(tmp_path, sho
     with after_step(3, mock.Mock(side_effect=InputError("refused late"))):
         train(tmp_path, "splat", *short, "--budget", 500, code=1)
     assert report(folder)["error"] == "refused late" and not (folder / "splat.ply").exists()
-    assert last_checkpoint(folder)["settings"]["budget"] == "500"
+    assert last_checkpoint(folder)["options"]["budget"] == "500"
     kept = folder / "replaced" / "1"
     assert (kept / "splat.ply").read_bytes() == before[folder / "splat.ply"]
     assert load_splat(kept).capture == capture and last_checkpoint(kept)["course"]["step"] == 60

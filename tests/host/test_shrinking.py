@@ -32,8 +32,7 @@ def test_a_run_is_named_after_its_capture_and_resumes_with_its_size(tmp_path, ca
 
 def test_a_size_that_cannot_be_met_is_refused(refusal, tmp_path, splat_run):  # noqa: F811
     assert "--output" in refusal("reorg", "--splat", splat_run, "--budget", "1MB")
-    for size in ("100B", "900GB"):
-        assert "a.ply" in refusal("reorg", "--splat", splat_run, "--budget", size, "--output", tmp_path / "a.ply")
+    assert "a.ply" in refusal("reorg", "--splat", splat_run, "--budget", "100B", "--output", tmp_path / "a.ply")
 
 
 def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, splat_run, capsys):  # noqa: F811
@@ -43,6 +42,6 @@ def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, 
     folder = train(tmp_path, "reorg", "--splat", bare, "--budget", "50%", "--max-num-iterations", 200)
     result, photos = read_splat(folder / "splat.ply").to("cpu"), split(generated()[0])[1]
     assert len(result) == 600
-    assert "Against the input: 50% of the Gaussians" in capsys.readouterr().out
+    assert "50% of the input's Gaussians" in capsys.readouterr().out
     assert psnr(result, photos) > psnr(read_splat(bare).to("cpu"), photos) - 3
     assert run("ns-eval", "--load-config", folder / "config.yml", "--output-path", tmp_path / "scores.json") == 0

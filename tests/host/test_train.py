@@ -94,7 +94,7 @@ def test_an_export_of_splatfacto_is_recognised_and_keeps_its_mode(tmp_path, spla
     exported = replace(read_splat(splat_run / "splat.ply").transformed(capture_from_host.inverse()), antialiased=True)
     write_splat(exported, tmp_path / "exported.ply")
     arguments = ["--splat", tmp_path / "exported.ply", "--data", capture, "--rounds", 0, "--max-num-iterations", 60]
-    folder = train(tmp_path, "reorg", *arguments)
+    folder = train(tmp_path, "reorg", *arguments, "--holdout", 8)
     assert held_out_psnr(folder) > 27
     assert read_splat(folder / "splat.ply").antialiased
     assert report(folder)["foreign_split"]
@@ -143,6 +143,6 @@ def test_ctrl_c_saves_a_checkpoint_and_exits_non_zero(tmp_path, capture):
 
 def test_real_photos_and_another_tool_s_splat(tmp_path, data):
     arguments = ["--data", data / "fountain", "--splat", data / "fountain/opensplat.ply", "--max-num-iterations", 30]
-    facts = report(train(tmp_path, "reorg", *arguments, "--rounds", 0))
+    facts = report(train(tmp_path, "reorg", *arguments, "--rounds", 0, "--holdout", 8))
     assert facts["scores"]["held_out"]["input"]["psnr"] == pytest.approx(23.75, abs=0.01)
     assert facts["scores"]["training"]["result"]["psnr"] > facts["scores"]["training"]["input"]["psnr"]

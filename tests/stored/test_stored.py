@@ -86,7 +86,7 @@ def test_a_later_format_is_refused_by_every_reader(runs, tmp_path, capsys):
     with pytest.raises(InputError, match=message):
         load_splat(later)
 
-    unstated = (later / "config.yml").read_text().replace(f"\nformat: {FORMAT}\n", "\n")
+    unstated = (later / "config.yml").read_text().replace("\nformat: 1\n", "\n")
     (later / "config.yml").write_text(f"{unstated}format: {FORMAT + 1}\n")
     assert evaluate(later, tmp_path) == 1 and message in capsys.readouterr().err
     (later / "report.json").unlink()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from ns_splat.job.base import StepFigures
 from ns_splat.job.results import Result
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.course import Stage
+from ns_splat.training.state import packed
 from shared_cuda import morton_order
 
 logger = logging.getLogger("ns_splat.reorg")
@@ -36,6 +38,8 @@ class ReorgResult(Result):
 class ReorgJob(ImprovingJob):
     options: ReorgOptions
     splat: Gaussians[Tensor]
+    _untrimmed: Gaussians[Tensor] | None = None
+    """The trained splat, once the result is a part of it. Only the whole can be trained further."""
 
     def prepare(self) -> None:
         options = self.options
@@ -77,12 +81,20 @@ class ReorgJob(ImprovingJob):
         before = self.before = self.splat if self.before is None else self.before
         self.splat = self._better_of(before, self.splat)
         if self._size is not None:
+            self._untrimmed = self.course.gaussians
             self.splat = self._size.trimmed(self.splat, self.views.train_photos)
         add_blending_depth(self.report, before, self.splat, self.views.train_cameras)
         self.log.lap("evaluate")
         result = super().finish()
         gain = result.psnr and result.psnr - result.report["scores"]["held_out"]["input"]["psnr"]
         return ReorgResult(**vars(result), before=before, psnr_gain=gain)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({} if self._untrimmed is None else {"untrimmed": packed(self._untrimmed)})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        trained = state.get("untrimmed", state["pipeline"]["gaussians"])
+        super().load_state_dict(state | {"pipeline": state["pipeline"] | {"gaussians": trained}})
 
     def _budget(self, source: Source) -> int:
         """How many Gaussians the result has. A size is a ceiling, and never adds any."""

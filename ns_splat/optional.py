@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import signal
+import threading
 from typing import Any, Literal
 
 from ns_splat.errors import InputError
@@ -11,7 +13,7 @@ from ns_splat.errors import InputError
 def require(library: Literal["pycolmap", "poselib"], task: str) -> Any:
     """The library's module. Where it is missing, InputError says that `task`, such as "Posing photos", needs it."""
     try:
-        return importlib.import_module(library)
+        module = importlib.import_module(library)
     except ModuleNotFoundError as error:
         if error.name != library:
             raise
@@ -19,3 +21,7 @@ def require(library: Literal["pycolmap", "poselib"], task: str) -> Any:
             f"{task} needs {library}, which is not installed. PyPI has no build of it for Linux on ARM: "
             "build it from its source there, or do this step on another machine."
         ) from error
+    handler = signal.getsignal(signal.SIGTERM)
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)  # Importing pycolmap takes the signal over, behind Python's back.
+    return module

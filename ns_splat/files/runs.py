@@ -89,7 +89,7 @@ def _own_run(folder: Path) -> Source:
         capture = None
     holdout = report["holdout"] if isinstance(report.get("holdout"), int) else None
     names = report.get("held_out_photos")
-    held_out = tuple(map(str, names)) if isinstance(names, list) else None
+    held_out = tuple(map(str, names)) if isinstance(names, list) and not report.get("splat_capture_generated") else None
     return Source(read_splat(folder / "splat.ply"), capture, bool(report.get("foreign_split")), holdout, held_out)
 
 

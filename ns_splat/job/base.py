@@ -174,7 +174,7 @@ class Job(ABC):
         """The user's capture. Unless `holdout` or the `held_out` names are given, `--holdout` splits it."""
         if path is None:
             raise InputError("no capture was given; name one with --data")
-        return self._views_of(path, holdout, held_out=held_out)
+        return self._views_of(path, holdout, held_out=held_out, check=path == self.options.data)
 
     def keep_views(self, training: Sequence[Photo], held_out: Sequence[Photo], generated: bool = True) -> Views:
         """Writes the pictures into the run's folder, as a capture of its own."""

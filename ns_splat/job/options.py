@@ -85,6 +85,10 @@ class Options:
             raise InputError(f"{flag('seed')} must be 0 or more, not {self.seed}")
         if self.load_step is not None and self.load_dir is None:
             raise InputError("--load-step needs a --load-dir")
+        if self.load_checkpoint is not None:
+            self.refuse_unused("--load-checkpoint names the checkpoint", "load_dir")
+        if self.device == "cpu":
+            self.refuse_unused("the run is on the CPU", "rasteriser")
 
     def inputs(self) -> Sequence[Path | None]:
         """The splats and runs that the options name. The run never writes over one."""

@@ -77,6 +77,9 @@ def write_results(
         "failures": report.failures,
         **report.facts,
     }
+    if inputs and scores:
+        rates = [score["fps"] for score in scores["training"].values()]
+        facts |= dict(zip(("fps_before", "fps_after"), rates, strict=True))
     add_scores(report, facts)
     _add_files_and_commands(report, folder, bool(held_out), options.output)
     with working("Writing the report"):

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ns_splat.files.captures import Capture, Shot, load_photos, read_capture, working_camera
+from ns_splat.files.captures import Capture, Shot, checked, load_photos, read_capture, working_camera
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 
@@ -33,10 +33,13 @@ class Views:
     """The held-out photos by name, once a run has split the capture. They overrule `holdout`."""
     training: Sequence[str] | None = None
     """The training photos by name, for a run that is resumed."""
+    check: bool = False
+    """Whether to test the cameras and points against the photos, as a new run does with a user's capture."""
 
     @cached_property
     def capture(self) -> Capture:
-        return read_capture(self.path)
+        capture = read_capture(self.path)
+        return checked(capture) if self.check else capture
 
     @cached_property
     def train_shots(self) -> list[Shot]:

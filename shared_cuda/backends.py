@@ -18,8 +18,8 @@ Rasteriser = Literal["auto", "native", "gsplat"]
 _MaybeTensor = TypeVar("_MaybeTensor", torch.Tensor, torch.Tensor | None)
 
 NOT_BUILT = (
-    "The CUDA kernels were not built. Install ns-splat again on this machine, "
-    "with scripts/install or pip install --force-reinstall --no-deps --no-cache-dir, which builds them."
+    "The CUDA kernels were not built. Install ns-splat again on this machine, which builds them: scripts/install, or "
+    "pip install --force-reinstall --no-deps --no-cache-dir . (a driver before 580 needs CUDA 12's nvcc on the PATH)."
 )
 
 _forced: list[str] = []

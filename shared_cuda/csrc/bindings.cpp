@@ -80,7 +80,7 @@ void require(bool condition, const char* otherwise) {
     if (!condition) throw std::invalid_argument(otherwise);
 }
 
-// Wraps shared_cuda.backends.Launch. Kernels run without the GIL and take it back to allocate.
+// Wraps shared_cuda.arguments.Launch. Kernels run without the GIL and take it back to allocate.
 class Launch final : public Context {
 public:
     explicit Launch(nb::handle launch) : allocator(launch.attr("allocate")) {
@@ -125,7 +125,7 @@ Gaussians gaussians_of(nb::handle tensors) {
             data(tensors[3], {n}), data(tensors[4], {n, 3, k})};
 }
 
-// From shared_cuda.instancing.Planes.
+// From shared_cuda.arguments.Planes.
 Planes planes_of(nb::handle planes, const Shape& shape) {
     nb::object values = planes[0], steps = planes[1];
     if (steps.is_none()) return {data(values, shape), nullptr, 4};

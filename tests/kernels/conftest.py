@@ -4,8 +4,9 @@ import torch
 from shared_cuda import backends, choose_rasteriser
 from tests.kernels.emulating import CPU_UNDER_TEST, SANITISED
 
+CPU_BACKENDS = CPU_UNDER_TEST or ["avx512", "avx2", "baseline", "portable16"]
 # The emulation loads only into a process that has AddressSanitizer. test_emulation.py starts one on this suite.
-BACKENDS = ["emulated"] if SANITISED else CPU_UNDER_TEST or ["avx512", "avx2", "baseline", "portable16", "cuda"]
+BACKENDS = ["emulated"] if SANITISED else CPU_UNDER_TEST or [*CPU_BACKENDS, "cuda"]
 collect_ignore = ["test_emulation.py" if SANITISED else "test_emulated_faults.py"]
 
 

@@ -55,8 +55,8 @@ def harmonics(directions, count):
     return torch.stack(columns, dim=-1)
 
 
-def weights_and_colours(parameters, view):
-    """Blend weights (h, w, n), colours (n, 3) and depths (n,)."""
+def alphas(parameters, view):
+    """Each Gaussian's alpha at each pixel (h, w, n), before the cut-off, and its position in the camera's frame."""
     linear, translation = view.camera_from_world[:, :3], view.camera_from_world[:, 3]
     position = parameters.means @ linear.T + translation
     depth = position[:, 2]
@@ -79,12 +79,31 @@ def weights_and_colours(parameters, view):
     rows, columns = torch.meshgrid(torch.arange(view.height), torch.arange(view.width), indexing="ij")
     offset = torch.stack([columns, rows], dim=-1)[:, :, None] + 0.5 - (slope * focal + centre)
     alpha = opacity * torch.exp(-0.5 * torch.einsum("hwni,nij,hwnj->hwn", offset, covariance.inverse(), offset))
-    alpha = torch.where((alpha >= 1 / 255) & (depth > view.near), alpha, 0)
+    return torch.where(depth > view.near, alpha, 0), position
+
+
+def clear_of_the_cut_off(parameters, view):
+    """(h, w): 0 at the pixels where some alpha is so near 1/255 that float32 may put it on either side, and else 1.
+
+    A Gaussian's gradient jumps by about 1e-3 when such a pixel changes sides, and which side it takes depends on the
+    last bit of the scene, which differs between processors. Gradients are compared on the other pixels.
+    """
+    clear = ((255 * alphas(parameters, view)[0].detach() - 1).abs() > 1e-4).all(dim=2)
+    assert clear.double().mean() > 0.98
+    return clear.float()
+
+
+def weights_and_colours(parameters, view):
+    """Blend weights (h, w, n), colours (n, 3) and depths (n,)."""
+    alpha, position = alphas(parameters, view)
+    alpha = torch.where(alpha >= 1 / 255, alpha, 0)
+    depth = position[:, 2]
     order = depth.argsort(stable=True)
     passing = torch.nn.functional.pad((1 - alpha[..., order]).cumprod(dim=-1), (1, 0), value=1)[..., :-1]
     weights = (alpha[..., order] * passing * (passing > 1e-4))[..., order.argsort()]
 
-    basis = harmonics(torch.nn.functional.normalize(position @ linear, dim=1), parameters.sh.shape[2])
+    rays = position @ view.camera_from_world[:, :3]
+    basis = harmonics(torch.nn.functional.normalize(rays, dim=1), parameters.sh.shape[2])
     return weights, (0.5 + torch.einsum("nck,nk->nc", parameters.sh, basis)).clamp_min(0), depth
 
 

@@ -42,7 +42,7 @@ SANITIZERS = {
 
 def build(folder, sanitizer, backends, planted=PLANTED_AT):
     """From a copy of the source. Files that did not change are not compiled again."""
-    for part in ("shared_cuda/csrc", "tests/kernels/emulation"):
+    for part in ("cmake", "shared_cuda/csrc", "tests/kernels/emulation"):
         shutil.copytree(ROOT / part, folder / part, dirs_exist_ok=True)
     shutil.copy2(ROOT / "CMakeLists.txt", folder)
     (folder / PLANTED_IN).write_text((ROOT / PLANTED_IN).read_text().replace(PLANTED_AT, planted))
@@ -101,19 +101,20 @@ def main(
     work: Path = ROOT / "build/sanitise",
 ):
     """Builds into `work`. By default every back end that this processor runs is tested."""
-    from shared_cuda.backends import cpu_backends
+    from shared_cuda.modules import cpu_backends
 
+    tests = [f"tests/kernels/test_{each}.py" for each in TESTS]
     backends = backends or (*cpu_backends(), "portable16")
     for name in sanitizers:
         sanitizer, folder = SANITIZERS[name], work.resolve() / name
         build(folder, sanitizer, backends)
-        run = run_tests(folder, sanitizer, backends, *(f"tests/kernels/test_{each}.py" for each in TESTS))
+        run = run_tests(folder, sanitizer, backends, *tests, "tests/kernels/test_threads.py", "-k", "not forked")
         if run.returncode:
             sys.exit(run.stdout)
         print(f"{sanitizer.flags} on {', '.join(backends)}: {run.stdout.splitlines()[-1]}", flush=True)
         for report, fault in sanitizer.faults.items():
             build(folder, sanitizer, backends[:1], fault)
-            run = run_tests(folder, sanitizer, backends[:1], "tests/kernels/test_rasterise.py", "-k", "threads")
+            run = run_tests(folder, sanitizer, backends[:1], "tests/kernels/test_threads.py", "-k", "depend")
             if not run.returncode or report not in run.stdout:
                 sys.exit(f"{run.stdout}\nThe planted fault `{fault}` was not reported.")
             print(f"  A planted fault was reported: {report}", flush=True)

@@ -1,5 +1,7 @@
 """Which back end serves a GPU, and the check that it must pass first."""
 
+import platform
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -31,6 +33,13 @@ def test_the_choice_and_the_build_decide(monkeypatch, choice, built, expected):
     monkeypatch.setattr(backends, "is_built", lambda _: built)
     choose_rasteriser(choice)
     assert backends.gpu_backend() == expected
+
+
+@pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="reads /proc/cpuinfo")
+def test_every_instruction_set_of_this_processor_is_built_and_so_tested():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"avx512": {"avx512vl", "avx512bw", "avx512dq"}, "avx2": {"avx2", "fma"}, "baseline": set()}
+    assert modules.cpu_backends() == tuple(name for name, needed in needs.items() if needed <= flags)
 
 
 def test_choices_that_cannot_be_met_are_refused(monkeypatch):

@@ -4,15 +4,17 @@ from dataclasses import replace
 import pytest
 import torch
 
-from shared_cuda import Parameters, Tally, View, compare, lift, rasterise
+from shared_cuda import Parameters, View, lift, rasterise
 from shared_cuda.projection import PULL
 from tests.kernels import reference
 from tests.kernels.reference import assert_close, moved, random_scene
 
 
-def probe(seed, *outputs):
-    """A scalar that depends on every value of the outputs."""
+def probe(seed, *outputs, pixels=None):
+    """A scalar that depends on every value of the outputs, or on those at the `pixels` that are not 0."""
     generator = torch.Generator().manual_seed(seed)
+    if pixels is not None:
+        outputs = [torch.atleast_3d(output) * pixels[..., None].to(output) for output in outputs]
     return sum((output * torch.randn(output.shape, generator=generator).to(output)).sum() for output in outputs)
 
 
@@ -31,8 +33,9 @@ def test_colour_depth_alpha_and_their_gradients_match_the_reference(device, coef
     assert_close(found.image, image, 2e-5, outliers=0.002)
     assert_close(found.alpha, alpha, 2e-5, outliers=0.002)
     assert_close(found.depth * found.alpha, depth * alpha, 2e-5, outliers=0.002)
-    probe(0, found.image, found.alpha, found.depth * found.alpha).backward()
-    probe(0, image, alpha, depth * alpha).backward()
+    pixels = reference.clear_of_the_cut_off(*theirs)
+    probe(0, found.image, found.alpha, found.depth * found.alpha, pixels=pixels).backward()
+    probe(0, image, alpha, depth * alpha, pixels=pixels).backward()
     for mine, expected in zip(leaves(*ours), leaves(*theirs), strict=True):
         assert_close(mine.grad, expected.grad, 5e-4)
 
@@ -46,8 +49,9 @@ def test_any_number_of_channels(device, channels):
     found = rasterise(*ours, features=mine[1:], background=mine[0])
     image, alpha, _ = reference.rasterise(*theirs, expected[1:], expected[0])
     assert_close(found.image, image, 2e-5, outliers=0.004)
-    probe(1, found.image, found.alpha).backward()
-    probe(1, image, alpha).backward()
+    pixels = reference.clear_of_the_cut_off(*theirs)
+    probe(1, found.image, found.alpha, pixels=pixels).backward()
+    probe(1, image, alpha, pixels=pixels).backward()
     assert_close(mine.grad, expected.grad, 2e-4)
     for a, b in zip(ours[0][:4], theirs[0][:4], strict=True):
         assert_close(a.grad, b.grad, 5e-4)
@@ -132,7 +136,9 @@ def test_a_scale_in_the_pose_is_a_scaled_scene(device):
 def test_lifting_is_the_transpose_of_rendering(device, channels):
     scene = random_scene(7, count=150, size=0.2)
     values = torch.rand(37, 45, channels, generator=torch.Generator().manual_seed(0))
-    weights = reference.weights_and_colours(*moved(*scene, dtype=torch.float64))[0]
+    exact = moved(*scene, dtype=torch.float64)
+    values *= reference.clear_of_the_cut_off(*exact)[..., None]
+    weights = reference.weights_and_colours(*exact)[0]
     expected = torch.einsum("hwn,hwc->nc", weights, values.double())
     assert_close(lift(*moved(*scene, device), values.to(device)), expected, 1e-4)
 
@@ -183,18 +189,3 @@ def test_tensors_of_the_wrong_type_or_size_are_refused(device):
         rasterise(parameters._replace(wxyz=parameters.wxyz[1:]), view)
     with pytest.raises(ValueError, match="size"):
         rasterise(parameters, view, features=parameters.means[1:])
-
-
-@pytest.mark.parametrize(("width", "height"), [(130, 90), (300, 140)])
-def test_cpu_results_do_not_depend_on_the_threads(width, height):
-    results, threads = [], torch.get_num_threads()
-    for count in (1, 2, 5):
-        torch.set_num_threads(count)
-        scene, demand = moved(*random_scene(10, 40_000, width, height, size=0.01)), torch.zeros(40_000, 3)
-        image = rasterise(*scene, tally=Tally(0.1, 0.5, demand)).image
-        found = compare(image, torch.arange(image.numel()).view_as(image).byte(), with_gradient=True)
-        image.backward(found.gradient)
-        results.append([image, found.loss, demand, *(leaf.grad for leaf in leaves(*scene))])
-    torch.set_num_threads(threads)
-    for other in results[1:]:
-        assert all(torch.equal(a, b) for a, b in zip(results[0], other, strict=True))

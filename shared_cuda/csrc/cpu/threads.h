@@ -1,10 +1,9 @@
-// Parallel loops. With OpenMP they run on the threads that torch already keeps awake.
+// Parallel loops. With OpenMP they run on the threads that torch already keeps awake, and otherwise on a pool.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <thread>
 #include <vector>
 
 #ifdef _OPENMP
@@ -13,6 +12,7 @@
 
 #include "../kernels.h"
 #include "simd.h"
+#include "thread_pool.h"
 
 namespace splat {
 
@@ -52,10 +52,7 @@ void parallel_for(const Context& context, int64_t count, const Task& task) {
 #pragma omp parallel num_threads(context.threads)
     work(omp_get_thread_num());
 #else
-    std::vector<std::thread> others;
-    for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
-    work(0);
-    for (std::thread& other : others) other.join();
+    share_with_pool(threads, std::ref(work));
 #endif
 }
 

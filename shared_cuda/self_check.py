@@ -11,6 +11,7 @@ from torch import Tensor
 from shared_cuda import modules
 from shared_cuda.arguments import Parameters, Planes, Sink, View
 from shared_cuda.errors import KernelError
+from shared_cuda.gsplat_build import load_gsplat_kernels
 
 # Of a column's norm. Rounding gives about 1e-6, and a pixel that rounding moves across a cut-off up to 1e-3.
 _TOLERANCE = 0.01
@@ -26,12 +27,14 @@ def check_backend(name: str, device: torch.device) -> None:
     """Raises KernelError unless the named back end runs on `device` and agrees with the CPU."""
     who = f"{'gsplat' if name == 'gsplat' else 'The CUDA back end'} on {device}"
     advice = (
-        "It needs nvcc and a C++ compiler. To build our own kernels instead, install ns-splat again on this machine."
+        "To build our own kernels instead, install ns-splat again on this machine."
         if name == "gsplat"
         else "Choose the gsplat rasteriser (--rasteriser gsplat), and please report this."
     )
     expected = dict(_Trial(modules.cpu_backends()[0], torch.device("cpu")).results())
     try:
+        if name == "gsplat" and device.type == "cuda":
+            load_gsplat_kernels()
         found = {result: tensor.cpu() for result, tensor in _Trial(name, device).results()}
     except torch.cuda.OutOfMemoryError:
         raise

@@ -3,7 +3,7 @@
 from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, Planes, View
 from shared_cuda.backends import Rasteriser, choose_rasteriser
-from shared_cuda.devices import DeviceChoice, choose_device
+from shared_cuda.devices import DeviceChoice, choose_device, upload
 from shared_cuda.errors import KernelError
 from shared_cuda.instancing import Instances, bounding_radius
 from shared_cuda.learning import learn
@@ -34,4 +34,5 @@ __all__ = [
     "nearest",
     "photometric_loss",
     "rasterise",
+    "upload",
 ]

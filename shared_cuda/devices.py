@@ -40,6 +40,11 @@ def choose_device(wanted: str | torch.device = "auto") -> torch.device:
     return _checked(_supported_gpu(torch.device(wanted).index))
 
 
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A host tensor on `device`. It goes through pinned memory, as a plain `to` would wait for the GPU's queue."""
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
 @functools.cache
 def _best_device(rasteriser: backends.Rasteriser) -> torch.device:
     try:

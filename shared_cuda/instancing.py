@@ -14,6 +14,7 @@ from torch import Tensor
 from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, Planes, View
 from shared_cuda.backends import call, dense
+from shared_cuda.devices import upload
 from shared_cuda.projection import Rows, project
 from shared_cuda.tally import Tally
 
@@ -58,7 +59,7 @@ def project_scene(
     Every kernel writes its own rows of one pair of tensors.
     """
     poses = [_camera_from_template(each, view) for each in templates]
-    shown = tuple(_in_view(own.detach(), each.radius, view) for each, own in zip(templates, poses, strict=True))
+    shown = _in_view(templates, poses, view)
     sizes = [len(places) * each.shapes.values.shape[1] for each, places in zip(templates, shown, strict=True)]
     sizes.insert(0, len(parameters.means))
     wholes = (parameters.means.new_empty(sum(sizes), 8), parameters.means.new_empty(sum(sizes), 3))
@@ -82,15 +83,32 @@ def _camera_from_template(instances: Instances, view: View) -> Float[Tensor, "m 
     return (camera[:, :3, None] * placed[:, None]).sum(dim=2) + torch.nn.functional.pad(camera[:, 3:], (3, 0))
 
 
-def _in_view(poses: Float[Tensor, "m 3 4"], radius: Tensor, view: View) -> Int[Tensor, " shown"]:
-    """Leaves out only instances of which projection would draw nothing."""
-    sides = [[0.0, 0.0, -1.0, 1.0]]  # The outward normal, and how many radii beyond the side a centre may lie.
+@torch.no_grad()
+def _in_view(
+    templates: Sequence[Instances], poses: Sequence[Float[Tensor, "m 3 4"]], view: View
+) -> tuple[Int[Tensor, " shown"], ...]:
+    """For each template, the instances whose bounding balls reach into the view.
+
+    The host must know their number to allocate rows, so it waits for a GPU here, once for all templates.
+    """
+    balls = [
+        torch.cat([own[:, :, 3], -each.radius * own[:, 0, :3].norm(dim=1, keepdim=True)], dim=1)
+        for each, own in zip(templates, poses, strict=True)
+    ]
+    on_host = torch.cat(balls).cpu()
+    inside = ((on_host[:, None] * on_host.new_tensor(_frustum(view))).sum(dim=2) <= 0).all(dim=1)
+    places = [own.nonzero()[:, 0] for own in inside.split([len(own) for own in poses])]
+    return upload(torch.cat(places), poses[0].device).split([len(own) for own in places])
+
+
+def _frustum(view: View) -> list[list[float]]:
+    """Each side's outward normal, and how many radii beyond that side the centre of a drawn ball may lie."""
+    sides = [[0.0, 0.0, -1.0, 1.0]]
     for axis, (focal, centre, size) in enumerate([(view.fx, view.cx, view.width), (view.fy, view.cy, view.height)]):
         steepest = (max(abs(centre), abs(size - centre)) + max(_MARGIN * size, _DILATION)) / focal
         for sign, pixels in ((-1, centre), (1, size - centre)):
             sides.append([sign * (axis == 0), sign * axis, -(pixels + _DILATION) / focal, math.hypot(1, steepest)])
-    balls = torch.cat([poses[:, :, 3], -radius * poses[:, 0, :3].norm(dim=1, keepdim=True)], dim=1)
-    return ((balls[:, None] * poses.new_tensor(sides)).sum(dim=2) <= 0).all(dim=1).nonzero()[:, 0]
+    return sides
 
 
 def _as_planes(tensors: tuple[Any, ...]) -> tuple[Planes, ...]:

@@ -174,7 +174,7 @@ class SplatTrainerConfig(Legacy, TrainerConfig):
     def _read_format_1(self, state: dict[str, Any], folder: Path | None) -> None:
         """Format 1 held the whole config, with absolute paths, and only its report named the held-out photos."""
         model = self.pipeline.model._target
-        self.__dict__.update(state)
+        self.__dict__.update(state, _target=self._target)
         self.pipeline.model._target = model
         self.machine.devices, self.machine.machines = self.machine.num_devices, self.machine.num_machines
         self.machine.num_devices = self.machine.num_machines = 1

@@ -58,6 +58,19 @@ def test_flags_out_of_range(refusal, capture, arguments):
     assert arguments[0] in refusal("reorg", "--data", capture, *arguments)
 
 
+@pytest.mark.parametrize(
+    ("flags", "unused"),
+    [
+        (["--strategy", "mcmc"], "--strategy"),
+        (["--rounds", 0, "--paper"], "--paper"),
+        (["--paper", "--pipeline.model.rim", False], "--pipeline.model.rim"),
+        (["--machine.device-type", "cpu", "--rasteriser", "gsplat"], "--rasteriser"),
+    ],
+)
+def test_a_flag_that_would_be_ignored(refusal, splat_run, flags, unused):
+    assert f"{unused} would have no effect" in refusal("reorg", "--splat", splat_run, *flags)
+
+
 def test_an_output_that_cannot_be_written(refusal, tmp_path, capture):
     assert ".obj" in refusal("splat", "--data", capture, "--output", tmp_path / "result.obj")
 

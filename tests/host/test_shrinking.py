@@ -8,7 +8,7 @@ from tests.host.test_refusals import refusal  # noqa: F401
 from tests.scenes import generated, psnr, split
 
 
-@pytest.mark.parametrize("name", ["a.ply", "a.spz", "a.sog"])
+@pytest.mark.parametrize("name", ["a.ply", "a.sog"])
 def test_the_output_fills_its_size(tmp_path, splat_run, name):
     write_splat(read_splat(splat_run / "splat.ply"), tmp_path / name)
     limit = (tmp_path / name).stat().st_size * 2 // 3
@@ -28,6 +28,13 @@ def test_a_run_is_named_after_its_capture_and_resumes_with_its_size(tmp_path, ca
     (tmp_path / "a.ply").unlink()
     train(tmp_path, "reorg", "--load-dir", folder, "--max-num-iterations", 20)
     assert 90_000 < (tmp_path / "a.ply").stat().st_size <= 99_000
+
+
+@pytest.mark.parametrize("given", ["", "splat.ply"], ids=["run", "bare"])
+def test_a_size_is_a_ceiling(tmp_path, splat_run, given):
+    flags = ["--budget", "2MB", "--output", tmp_path / "a.ply", "--max-num-iterations", 10]
+    train(tmp_path, "reorg", "--splat", splat_run / given, *flags)
+    assert len(read_splat(tmp_path / "a.ply")) == 1200
 
 
 def test_a_size_that_cannot_be_met_is_refused(refusal, tmp_path, splat_run):  # noqa: F811

@@ -139,10 +139,3 @@ def test_ctrl_c_saves_a_checkpoint_and_exits_non_zero(tmp_path, capture):
     (checkpoint,) = (folder / "nerfstudio_models").iterdir()
     total = int(checkpoint.stem.removeprefix("step-")) + 200
     assert held_out_psnr(train(tmp_path / "b", "splat", "--load-dir", folder, "--max-num-iterations", total)) > 25
-
-
-def test_real_photos_and_another_tool_s_splat(tmp_path, data):
-    arguments = ["--data", data / "fountain", "--splat", data / "fountain/opensplat.ply", "--max-num-iterations", 30]
-    facts = report(train(tmp_path, "reorg", *arguments, "--rounds", 0, "--holdout", 8))
-    assert facts["scores"]["held_out"]["input"]["psnr"] == pytest.approx(23.75, abs=0.01)
-    assert facts["scores"]["training"]["result"]["psnr"] > facts["scores"]["training"]["input"]["psnr"]

@@ -49,8 +49,9 @@ def _move(folder, old, new):
 
 
 def _move_in(node, old, new):
-    """In config.yml, a path is the list of its parts."""
+    """In config.yml, a path is text, or in format 1 the list of its parts."""
     if isinstance(node, yaml.ScalarNode):
+        node.value = node.value.replace(str(Path(*old)), str(Path(*new)))
         return
     if "Path" in node.tag and tuple(part.value for part in node.value[: len(old)]) == old:
         node.value[: len(old)] = [yaml.ScalarNode("tag:yaml.org,2002:str", part) for part in new]

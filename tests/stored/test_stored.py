@@ -59,6 +59,16 @@ def test_a_run_that_was_cut_off_resumes_to_its_result(runs, method, tmp_path):
         assert training_psnr(resumed) > training_psnr(whole) - 0.5  # Later versions may train better.
 
 
+def test_a_moved_run_opens_with_its_own_views_and_its_panel(runs, tmp_path):
+    from nerfstudio.utils.eval_utils import eval_setup
+
+    for method in ("graphreg", "reorg"):
+        moved = shutil.copytree(runs / method / "finished", tmp_path / method)
+        _, pipeline, checkpoint, _ = eval_setup(moved / "config.yml")
+        assert checkpoint.is_relative_to(moved) and pipeline.model.panel.title
+        assert pipeline.datamanager.views.path == (moved / "views" if method == "graphreg" else runs.parent / "capture")
+
+
 def test_a_finished_run_trains_further(runs, tmp_path):
     whole = runs / "splat/finished"
     assert training_psnr(train(tmp_path, "splat", "--load-dir", whole, "--max-num-iterations", 80)) > training_psnr(

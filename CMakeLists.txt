@@ -97,3 +97,5 @@ endif()
 get_property(backends GLOBAL PROPERTY SPLAT_BACKENDS)
 list(JOIN backends ", " backends)
 install(CODE "message(STATUS \"Back ends built: ${backends}\")")
+
+include(cmake/page_library.cmake)

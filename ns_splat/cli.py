@@ -15,7 +15,8 @@ from ns_splat.errors import InputError
 
 
 def _parsed(args: Sequence[str]) -> Callable[[], None]:
-    if len(args) == 3 and args[0] == "convert" and not any(word.startswith("-") for word in args):
+    plain = len(args) == 3 and args[0] == "convert" and not any(word.startswith("-") for word in args)
+    if plain and not args[2].lower().endswith((".html", ".htm")):
         from ns_splat.files.rewriting import convert
 
         return partial(convert, [Path(args[1])], Path(args[2]))  # The parser would take longer than most files do.
@@ -24,10 +25,11 @@ def _parsed(args: Sequence[str]) -> Callable[[], None]:
     from ns_splat.align.score import Score
     from ns_splat.commands import Clean, Convert, Info, Transform, View
     from ns_splat.demo.command import Demo
+    from ns_splat.render.command import Render
 
     # Each is a dataclass whose fields are its arguments.
     commands: dict[str, Any] = {
-        command.__name__.lower(): command for command in (Info, Convert, Transform, Clean, View, Score, Demo)
+        command.__name__.lower(): command for command in (Info, Convert, Transform, Clean, View, Render, Score, Demo)
     }
     description = "Tools for splat files."
     return tyro.extras.subcommand_cli_from_dict(commands, prog="ns-splat", description=description, args=args).run

@@ -14,6 +14,7 @@ from tyro.conf import FlagCreatePairsOff, Positional
 from ns_splat.errors import InputError
 from ns_splat.files.rewriting import convert, load, load_for, may_be_run, save
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_splat
+from ns_splat.page import convert_to_page, is_page
 from ns_splat.scene import cleaning, extent, levelling
 from ns_splat.scene.blocks import keep_in_place, transform_in_place
 from ns_splat.scene.gaussians import Gaussians
@@ -70,14 +71,22 @@ class _Rewrite:
 
 @dataclass(frozen=True)
 class Convert(_Rewrite):
-    """Write a splat in another format."""
+    """Write a splat in another format, or as an .html page that any browser shows."""
 
     sh_degree: Literal[0, 1, 2, 3] | None = None
     """Keep only the SH bands up to this one. 0 is plain colour."""
     add: tuple[Path, ...] = ()
     """More splats in the same frame, to be written with it as one."""
+    up: Axis | None = None
+    """Which way is up in an .html page. By default that of a run's photos, or else a guess from the splat's shape."""
 
     def run(self) -> None:
+        if is_page(self.output):
+            up = direction_of(self.up) if self.up else None
+            convert_to_page([self.input, *self.add], self.output, up, self.spz, self.sh_degree)
+            return
+        if self.up:
+            raise InputError("--up is for .html pages; `ns-splat transform` turns a splat")
         convert([self.input, *self.add], self.output, self.spz, self.sh_degree)
 
 
@@ -109,9 +118,9 @@ class Transform(_Rewrite):
             raise InputError("--scale must be positive, and --scale, --rotate and --translate finite")
         target_from_source = _read_matrix(self.matrix) if self.matrix else Similarity()
         gaussians = load_for(self.output, [self.input], self.spz)
-        up = _direction(self.up)
+        up = direction_of(self.up)
         if self.level:
-            rough_up = _direction(self.rough_up or self.up)
+            rough_up = direction_of(self.rough_up or self.up)
             try:
                 some = gaussians.map(extent.sample).transformed(target_from_source)
                 target_from_source = levelling.levelled_from_source(some, up, rough_up) @ target_from_source
@@ -162,7 +171,7 @@ class Clean(_Rewrite):
         return keep_in_place(gaussians, ~dropped)
 
 
-def _direction(axis: Axis) -> np.ndarray:
+def direction_of(axis: Axis) -> np.ndarray:
     return np.eye(3)["xyz".index(axis[-1])] * (-1 if axis[0] == "-" else 1)
 
 
@@ -199,4 +208,4 @@ class View:
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
         from ns_splat.host.viewer.bare import show
 
-        show(source.gaussians, _direction(self.up) if self.up else None, self.host, self.port, shots)
+        show(source.gaussians, direction_of(self.up) if self.up else None, self.host, self.port, shots)

@@ -1,6 +1,7 @@
 """What an output may replace: never a file of a run, and any other file only with a line that says so."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,17 @@ def check_replaceable(path: Path) -> None:
     for entry in (target, *target.parents):
         if _RUN_ENTRY.fullmatch(entry.name) and _is_run(entry.parent):
             raise InputError(f"{path}: it belongs to the run in {entry.parent}; choose another name or folder")
+
+
+def check_writable(path: Path) -> None:
+    """Raises InputError unless a file can be written at `path`."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path}: it exists and is not a file")
+    if not target.parent.is_dir():
+        raise InputError(f"{path}: the folder {target.parent} does not exist")
+    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise InputError(f"{path}: no permission to write there")
 
 
 @contextmanager

@@ -43,5 +43,5 @@ def test_photos_decide_and_chosen_views_do_not():
 @pytest.mark.parametrize("sides", [[0, 0, 0], [1, 0, 0], [1, 1, 1]])
 def test_a_few_gaussians_get_an_up_and_a_view_that_shows_them(count, sides):
     few = box(sides, count)
-    camera = overview(few, upright.ups_of_shape(few)[0])
+    camera = overview(few, upright.ups_of_shape(few)[0]).camera(160, 120)
     assert camera.sees(few.means.numpy()).any()

@@ -115,7 +115,7 @@ class SceneView(MethodPanel):
 
         gaussians = self.model.gaussians
         with refusing():
-            camera = overview(gaussians, up)
+            camera = overview(gaussians, up).camera(160, 120)
         self.distance = self.viser_from_world.scale * viewing_distance(gaussians, [camera])
         self._aim(camera, up)
 

@@ -1,0 +1,75 @@
+"""Puts the engine, our scripts and a scene into one HTML file."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ns_splat.errors import InputError
+from ns_splat.files.inputs import check_not_read
+from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
+from ns_splat.files.refusal import blaming
+from ns_splat.files.rewriting import load
+from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
+from ns_splat.page import library
+from ns_splat.progress import working
+from ns_splat.scene.blocks import joined
+from ns_splat.scene.instanced import InstancedScene
+
+if TYPE_CHECKING:
+    from ns_splat.files.posed_scene import PosedScene
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_STRING = 500_000_000  # characters. Chromium holds 2^29.
+
+
+@working("Writing the page")
+def write_page(posed: PosedScene, path: Path) -> None:
+    """Whole or not at all. The page takes its title from the file's name, and holds no path of this machine."""
+    from ns_splat.page.content import as_text, content_of
+    from ns_splat.report import fill_page
+
+    library.check_available()
+    with blaming(path, InputError):
+        content = content_of(posed)
+        if sum(len(part["sog"]) for part in content["parts"]) > _LONGEST_STRING:
+            raise InputError("the splat is too large for a browser to open as one file")
+        engine = as_text(library.gzipped_engine())
+        values = {"title": path.stem, "content": content, "engine": engine, "licence": library.licence()}
+        fill_page(Path(__file__).with_name("page.html.jinja"), values, path)
+
+
+def check_page_output(path: Path) -> None:
+    """Raises InputError unless a page can be written there."""
+    library.check_available()
+    check_writable(path)
+
+
+def convert_to_page(
+    inputs: Sequence[Path],
+    output: Path,
+    up: np.ndarray | None = None,
+    spz: SpzOptions = DEFAULT_SPZ,
+    sh_degree: int | None = None,
+) -> None:
+    """From splat files or runs in one frame. The first gives the photos. Joining or cutting expands instances."""
+    from ns_splat.files.posed_scene import read_posed_scene
+
+    check_page_output(output)
+    check_replaceable(output)
+    for path in inputs:
+        check_not_read(output, path)
+    posed = read_posed_scene(inputs[0], up, spz)
+    if len(inputs) > 1 or sh_degree is not None:
+        gaussians = joined([posed.scene.expanded(), *(load(path, spz) for path in inputs[1:])])
+        degree = gaussians.sh_degree if sh_degree is None else min(sh_degree, gaussians.sh_degree)
+        posed = replace(posed, scene=InstancedScene(gaussians.with_sh_degree(degree)))
+    with say_replaced(output):
+        write_page(posed, output)
+    logger.info(f"{output}: a page of {len(posed.scene):,} Gaussians, {output.stat().st_size / 1e6:.1f} MB")

@@ -44,7 +44,8 @@ def main(args: Sequence[str] | None = None) -> None:
     if args is None:  # The process is ours alone, so garbage need not be sought as it ends.
         atexit.register(gc.freeze)
     command = _parsed(sys.argv[1:] if args is None else args)
-    logger, notices = logging.getLogger("ns_splat"), logging.StreamHandler()
+    logger = logging.getLogger("ns_splat")
+    notices = logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(notices)
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Removes a partial file.

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +12,12 @@ import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from ns_splat.errors import InputError
-from ns_splat.files.rewriting import convert, load, load_for, may_be_run, save
+from ns_splat.files.refusal import blaming
+from ns_splat.files.rewriting import cameras_of, convert, load, load_for, may_be_run, save
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_splat
 from ns_splat.page import convert_to_page, is_page
-from ns_splat.scene import cleaning, extent, levelling
-from ns_splat.scene.blocks import keep_in_place, transform_in_place
-from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene import cleaning, extent, levelling, scene_edits
+from ns_splat.scene.scene_edits import Scene
 from ns_splat.scene.similarity import Similarity
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ Switch = FlagCreatePairsOff[bool]
 
 @dataclass(frozen=True)
 class Info:
-    """Print a splat's size, SH degree, mode and extent."""
+    """Print a splat's size, SH degree, mode and extent. A sky is counted, and is no part of the extent."""
 
     input: Positional[Path]
     """A splat file, a SOG folder or a run."""
@@ -38,17 +38,20 @@ class Info:
 
     def run(self) -> None:
         gaussians = load(self.input, self.spz)
-        centre, radius = extent.bounding_sphere(gaussians.means)
+        sky = extent.is_sky(gaussians)
+        scene = gaussians.with_sh_degree(0)[~sky] if sky.any() else gaussians
+        centre, radius = extent.bounding_sphere(scene.means)
         facts = {
             "gaussians": len(gaussians),
+            "sky": int(sky.sum()),
             "sh_degree": gaussians.sh_degree,
             "antialiased": gaussians.antialiased,
             "origin": gaussians.origin.tolist(),
             "centre": (centre + gaussians.origin).tolist(),
             "radius": radius,
-            "typical_size": extent.typical_size(gaussians),
-            "min": ([axis.min() for axis in gaussians.means.T] + gaussians.origin).tolist(),
-            "max": ([axis.max() for axis in gaussians.means.T] + gaussians.origin).tolist(),
+            "typical_size": extent.typical_size(scene),
+            "min": ([axis.min() for axis in scene.means.T] + gaussians.origin).tolist(),
+            "max": ([axis.max() for axis in scene.means.T] + gaussians.origin).tolist(),
         }
         if self.json:
             print(json.dumps(facts, indent=2))
@@ -65,7 +68,8 @@ class _Rewrite:
     input: Positional[Path]
     """A splat file, a SOG folder or a run."""
     output: Positional[Path]
-    """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, or FOLDER/meta.json."""
+    """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, .instgs or
+    FOLDER/meta.json."""
     spz: SpzOptions = DEFAULT_SPZ
 
 
@@ -101,7 +105,7 @@ class Transform(_Rewrite):
     up: Axis = "-y"
     """The up axis after --level. Web viewers show a PLY with -y up."""
     rough_up: Axis | None = None
-    """The axis nearest to up before --level, which tells a floor from a wall. By default, --up."""
+    """The axis nearest to up before --level. Needed only if there are no photos and the shape leaves a doubt."""
     recentre: Switch = False
     """Move the splat's middle to zero. With --level, its height stays."""
     scale: float = 1.0
@@ -117,25 +121,27 @@ class Transform(_Rewrite):
         if not 0 < self.scale < np.inf or not np.isfinite([*self.rotate, *self.translate]).all():
             raise InputError("--scale must be positive, and --scale, --rotate and --translate finite")
         target_from_source = _read_matrix(self.matrix) if self.matrix else Similarity()
-        gaussians = load_for(self.output, [self.input], self.spz)
+        scene = load_for(self.output, [self.input], self.spz)
+        gaussians = scene.expanded(max_sh_degree=0) if scene.templates else scene.background
         up = direction_of(self.up)
         if self.level:
-            rough_up = direction_of(self.rough_up or self.up)
-            try:
-                some = gaussians.map(extent.sample).transformed(target_from_source)
-                target_from_source = levelling.levelled_from_source(some, up, rough_up) @ target_from_source
-            except InputError as error:
-                raise InputError(f"{self.input}: {error}") from error
+            rough_up = direction_of(self.rough_up) if self.rough_up else None
+            cameras = [camera.transformed(target_from_source) for camera in cameras_of(self.input)]
+            some = gaussians.map(lambda array: extent.sample(array, 100_000)).transformed(target_from_source)
+            with blaming(self.input, InputError):
+                target_from_source = levelling.levelled_from_source(some, up, rough_up, cameras) @ target_from_source
         if self.recentre:
-            centre = target_from_source.apply(extent.bounding_sphere(gaussians.means)[0] + gaussians.origin)
+            middle = extent.bounding_sphere(gaussians.means[~extent.is_sky(gaussians)])[0]
+            centre = target_from_source.apply(middle + gaussians.origin)
             target_from_source = Similarity(translation=self.level * (centre @ up) * up - centre) @ target_from_source
         rotation = Rotation.from_euler("xyz", self.rotate, degrees=True).as_matrix()
         target_from_source = Similarity(rotation, np.array(self.translate), self.scale) @ target_from_source
 
-        gaussians = transform_in_place(gaussians, target_from_source)
-        if not extent.needs_origin(gaussians):  # Other tools ignore an origin, so give one only where it is needed.
-            gaussians = gaussians.with_origin(np.zeros(3))
-        save(gaussians, self.output, self.spz)
+        scene = scene_edits.transformed(scene, target_from_source)
+        plain = scene.background
+        if len(plain) and not extent.needs_origin(plain):  # Other tools ignore an origin, so give one only if needed.
+            scene = replace(scene, background=plain.with_origin(np.zeros(3)))
+        save(scene, self.output, self.spz)
         print(json.dumps(target_from_source.matrix.tolist()))
 
 
@@ -155,20 +161,22 @@ class Clean(_Rewrite):
     def run(self) -> None:
         if not (self.isolation >= 1 and 0 <= self.min_opacity < 1):
             raise InputError("--isolation must be at least 1, and --min-opacity from 0 to below 1")
-        gaussians = load_for(self.output, [self.input], self.spz)
+        scene = load_for(self.output, [self.input], self.spz)
         if self.crop:
             low, high = np.sort(np.reshape(self.crop, (2, 3)), axis=0)
-            gaussians = self._drop(gaussians, ~cleaning.inside_box(gaussians, low, high), "outside the box")
-        gaussians = self._drop(gaussians, cleaning.fainter_than(gaussians, self.min_opacity), "too faint")
+            outside = ~cleaning.inside_box(scene.expanded(), low, high)
+            scene = self._drop(scene, outside, "outside the box", exactly=True)
+        scene = self._drop(scene, cleaning.fainter_than(scene.expanded(), self.min_opacity), "too faint")
         if not self.keep_floaters:
-            gaussians = self._drop(gaussians, cleaning.floaters(gaussians, self.isolation), "floaters")
-        save(gaussians, self.output, self.spz)
+            scene = self._drop(scene, cleaning.floaters(scene.expanded(), self.isolation), "floaters")
+        save(scene, self.output, self.spz)
 
-    def _drop(self, gaussians: Gaussians[np.ndarray], dropped: np.ndarray, why: str) -> Gaussians[np.ndarray]:
+    def _drop(self, scene: Scene, dropped: np.ndarray, why: str, exactly: bool = False) -> Scene:
         if dropped.all():
             raise InputError(f"{self.input}: nothing would be left: all its Gaussians are {why}")
-        logger.info(f"dropped as {why}: {np.count_nonzero(dropped):,}")
-        return keep_in_place(gaussians, ~dropped)
+        scene = scene_edits.thinned(scene, ~dropped, exactly)
+        logger.info(f"dropped as {why}: {len(dropped) - len(scene):,}")
+        return scene
 
 
 def direction_of(axis: Axis) -> np.ndarray:

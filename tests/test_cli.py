@@ -8,10 +8,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from ns_splat.cli import main
-from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.files.splats import read_scene, read_splat, write_splat
 from ns_splat.scene.blocks import joined
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.similarity import Similarity
-from tests.files.splat_builders import PRECISION, assert_same, random_splat
+from tests.files.capture_builders import write_transforms
+from tests.files.splat_builders import PRECISION, assert_same, columns_of, random_splat, save_ply, with_sky
+from tests.instgs.builders import picture, random_scene
 
 SPLAT = random_splat()
 CLOSE = [1e-5] * 6
@@ -97,9 +100,95 @@ def test_level_stands_a_room_on_its_floor(rewrite, degrees, flags, axis, sign):
 
 
 def test_level_does_not_take_a_wall_for_the_ground(rewrite, capsys):
+    facade = room()[1500:]
     with pytest.raises(SystemExit):
-        rewrite(room()[1500:], "transform", "--level")
-    assert "--rough-up -x" in capsys.readouterr().err
+        rewrite(facade, "transform", "--level")
+    assert "--rough-up" in capsys.readouterr().err
+    tilt = Similarity(Rotation.from_euler("z", 25, degrees=True).as_matrix())
+    wall = rewrite(facade.transformed(tilt), "transform", "--level --rough-up -y").means[:2500]
+    assert np.ptp(wall[:, 0]) < 0.05
+
+
+def levelling_error(capsys, splat, flags, true_up):
+    """In degrees."""
+    main(["transform", str(splat), "level.ply", "--level", "--up", "z", *flags.split()])
+    rotation = np.array(json.loads(capsys.readouterr().out))[:3, :3]
+    return np.degrees(np.arccos(min(1, rotation[2] @ true_up / np.linalg.norm(true_up))))
+
+
+def test_level_takes_up_from_a_runs_photos(folder, capsys):
+    """The photos look down by 30 degrees at a room whose wall faces -y."""
+    turn = Similarity(Rotation.from_euler("z", 85, degrees=True).as_matrix())
+    eyes = [[-2, -3, z] for z in (-1.5, 0, 1.5)]
+    cameras = [Camera.looking_at(eye, [2, -0.7, 0], [0, -1, 0], 50, 64, 48).transformed(turn) for eye in eyes]
+    write_transforms(folder / "capture", cameras)
+    (folder / "run").mkdir()
+    write_splat(with_sky(room()).transformed(turn), folder / "run/splat.ply")
+    (folder / "run/report.json").write_text(json.dumps({"splat_capture": str(folder / "capture")}))
+    assert levelling_error(capsys, "run", "", turn.apply([0, -1, 0])) < 0.5
+
+
+def test_level_on_real_splats_without_a_ground(data, capsys):
+    world_from_part = np.array(json.loads((data / "castle/truth.json").read_text())["world_from_source"]["part_b"])
+    assert levelling_error(capsys, data / "castle/part_b/opensplat.ply", "--rough-up z", -world_from_part[2, :3]) < 2
+    assert levelling_error(capsys, data / "fountain/opensplat.ply", "--rough-up -z", [0, 0, -1]) < 2
+    with pytest.raises(SystemExit):  # Its wall faces the usual up.
+        main(["transform", str(data / "fountain/opensplat.ply"), "level.ply", "--level"])
+
+
+def test_a_sky_sets_nothing_in_info(folder, capsys):
+    facts = []
+    for splat in (room(), with_sky(room())):
+        write_splat(splat, folder / "in.ply")
+        main(["info", "in.ply", "--json"])
+        facts.append(json.loads(capsys.readouterr().out))
+    assert facts[1] == facts[0] | {"gaussians": 6180, "sky": 180}
+
+
+def test_clean_keeps_a_sky_of_any_grain(rewrite):
+    splat = with_sky(room())
+    splat.log_scales[6000:] = np.log(np.where(np.arange(180) % 10, 1.5, 40))[:, None]
+    assert_same(rewrite(splat, "clean"), splat)
+
+
+def test_replacing_a_file_is_said(capsys):
+    for said in (False, True):
+        main(["convert", "in.ply", "out.spz"])
+        assert ("Replaced the earlier out.spz" in capsys.readouterr().err) == said
+
+
+def test_offsets_in_headers_keep_two_scans_apart(folder, capsys):
+    for name, east in (("a", 500_000), ("b", 500_100)):
+        comments = [f"offsetx {east}.0", "offsety 4000000.0", "offsetz 20", "shiftx 0.0", "scalex 1.0", "epsg 32633"]
+        save_ply(folder / f"{name}.ply", columns_of(SPLAT), comments=comments)
+    main(["convert", "a.ply", "both.ply", "--add", "b.ply"])
+    assert "EPSG:32633" in capsys.readouterr().err
+    assert_same(read_splat(folder / "both.ply")[300:], replace(SPLAT, origin=np.array([500_100, 4e6, 20])), CLOSE)
+    with pytest.raises(SystemExit):
+        main(["convert", "in.ply", "far.ply", "--add", "b.ply"])
+    assert "same frame" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "instances"),
+    [
+        ("transform", "--scale 2 --rotate 10 20 30 --translate 1 2 3", 5),
+        ("convert", "--add in.instgs in.ply --sh-degree 1", 10),
+        ("clean", "--min-opacity 0", 5),
+        ("clean", "--crop -9 -9 -9 0.9 9 9 --keep-floaters", 3),
+    ],
+)
+def test_instances_are_kept_where_the_format_has_them(folder, capsys, command, flags, instances):
+    write_splat(random_scene(), folder / "in.instgs")
+    main([command, "in.instgs", "out.instgs", *flags.split()])
+    main([command, "in.instgs", "out.ply", *flags.split()])
+    said = capsys.readouterr().err
+    assert "expanded" in said and ("are cut" in said) == ("--crop" in flags)
+    scene = read_scene(folder / "out.instgs")
+    assert sum(len(template.placements) for template in scene.templates) == instances
+    expanded, plain = scene.expanded(), read_splat(folder / "out.ply")
+    np.testing.assert_allclose(picture(expanded), picture(plain), atol=0.002)
+    assert (len(expanded), expanded.sh_degree) == (len(plain), plain.sh_degree)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
@@ -129,6 +218,9 @@ def test_crop_is_in_world_coordinates(rewrite):
         ("convert in.ply in.ply", "never overwritten"),
         ("clean in.ply link.ply", "never overwritten"),
         ("convert run run/splat.ply", "never overwritten"),
+        ("convert in.ply run/splat.ply", "belongs to the run"),
+        ("clean in.ply run/scene.instgs", "belongs to the run"),
+        ("transform in.ply result.ply", "belongs to the run"),
         ("transform in.ply out.ply --scale 0", "--scale"),
         ("transform in.ply out.ply --matrix in.ply", "in.ply: not a 4x4"),
         ("transform in.ply out.spz --translate 3000 0 0", "2048"),
@@ -139,6 +231,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(folder, capsys, arguments, 
     (folder / "link.ply").symlink_to("in.ply")
     (folder / "run").mkdir()
     write_splat(SPLAT, folder / "run/splat.ply")
+    (folder / "run/report.json").write_text("{}")
+    (folder / "result.ply").symlink_to("run/splat.ply")
     before = {path: path.read_bytes() for path in folder.rglob("*.*")}
     with pytest.raises(SystemExit) as stop:
         main(arguments.split())

@@ -2,16 +2,33 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from ns_splat.files.inputs import RUN_CONFIGS, check_not_read
-from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, check_output, is_instanced, read_splat, write_splat
-from ns_splat.scene.blocks import joined
+from ns_splat.errors import InputError
+from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS, check_not_read
+from ns_splat.files.outputs import check_replaceable, say_replaced
+from ns_splat.files.splats import (
+    DEFAULT_SPZ,
+    SpzOptions,
+    check_output,
+    is_instanced,
+    read_scene,
+    read_splat,
+    write_splat,
+)
+from ns_splat.scene import scene_edits
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import typical_size
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene
+from ns_splat.scene.scene_edits import Scene
 
 logger = logging.getLogger(__name__)
+
+_MAX_ROUNDING = 0.1  # of a typical Gaussian's size
 
 
 def may_be_run(path: Path) -> bool:
@@ -19,6 +36,7 @@ def may_be_run(path: Path) -> bool:
 
 
 def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
+    """A file's or a run's splat, with any instances expanded."""
     if not may_be_run(path):
         return read_splat(path, spz)
     from ns_splat.files.runs import load_splat
@@ -26,34 +44,61 @@ def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
     return load_splat(path).gaussians
 
 
-def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Gaussians[np.ndarray]:
-    """All of them as one, if `output` can be written and is none of them."""
-    _check(output, inputs)
-    splats = [load(path, spz) for path in inputs]
-    if len({splat.antialiased for splat in splats}) > 1:
-        logger.warning(f"only some inputs are antialiased; the result has the mode of {inputs[0]}")
-    return joined(splats)
+def cameras_of(path: Path) -> list[Camera]:
+    """Some cameras of a run's photos, as they were held. There are none for a file, or if the photos are gone."""
+    if not may_be_run(path):
+        return []
+    from ns_splat.files.captures import cameras_as_held, read_capture
+    from ns_splat.files.runs import load_splat
+
+    capture = load_splat(path).capture
+    with suppress(InputError):
+        return cameras_as_held(read_capture(capture).shots) if capture else []
+    return []
 
 
-def save(gaussians: Gaussians[np.ndarray], output: Path, spz: SpzOptions) -> None:
-    write_splat(gaussians, output, spz)
-    logger.info(f"{output}: {len(gaussians):,} Gaussians")
-
-
-def convert(inputs: Sequence[Path], output: Path, spz: SpzOptions = DEFAULT_SPZ, sh_degree: int | None = None) -> None:
-    """Instances are kept where one whole scene goes to a format that has them."""
-    whole = len(inputs) == 1 and sh_degree is None
-    if whole and is_instanced(output) and (may_be_run(inputs[0]) or is_instanced(inputs[0])):
-        from ns_splat.files.runs import load_scene
-
-        _check(output, inputs)
-        write_splat(load_scene(inputs[0]), output)
-        return
-    gaussians = load_for(output, inputs, spz)
-    save(gaussians if sh_degree is None else gaussians.with_sh_degree(min(sh_degree, gaussians.sh_degree)), output, spz)
-
-
-def _check(output: Path, inputs: Sequence[Path]) -> None:
+def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Scene:
+    """All the inputs as one scene, if `output` may be written. Instances are kept if its format can hold them."""
     check_output(output)
     for path in inputs:
         check_not_read(output, path)
+    check_replaceable(output)
+    scenes = [_load_scene(path, spz, is_instanced(output)) for path in inputs]
+    for path, scene in zip(inputs[1:], scenes[1:], strict=True):
+        _check_joinable(path, scene.background, inputs[0], scenes[0].background)
+    return scene_edits.united(scenes)
+
+
+def save(scene: Scene, output: Path, spz: SpzOptions) -> None:
+    with say_replaced(output):
+        write_splat(scene, output, spz)
+    instances = sum(len(template.placements) for template in scene.templates)
+    logger.info(f"{output}: {len(scene):,} Gaussians" + (f", with {instances:,} instances" if instances else ""))
+
+
+def convert(inputs: Sequence[Path], output: Path, spz: SpzOptions = DEFAULT_SPZ, sh_degree: int | None = None) -> None:
+    scene = load_for(output, inputs, spz)
+    save(scene if sh_degree is None else scene_edits.within_sh_degree(scene, sh_degree), output, spz)
+
+
+def _load_scene(path: Path, spz: SpzOptions, keep_instances: bool) -> Scene:
+    if not keep_instances:
+        if (path / INSTANCED).is_file():
+            logger.info(f"{path}: its instances are expanded; only .instgs keeps them")
+        return InstancedScene(load(path, spz))
+    if not may_be_run(path):
+        return read_scene(path, spz)
+    from ns_splat.files.runs import load_scene
+
+    return load_scene(path)
+
+
+def _check_joinable(path: Path, added: Gaussians[np.ndarray], first_path: Path, first: Gaussians[np.ndarray]) -> None:
+    if added.antialiased != first.antialiased:
+        logger.warning(f"only one of {path} and {first_path} is antialiased; the result has the mode of {first_path}")
+    apart = np.abs(added.origin - first.origin).max()
+    if len(added) and apart * 2.0**-24 > _MAX_ROUNDING * typical_size(added):
+        raise InputError(
+            f"{path}: it lies {apart:,.0f} units from {first_path}, which is too far for one file's float32"
+            " positions. Are they in the same frame?"
+        )

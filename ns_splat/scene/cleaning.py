@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ns_splat.scene.blocks import for_blocks
-from ns_splat.scene.extent import bounding_sphere
+from ns_splat.scene.extent import bounding_sphere, is_sky
 from ns_splat.scene.gaussians import Gaussians
 
 _NEIGHBOURS = 8
@@ -25,8 +25,9 @@ def floaters(gaussians: Gaussians[np.ndarray], isolation: float = 8.0) -> NDArra
     """Those that are part of no surface.
 
     A Gaussian is alone if its eighth neighbour is more than `isolation` times as far as is usual in the splat, and as
-    the size of the Gaussians there. A sky or a distant hill is sparse too, but its Gaussians are large enough to meet.
+    the size of the Gaussians there. A distant hill is sparse too, but its Gaussians are large enough to meet.
     It is enormous if it is larger than the splat's radius and `isolation` times the size of its neighbours.
+    A sky is neither.
     """
     from scipy.spatial import KDTree
 
@@ -46,7 +47,9 @@ def floaters(gaussians: Gaussians[np.ndarray], isolation: float = 8.0) -> NDArra
         size_nearby[places] = np.median(sizes[first[neighbours]], axis=1)
 
     for_blocks(measure, len(first))
-    usual_reach, reach, size_nearby = np.median(reach), reach[place_of], size_nearby[place_of]
+    usual_reach = np.median(reach)
+    reach = reach[place_of]
+    size_nearby = size_nearby[place_of]
     alone = reach > isolation * np.maximum(usual_reach, np.maximum(sizes, size_nearby))
     enormous = sizes > np.maximum(bounding_sphere(gaussians.means)[1], isolation * size_nearby)
-    return alone | enormous
+    return (alone | enormous) & ~is_sky(gaussians)

@@ -1,83 +1,96 @@
-"""Finding a splat's ground, and standing the splat on it."""
+"""Standing a splat on its ground. Up is the viewer's: see `upright`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ns_splat.errors import InputError
-from ns_splat.scene.blocks import blocks
+from ns_splat.scene import upright
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere, sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.upright import Surfaces, Vector
 
-Vector = NDArray[np.float64]
-
-_TRIALS = 4096
-_THICKNESS = 0.01
-"""How near to a plane counts as on it, in radii of the splat."""
-_MIN_COSINE = 3**-0.5 - 1e-3
-"""Of the angle between the ground's normal and the rough up. Every direction is that near to one of the six axes."""
-_MAX_BELOW = 0.15
-"""The share of the surface that may lie under the ground."""
-_MIN_PROMINENCE = 0.03
-"""The share of the surface that the clearest plane must hold, beyond that of a slice beside it."""
-_SQUARE = np.radians(3)
-"""A faint ground is believed only if it is this near to square or parallel with the clearest plane, such as a wall."""
+_FLATNESS = 0.15  # in radians: how nearly a patch of the ground faces up
+_THICKNESS = 0.01  # of the ground, in radii of the splat
+_MAX_BELOW = 0.15  # The share of the surfaces that may lie under the ground.
+_MIN_GROUND = 0.005  # The share of the surfaces that makes a ground.
+_CLEAR_GROUND = 0.1  # The share that makes a clear one.
+_CLEARER = 4  # A plane with this many times the share of another is much clearer.
+_CONE = 3**-0.5 - 1e-3  # A cosine. Every direction is this near to one of the six axes.
 
 
-def ground_plane(gaussians: Gaussians[np.ndarray], rough_up: Vector) -> tuple[Vector, Vector]:
-    """A world point on the ground, and its upward normal.
+def levelled_from_source(
+    gaussians: Gaussians[np.ndarray], up: Vector, rough_up: Vector | None = None, cameras: Sequence[Camera] = ()
+) -> Similarity:
+    """The smallest turn about the ground's middle that makes it face `up`, and the shift that puts it at height 0.
 
-    The ground is the clearest plane that has little under it. Shape alone does not tell a floor from a wall, so it
-    must also face within 55 degrees of `rough_up`. Raises InputError if there is no such plane.
+    The splat's own up comes from `rough_up`, or else from its photos, or else from its shape. Raises InputError if
+    that leaves it in doubt.
     """
-    some = gaussians.map(sample)
-    centre, radius = bounding_sphere(some.means)
-    points = (some.means - centre) / radius
-    # By area, since a plain floor takes few, large Gaussians; capped, so that no single one decides.
-    areas = np.exp(np.sort(some.log_scales.astype(np.float64), axis=1)[:, 1:].sum(axis=1))
-    weights = np.minimum(areas, np.quantile(areas, 0.9)) * np.exp(-np.logaddexp(0, -some.logit_opacities))
-    weights = weights + np.finfo(np.float64).tiny
-    weights /= weights.sum()
-
-    a, b, c = points[np.random.default_rng(0).choice(len(points), (3, _TRIALS), p=weights)]
-    normals = np.cross(b - a, c - a)
-    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-    usable = lengths[:, 0] > 0
-    if not usable.any():
-        raise InputError("it has no plane to level it by")
-    anchors, normals = a[usable], normals[usable] / lengths[usable]
-    normals *= np.copysign(1, normals @ rough_up)[:, None]
-    prominence, below = np.empty((2, len(normals)))
-    for rows in blocks(len(normals), 8):
-        heights = normals[rows] @ points.T - (anchors[rows] * normals[rows]).sum(axis=1, keepdims=True)
-        on_plane, around = ((np.abs(heights) < width) @ weights for width in (_THICKNESS, 4 * _THICKNESS))
-        prominence[rows] = on_plane - around / 4  # Zero for a mere slice through other things.
-        below[rows] = (heights < -4 * _THICKNESS) @ weights
-    clearest = prominence.argmax()
-    if prominence[clearest] < _MIN_PROMINENCE:
-        raise InputError("it has no plane to level it by")
-    cosines = np.abs(normals @ normals[clearest])
-    square = (cosines < np.sin(_SQUARE)) | (cosines > np.cos(_SQUARE))
-    credible = prominence > prominence[clearest] * np.where(square, 0.1, 0.5)
-    scores = prominence * (credible & (normals @ rough_up > _MIN_COSINE) & (below < _MAX_BELOW))
-    if scores.max() <= 0:
-        normal = normals[clearest] * (1 if below[clearest] < _MAX_BELOW else -1)
-        axis = np.abs(normal).argmax()
-        name = f"{'-' * int(normal[axis] < 0)}{'xyz'[axis]}"
-        raise InputError(f"no ground faces that way up. If its clearest plane is the ground, give --rough-up {name}")
-    anchor, normal = anchors[scores.argmax()], normals[scores.argmax()]
-    for _ in range(10):
-        near = weights * (np.abs((points - anchor) @ normal) < _THICKNESS)
-        anchor = near @ points / near.sum()
-        fitted = np.linalg.eigh((points - anchor).T * near @ (points - anchor))[1][:, 0]
-        normal = fitted * np.copysign(1, fitted @ normal)
-    return anchor * radius + centre + gaussians.origin, normal
-
-
-def levelled_from_source(gaussians: Gaussians[np.ndarray], up: Vector, rough_up: Vector) -> Similarity:
-    """The smallest turn about the ground's middle that makes it face `up`, and the shift that puts it at height 0."""
     from scipy.spatial.transform import Rotation
 
-    anchor, normal = ground_plane(gaussians, rough_up)
-    rotation = Rotation.align_vectors([up], [normal])[0].as_matrix()
+    surfaces = Surfaces.of(gaussians)
+    by_photos = upright.up_of(gaussians, cameras) if upright.up_of_cameras(cameras) is not None else None
+    if by_photos is not None and (rough_up is None or by_photos @ rough_up > _CONE):
+        own_up = by_photos
+    else:
+        own_up = _up_of_shape(surfaces, up, rough_up)
+    anchor = _ground_point(surfaces, own_up)
+    rotation = Rotation.align_vectors([up], [own_up])[0].as_matrix()
     return Similarity(rotation, anchor - (anchor @ up) * up - rotation @ anchor)
+
+
+def _up_of_shape(surfaces: Surfaces, usual_up: Vector, rough_up: Vector | None) -> Vector:
+    guess = upright.guess_up(surfaces, usual_up)
+    if not any(map(surfaces.is_structured, guess.ups)):
+        raise InputError("it has no walls or ground to level it by; turn it with --rotate")
+    if rough_up is None and (not guess.sure or _has_clearer_ground(surfaces, guess.ups)):
+        raise InputError(
+            "it has no photos, and its shape does not tell the ground from a wall. Give --rough-up with the axis"
+            " that is nearest to up; ns-splat view --up AXIS shows whether an axis is right"
+        )
+    if rough_up is None:
+        return guess.ups[0]
+    # A lone plane fixes one axis and leaves the other two arbitrary. So an axis that has a floor is preferred.
+    floors = surfaces.along(np.array(guess.ups), _FLATNESS)[0].sum(axis=1)
+    cosines = np.array(guess.ups) @ rough_up
+    lone_plane = (floors > 0.9 * floors.sum() / 2) & (cosines > _CONE)
+    return guess.ups[int(np.argmax(cosines + lone_plane))]
+
+
+@dataclass(frozen=True)
+class _Floor:
+    height: float
+    share: float
+    """Of all the surfaces."""
+
+
+def _largest_floor(surfaces: Surfaces, up: Vector, max_below: float) -> _Floor:
+    """Among the floors with at most that share of the surfaces beneath them."""
+    heights = surfaces.places @ up
+    floors = surfaces.along(up, _FLATNESS)[0]
+    thickness = _THICKNESS * bounding_sphere(surfaces.places)[1]
+    levels = sample(np.sort(heights[heights <= np.quantile(heights, max_below) + thickness]), 500)
+    on_level = floors * (np.abs(heights - levels[:, None]) < thickness)
+    weights = on_level[on_level.sum(axis=1).argmax()] + np.finfo(np.float64).tiny
+    return _Floor(float(np.average(heights, weights=weights)), float(weights.sum()))
+
+
+def _has_clearer_ground(surfaces: Surfaces, ups: list[Vector]) -> bool:
+    """Whether another direction than the first has a much larger plane with little beneath it, as a façade is."""
+    first, *others = (_largest_floor(surfaces, up, _MAX_BELOW).share for up in ups)
+    return max(others) > max(_CLEAR_GROUND, _CLEARER * first)
+
+
+def _ground_point(surfaces: Surfaces, up: Vector) -> Vector:
+    """Under the splat's middle: on the ground, or else on a table, or else at the foot of the walls."""
+    ground = _largest_floor(surfaces, up, _MAX_BELOW)
+    table = _largest_floor(surfaces, up, 0.5)
+    if table.share > max(_CLEAR_GROUND, _CLEARER * ground.share):
+        ground = table
+    height = ground.height if ground.share > _MIN_GROUND else np.quantile(surfaces.places @ up, 0.01)
+    centre = bounding_sphere(surfaces.places)[0]
+    return centre + (height - centre @ up) * up

@@ -1,9 +1,12 @@
 """Generated splats, PLY files written without our code, and a comparison that ignores the order of rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from plyfile import PlyData, PlyElement
 from scipy.spatial import KDTree
 
+from ns_splat.scene.blocks import joined
 from ns_splat.scene.gaussians import Gaussians
 
 # Largest errors in position, log scale, rotation (radians), opacity, constant colour and higher bands, for
@@ -25,6 +28,15 @@ def random_splat(count=300, degree=3, seed=0):
     sh[:, :, 0] *= 2
     arrays = [rng.uniform(-2, 2, (count, 3)), rng.uniform(-6, -2, (count, 3)), rng.normal(size=(count, 4))]
     return Gaussians(*(array.astype(np.float32) for array in [*arrays, rng.uniform(-4, 4, count), sh]))
+
+
+def with_sky(splat, distance=400, share=0.03):
+    """The splat, and after it a few large Gaussians on a far shell around its middle."""
+    sky = random_splat(round(share * len(splat)), splat.sh_degree, seed=7)
+    sky.means[...] *= distance / np.linalg.norm(sky.means, axis=1, keepdims=True)
+    sky.means[...] += np.median(splat.means, axis=0)
+    sky.log_scales[...] = np.log(0.1 * distance) + (sky.log_scales + 4) / 4
+    return joined([splat, replace(sky, origin=splat.origin)])
 
 
 def columns_of(splat):

@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.splats import SpzOptions, check_output, read_splat, write_splat
 from ns_splat.files.splats.codebooks import palette
+from ns_splat.files.splats.gltf_buffers import Gltf
 from ns_splat.scene.similarity import Similarity
 from tests.files.splat_builders import PRECISION, assert_same, assert_sound, errors, random_splat
 
@@ -92,23 +94,26 @@ def test_spz_versions(tmp_path, version):
     assert (content if version == 4 else gzip.decompress(content))[:5] == b"NGSP" + bytes([version])
 
 
-def test_spz_axes(tmp_path):
-    path, turned = tmp_path / "a.spz", SPLAT.transformed(Similarity(np.diag([1.0, -1, -1])))
-    assert_same(round_trip(SPLAT, path, SpzOptions(axes="rub")), SPLAT, PRECISION["spz"])
-    assert_same(read_splat(path), turned, PRECISION["spz"])
-    content = bytearray(gzip.decompress(path.read_bytes()))
-    content[14] |= 2
-    path.write_bytes(gzip.compress(content + struct.pack("<III", 0xADBE0003, 4, 4)))
-    assert_same(read_splat(path), SPLAT, PRECISION["spz"])
+def test_spz_declares_its_axes_and_a_file_that_does_not_has_the_plys(tmp_path):
+    path = tmp_path / "a.spz"
+    for axes, number in (("ply", 6), ("rub", 4)):
+        write_splat(SPLAT, path, SpzOptions(axes=axes))
+        content = bytearray(gzip.decompress(path.read_bytes()))
+        assert content[14] & 2 and content[-12:] == struct.pack("<III", 0xADBE0003, 4, number)
+        assert_same(read_splat(path), SPLAT, PRECISION["spz"])
+    content[14] = 0
+    path.write_bytes(gzip.compress(content[:-12]))
+    assert_same(read_splat(path, SpzOptions(axes="rub")), SPLAT, PRECISION["spz"])
+    assert_same(read_splat(path), SPLAT.transformed(Similarity(np.diag([1.0, -1, -1]))), PRECISION["spz"])
 
 
 def test_spz_range(tmp_path):
     splat = random_splat()
-    splat.means[0] = 2047.9999, -2047.9999, 0
-    assert_same(round_trip(splat, tmp_path / "a.spz"), splat, PRECISION["spz"])
-    splat.means[0, 0] = 2048
+    for stray in (2047.9999, 2048):
+        splat.means[0] = stray, -stray, 0
+        assert_same(round_trip(splat, tmp_path / "a.spz"), splat, PRECISION["spz"])
     with pytest.raises(InputError, match="2048"):
-        write_splat(splat, tmp_path / "a.spz")
+        write_splat(SPLAT.transformed(Similarity(scale=1100)), tmp_path / "a.spz")
     small = SPLAT.transformed(Similarity(scale=0.01))
     assert errors(round_trip(small, tmp_path / "a.spz"), small)[0] < 2e-5
     with pytest.raises(InputError, match="too small"):
@@ -155,6 +160,75 @@ def test_gltf_nodes_place_their_splats_at_the_highest_degree(tmp_path):
     first = SPLAT.with_sh_degree(0).with_sh_degree(3).transformed(Similarity(translation=shift))
     assert_same(result[:300], first, [1e-5] * 6)
     assert_same(result[300:], SPLAT.transformed(Similarity(turn.as_matrix(), shift, 2)), [1e-5] * 6)
+
+
+@pytest.mark.parametrize("factors", [[1, 2, 0.5], [-1, 1, 1], [3, -2, 1]])
+def test_a_gltf_node_may_stretch_and_mirror(tmp_path, factors):
+    def covariances(splat):
+        axes = Rotation.from_quat(np.roll(splat.wxyz, -1, axis=1)).as_matrix() * np.exp(splat.log_scales)[:, None]
+        return axes @ axes.transpose(0, 2, 1)
+
+    path = tmp_path / "a.gltf"
+    write_splat(SPLAT, path)
+    turn = Rotation.from_euler("z", 40, degrees=True)
+    node = {"mesh": 0, "scale": factors, "rotation": turn.as_quat().tolist()}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"nodes": [node]}))
+    result = read_splat(path)
+    matrix = turn.as_matrix() * factors
+    np.testing.assert_allclose(result.means, SPLAT.means @ matrix.T, atol=1e-5)
+    np.testing.assert_allclose(covariances(result), matrix @ covariances(SPLAT) @ matrix.T, atol=1e-6)
+    if min(factors) > 0:
+        np.testing.assert_allclose(result.sh, SPLAT.transformed(Similarity(turn.as_matrix())).sh, atol=1e-5)
+
+
+def test_gltfs_fallback_colour_is_linear(tmp_path):
+    write_splat(SPLAT.painted(np.tile(np.float32([0.5, 1, 0.2]), (300, 1))), tmp_path / "a.glb")
+    gltf = Gltf(tmp_path / "a.glb")
+    colours = gltf.accessor(gltf.json["meshes"][0]["primitives"][0]["attributes"]["COLOR_0"], 300, (4,))
+    np.testing.assert_allclose(colours(slice(0, 1))[0, :3], [0.214, 1, 0.033], atol=0.004)
+
+
+def test_sog_version_1_with_png_textures(tmp_path):
+    random = np.random.default_rng(0)
+    textures = {name: random.integers(256, size=(4, 4, 4), dtype=np.uint8) for name in ("l", "u", "q", "s", "c", "n")}
+    textures["q"][...] = 128, 128, 128, 252
+    textures["n"][..., 1] = 0
+    textures["p"] = random.integers(256, size=(4, 64 * 3, 4), dtype=np.uint8)
+    for name, pixels in textures.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    meta = {
+        "means": {"shape": [15, 3], "mins": [0, 0, 0], "maxs": [1, 1, 1], "files": ["l.png", "u.png"]},
+        "quats": {"files": ["q.png"]},
+        "scales": {"mins": [-5, -6, -7], "maxs": [-4, -4, -4], "files": ["s.png"]},
+        "sh0": {"mins": [0, 0, 0, -4], "maxs": [1, 2, 3, 4], "files": ["c.png"]},
+        "shN": {"mins": -1, "maxs": 1, "files": ["p.png", "n.png"]},
+    }
+    (tmp_path / "meta.json").write_text(json.dumps(meta))
+    result = read_splat(tmp_path)
+    low, high, scales, colours = (textures[name].reshape(16, 4)[:15] / 255 for name in "lusc")
+    entries = textures["p"].reshape(256, 3, 4)[textures["n"].reshape(16, 4)[:15, 0], :, :3] / 127.5 - 1
+    np.testing.assert_allclose(result.means, np.expm1((256 * high + low)[:, :3] / 257), atol=1e-5)
+    np.testing.assert_allclose(result.log_scales, scales[:, :3] * [1, 2, 3] - [5, 6, 7], atol=1e-5)
+    np.testing.assert_allclose(result.logit_opacities, 8 * colours[:, 3] - 4, atol=1e-5)
+    np.testing.assert_allclose(result.sh[:, :, 0], colours[:, :3] * [1, 2, 3], atol=1e-5)
+    np.testing.assert_allclose(result.sh[:, :, 1:], entries.transpose(0, 2, 1), atol=1e-5)
+
+
+def test_a_streamed_sog_gives_its_finest_level_and_its_environment(tmp_path):
+    parts = {"a": SPLAT[:100], "b": SPLAT[100:250], "coarse": SPLAT[::10], "env": SPLAT[250:]}
+    for name, part in parts.items():
+        write_splat(part, tmp_path / name / "meta.json")
+    runs = [(0, 0, 60), (0, 60, 40), (1, 0, 150)]
+    leaves = [{"lods": {"0": dict(zip(("file", "offset", "count"), run, strict=True))}} for run in runs]
+    leaves[0]["lods"]["1"] = {"file": 2, "offset": 0, "count": 30}
+    names = [f"{name}/meta.json" for name in parts]
+    meta = {"lodLevels": 2, "filenames": names[:3], "environment": names[3], "tree": {"children": leaves}}
+    (tmp_path / "lod-meta.json").write_text(json.dumps(meta))
+    for path in (tmp_path, tmp_path / "lod-meta.json"):
+        assert_same(read_splat(path), SPLAT, PRECISION["sog"])
+    (tmp_path / "lod-meta.json").write_text(json.dumps(meta | {"environment": f"../{tmp_path.name}/env/meta.json"}))
+    with pytest.raises(InputError, match="own folder"):
+        read_splat(tmp_path)
 
 
 def test_gltf_buffers_stay_in_their_folder(tmp_path):

@@ -1,15 +1,17 @@
 """Values both ways against PlayCanvas's splat-transform."""
 
+import json
 import re
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ns_splat.files.splats import SpzOptions, read_splat, write_splat
-from tests.files.splat_builders import PRECISION, assert_same, columns_of, random_splat, save_ply
+from tests.files.splat_builders import PRECISION, assert_same, columns_of, errors, random_splat, save_ply, with_sky
 
 SPLAT = random_splat(500)
 # The same bytes, decoded twice. Decoders differ by half a step in compressed PLY's extreme SH values.
@@ -69,3 +71,30 @@ def test_real_files_decode_alike(tmp_path, peer, data, name):
     np.testing.assert_allclose(ours.means, theirs.means, atol=1e-4)
     # Zero is byte 128 of a .splat quaternion as its author writes it; splat-transform reads it as 127.5.
     assert_same(ours, theirs, (1e-4, 1e-4, 0.02 if name == "plant.splat" else 2e-3, 1e-4, 1e-4, 1e-4))
+
+
+NIANTIC = """
+const [library, file] = process.argv.slice(1);
+const spz = await (await import(library)).default();
+const cloud = spz.loadSpzFromBuffer((await import("fs")).readFileSync(file), {to: spz.CoordinateSystem.RDF});
+console.log(JSON.stringify([...cloud.positions]));
+"""
+
+
+@pytest.mark.parametrize(("axes", "version"), [("ply", 3), ("ply", 4), ("rub", 3)])
+def test_niantics_library_reads_ours_the_right_way_up(tmp_path, peer, axes, version):
+    """splat-transform depends on that library's build for Node."""
+    folders = Path(shutil.which("splat-transform")).resolve().parents
+    library = next(path for folder in folders for path in folder.glob("node_modules/@adobe/spz/dist/spz.js"))
+    splat = with_sky(SPLAT, distance=2200)
+    write_splat(splat, tmp_path / "a.spz", SpzOptions(axes, version))
+    output = subprocess.check_output(["node", "--input-type=module", "-e", NIANTIC, library, tmp_path / "a.spz"])
+    np.testing.assert_allclose(np.reshape(json.loads(output.splitlines()[-1]), (-1, 3)), splat.means, atol=1e-3)
+
+
+@pytest.mark.parametrize("suffix", ["spz", "compressed.ply"])
+def test_it_reads_a_sky_beyond_the_usual_range(tmp_path, peer, suffix):
+    write_splat(with_sky(SPLAT, distance=2200), tmp_path / f"a.{suffix}")
+    theirs = read_splat(peer(tmp_path / f"a.{suffix}", tmp_path / "theirs.ply"))
+    scene = theirs[(np.abs(theirs.means).max(axis=1) < 3) & (theirs.logit_opacities > -6)]
+    assert errors(scene, SPLAT)[0] < 0.004

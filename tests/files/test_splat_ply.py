@@ -81,10 +81,47 @@ def test_infinite_scales_and_opacities_are_clamped(tmp_path):
     assert_same(result[4:], splat[4:])
 
 
-def test_scales_without_the_logarithm_get_a_notice(tmp_path, caplog):
-    splat = replace(SPLAT, means=SPLAT.means / 10, log_scales=np.exp(SPLAT.log_scales))
-    assert_same(read_splat(save_ply(tmp_path / "a.ply", columns_of(splat))), splat)
+@pytest.mark.parametrize("scale", [0.1, 100])
+def test_scales_without_the_logarithm_are_read_as_sizes(tmp_path, caplog, scale):
+    splat = replace(SPLAT, means=SPLAT.means * scale)
+    columns = columns_of(replace(splat, log_scales=np.exp(SPLAT.log_scales)))
+    assert_same(read_splat(save_ply(tmp_path / "a.ply", columns)), splat, [1e-5] * 6)
     assert "logarithm" in caplog.text
+
+
+def test_a_scene_in_millimetres_keeps_its_logarithms(tmp_path):
+    splat = replace(SPLAT, means=SPLAT.means * 1000, log_scales=SPLAT.log_scales + 6.9)
+    assert_same(read_splat(save_ply(tmp_path / "a.ply", columns_of(splat))), splat)
+
+
+def test_opacity_without_the_logit(tmp_path):
+    columns = columns_of(SPLAT) | {"opacity": 1 / (1 + np.exp(-SPLAT.logit_opacities))}
+    assert_same(read_splat(save_ply(tmp_path / "a.ply", columns)), SPLAT, [1e-5] * 6)
+    even = replace(SPLAT, logit_opacities=np.ones(len(SPLAT), np.float32))
+    assert_same(read_splat(save_ply(tmp_path / "a.ply", columns_of(even))), even)
+
+
+def test_mip_splattings_filter_is_applied(tmp_path, caplog):
+    widths = np.linspace(0, 0.05, len(SPLAT), dtype=np.float32)
+    result = read_splat(save_ply(tmp_path / "a.ply", columns_of(SPLAT) | {"filter_3D": widths}))
+    before = np.exp(2.0 * SPLAT.log_scales)
+    after = before + widths[:, None] ** 2
+    opacities = np.sqrt((before / after).prod(axis=1)) / (1 + np.exp(-SPLAT.logit_opacities))
+    expected = replace(SPLAT, log_scales=np.log(after) / 2, logit_opacities=np.log(opacities / (1 - opacities)))
+    assert_same(result, expected, [1e-5] * 6)
+    assert not caplog.text
+
+
+def test_cloudcompares_prefix_is_dropped(tmp_path):
+    columns = {name if name in "xyz" else f"scalar_{name}": column for name, column in columns_of(SPLAT).items()}
+    columns |= dict.fromkeys(["red", "green", "blue"], np.zeros(len(SPLAT), np.uint8))
+    assert_same(read_splat(save_ply(tmp_path / "a.ply", columns)), SPLAT)
+
+
+def test_what_cannot_be_honoured_is_named(tmp_path, caplog):
+    columns = columns_of(SPLAT) | dict.fromkeys(["motion_0", "motion_1", "t"], SPLAT.logit_opacities)
+    read_splat(save_ply(tmp_path / "a.ply", columns, comments=["scalez 2", "SplatRenderMode: 3dgut"]))
+    assert all(words in caplog.text for words in ("motion_*, t", "scalez 2", "3dgut"))
 
 
 @pytest.mark.parametrize(

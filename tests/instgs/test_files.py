@@ -99,13 +99,16 @@ def test_damage_is_refused_or_harmless(saved):
 
 
 @pytest.mark.parametrize("suffix", [".glb", ".gltf"])
-def test_gltf_shares_meshes_and_drops_the_offsets(tmp_path, suffix):
+def test_gltf_keeps_each_instances_look_and_shares_the_rest(tmp_path, suffix):
     scene, path = random_scene(), tmp_path / f"a{suffix}"
+    first, second = scene.templates
+    scene = InstancedScene(scene.background, (replace(first, offsets=first.offsets[[0, 1, 0]]), second))
     write_shared_meshes(scene, path)
     document = json.JSONDecoder().raw_decode(path.read_bytes()[20 * (suffix == ".glb") :].decode("latin-1"))[0]
-    assert [node["mesh"] for node in document["nodes"]] == [2, 0, 0, 0, 1, 1] and len(document["meshes"]) == 3
-    alike = tuple(replace(each, offsets=each.offsets[[0] * len(each.placements)]) for each in scene.templates)
-    assert_same(read_splat(path), InstancedScene(scene.background, alike).expanded(), [1e-5] * 6)
+    assert [node["mesh"] for node in document["nodes"]] == [4, 0, 1, 0, 2, 3]
+    one, other = (set(mesh["primitives"][0]["attributes"].values()) for mesh in document["meshes"][:2])
+    assert len(one - other) == 4 and len(one & other) == 17
+    assert_same(read_splat(path), scene.expanded(), [1e-5] * 6)
 
 
 def test_the_manuals_example_edits_a_scene(tmp_path, monkeypatch):
@@ -124,10 +127,10 @@ def test_the_manuals_example_edits_a_scene(tmp_path, monkeypatch):
 
 def test_convert_keeps_instances_and_never_replaces_a_runs_own(saved, tmp_path):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "report.json").write_text("{}")
     cli.main(["convert", str(saved), str(tmp_path / "run" / "scene.instgs")])
     assert (tmp_path / "run" / "scene.instgs").stat().st_size == saved.stat().st_size
     cli.main(["convert", str(saved), str(tmp_path / "run" / "splat.ply")])
+    (tmp_path / "run" / "report.json").write_text("{}")
     with pytest.raises(SystemExit):
         cli.main(["clean", str(tmp_path / "run"), str(tmp_path / "run" / "scene.instgs")])
     assert (tmp_path / "run" / "scene.instgs").stat().st_size == saved.stat().st_size

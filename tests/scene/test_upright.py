@@ -34,7 +34,9 @@ def test_a_tall_object_keeps_the_up_that_most_files_have():
 
 def test_photos_decide_and_chosen_views_do_not():
     room, photo = box([6, 5, 2]), Camera.looking_at([3, 9, 1], [3, 0, 1], [1, 0, 0], 300.0, 512, 384)
-    chosen = Camera.looking_at([3, 9, 1], [3, 0, 1], [-1, 0, 0], view_selection.FOCAL, view_selection.WIDTH, view_selection.HEIGHT)
+    chosen = Camera.looking_at(
+        [3, 9, 1], [3, 0, 1], [-1, 0, 0], view_selection.FOCAL, view_selection.WIDTH, view_selection.HEIGHT
+    )
     assert upright.up_of(room, [photo, chosen, chosen])[0] > 0.99
     assert upright.up_of(room, [chosen.resized(256, 192)])[2] > 0.99
 
@@ -45,3 +47,12 @@ def test_a_few_gaussians_get_an_up_and_a_view_that_shows_them(count, sides):
     few = box(sides, count)
     camera = overview(few, upright.ups_of_shape(few)[0]).camera(160, 120)
     assert camera.sees(few.means.numpy()).any()
+
+
+@pytest.mark.parametrize(
+    ("headings", "pitch"), [((0, 20, 40), -35), ((0, 90, 180, 270), 20), ((0, 0, 0, 180, 180), -89.9)]
+)
+def test_up_by_photos_ignores_their_pitch(headings, pitch):
+    sights = Rotation.from_euler("yz", [(-pitch, heading) for heading in headings], degrees=True).apply([1, 0, 0])
+    cameras = [Camera.looking_at([0, 0, 0], sight, [0, 0, 1], 50, 64, 48) for sight in sights]
+    assert np.degrees(np.arccos(upright.up_of_cameras(cameras)[2])) < 5

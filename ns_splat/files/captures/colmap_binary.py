@@ -5,14 +5,16 @@ from __future__ import annotations
 import mmap
 import struct
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_splat.files.captures.lens import parameter_names
+from ns_splat.files.captures.lens import PINHOLES, parameter_names
 from ns_splat.files.captures.listing import MAX_PHOTOS, MAX_POINTS, CameraRecord, check_count
+from ns_splat.optional import require
 
 _DAMAGED = "it is cut short or damaged"
 _POINT = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8")])
@@ -60,14 +62,19 @@ class _Records:
 
 
 def cameras(path: Path) -> Iterator[tuple[int, CameraRecord]]:
-    import pycolmap
-
-    models = {int(number): name for name, number in pycolmap.CameraModelId.__members__.items()}
     records = _Records(path, 24, MAX_PHOTOS, "cameras")
     for _ in records:
         camera, number, width, height = records.unpack("<IiQQ")
-        model = models.get(number, f"number {number}")
+        model = _model_name(number)
         yield camera, (model, width, height, records.unpack(f"<{len(parameter_names(model))}d"))
+
+
+@cache
+def _model_name(number: int) -> str:
+    if number in range(len(PINHOLES)):
+        return list(PINHOLES)[number]
+    models = require("pycolmap", "A COLMAP model with lens distortion").CameraModelId.__members__
+    return next((name for name, value in models.items() if int(value) == number), f"number {number}")
 
 
 def images(path: Path) -> Iterator[tuple[str, list[float], int]]:

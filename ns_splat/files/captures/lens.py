@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ns_splat.optional import require
 from ns_splat.scene.camera import Camera, on_grid
 from ns_splat.scene.similarity import Similarity
 
 MAX_DIAGONAL_DEGREES = 120
 """Undistorting widens no view beyond this. A pinhole's corners are then stretched fourfold."""
+PINHOLES = {"SIMPLE_PINHOLE": ["f", "cx", "cy"], "PINHOLE": ["fx", "fy", "cx", "cy"]}
+"""The parameters of COLMAP's models 0 and 1, which are read even where pycolmap cannot be installed."""
 _MAX_WIDENING = 2.0
 _GRID_CELLS = 256  # Distortion is evaluated at least this often along the longer side, and interpolated between.
 
@@ -76,8 +79,9 @@ class Lens:
 @cache
 def parameter_names(model: str) -> list[str]:
     """The parameters of a COLMAP camera model. Raises ValueError if no pinhole can stand in for it."""
-    import pycolmap
-
+    if model in PINHOLES:
+        return PINHOLES[model]
+    pycolmap = require("pycolmap", f"The camera model {model}")
     known = model in pycolmap.CameraModelId.__members__ and model != "INVALID"
     names = pycolmap.Camera(model=model).params_info.split(", ") if known else []
     if "cx" not in names:
@@ -100,8 +104,7 @@ def undistortion_map(lens: Lens) -> NDArray[np.float32]:
 
 def _unit_camera(lens: Lens) -> Any:
     """The lens's distortion alone: a focal length of 1 and the principal point at 0."""
-    import pycolmap
-
+    pycolmap = require("pycolmap", "Undistorting photos")
     focals = [1.0] * parameter_names(lens.model).index("cx")
     return pycolmap.Camera(model=lens.model, width=1, height=1, params=[*focals, 0.0, 0.0, *lens.coefficients])
 

@@ -36,6 +36,7 @@ __all__ = [
 logger = logging.getLogger(__name__)
 
 _SOG_INDEX = "meta.json"
+_STREAMED_INDEX = "lod-meta.json"
 _MODULES = {
     ".ply": "ply",
     ".splat": "splat",
@@ -52,10 +53,11 @@ _WRITERS = {"sog": "sog_writing", "gltf": "gltf_writing"}
 def read_splat(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> Gaussians[np.ndarray]:
     """A splat file or a SOG folder, as writable, contiguous, finite float32 arrays. Raises InputError."""
     with blaming(path, InputError):
-        file = path / _SOG_INDEX if path.is_dir() else path
+        index = _STREAMED_INDEX if (path / _STREAMED_INDEX).is_file() else _SOG_INDEX
+        file = path / index if path.is_dir() else path
         if not file.is_file():
             raise InputError(f"it is a folder with no {_SOG_INDEX}, not a splat" if path.is_dir() else "no such file")
-        name = _format_of(file)
+        name = "sog_streamed" if file.name == _STREAMED_INDEX else _format_of(file)
         if file.stat().st_size == 0:
             raise InputError("the file is empty")
         return import_module(f"{__name__}.{name}").read(file, *([spz] if name == "spz" else []))
@@ -104,7 +106,7 @@ def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: Sp
 
 @working("Writing the splat")
 def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
-    """Writes glTF with one mesh for each template and a node for each instance. They all look like the first."""
+    """Writes glTF with a node for each instance. Those of a template share the data that they have in common."""
     check_output(path)
     with blaming(path, InputError):
         if _format_of(path) != "gltf":
@@ -113,7 +115,6 @@ def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
             raise InputError("the splat has no instances that could share a mesh")
         with replacing(path) as temporary:
             import_module(f"{__name__}.gltf_writing").write_shared(scene.numpy(), temporary)
-    logger.info(f"{path}: glTF has no offsets, so each instance has the colours, shape and opacity of the first one")
 
 
 def check_output(path: Path) -> None:

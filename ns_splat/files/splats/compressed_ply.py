@@ -7,14 +7,16 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from ns_splat.errors import InputError
 from ns_splat.files.splats import packing
+from ns_splat.files.splats.chunking import CHUNK, chunked_order
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.ply_tables import Ply, header, rest_names, sh_degree_of
 from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble, copy_rows
 from ns_splat.scene import harmonics
-from ns_splat.scene.blocks import blocks, in_threads
+from ns_splat.scene.blocks import blocks, in_threads, keep_in_place
 from ns_splat.scene.gaussians import Gaussians
 
-_CHUNK = 256
+_PADDED = "ns_splat_padded"
+"""The comment of a file in which invisible copies of a Gaussian fill up some chunks."""
 _WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 _RANGES = [
     f"{end}_{name}"
@@ -48,9 +50,10 @@ _RANGED = [(0, _VECTOR), (2, _VECTOR), (3, _COLOUR)]
 
 
 def decode(ply: Ply) -> Gaussians[np.ndarray]:
-    count, degree = ply.elements["vertex"].count, sh_degree_of(ply.names("sh"))
+    count = ply.elements["vertex"].count
+    degree = sh_degree_of(ply.names("sh"))
     check_count(count)
-    chunks = -(-count // _CHUNK)
+    chunks = -(-count // CHUNK)
     range_names = _RANGES if "min_r" in ply.names("chunk") else _RANGES[:12]
     _check_element(ply, "chunk", chunks, range_names, "f4")
     _check_element(ply, "vertex", count, _WORDS, "u4")
@@ -64,8 +67,8 @@ def decode(ply: Ply) -> Gaussians[np.ndarray]:
     def decode_block(rows: slice, block: Gaussians[np.ndarray]) -> None:
         stored = words_table(rows)
         words = [stored[name].astype(np.uint32) for name in _WORDS]
-        own = ranges[rows.start // _CHUNK : -(-rows.stop // _CHUNK)].T
-        bounds = own.repeat(_CHUNK, axis=1)[:, : len(block)].reshape(3, 2, 3, -1)
+        own = ranges[rows.start // CHUNK : -(-rows.stop // CHUNK)].T
+        bounds = own.repeat(CHUNK, axis=1)[:, : len(block)].reshape(3, 2, 3, -1)
         means, log_scales, colours = (
             low + fields.unpack(words[word]) * (high - low)
             for (word, fields), (low, high) in zip(_RANGED, bounds, strict=True)
@@ -81,29 +84,35 @@ def decode(ply: Ply) -> Gaussians[np.ndarray]:
         packing.set_planes(block.wxyz, packing.from_smallest_three(words[1] >> 30, _ROTATION.unpack(words[1]) * 2 - 1))
         block.logit_opacities[:] = packing.logits(packing.unit(words[3] & 255))
 
-    return assemble(ply.path, count, degree, decode_block)
+    gaussians = assemble(ply.path, count, degree, decode_block)
+    if _PADDED not in ply.comments:
+        return gaussians
+    repeats = (np.diff(gaussians.means, axis=0, prepend=np.inf) == 0).all(axis=1)
+    return keep_in_place(gaussians, ~(repeats & (packing.opacities(gaussians.logit_opacities) < 0.5 / 255)))
 
 
 def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
-    count, chunks = len(gaussians), -(-len(gaussians) // _CHUNK)
-    order = packing.spatial_order(gaussians.means)
+    order, padding = chunked_order(gaussians)
+    count = len(order)
+    chunks = -(-count // CHUNK)
     rest = rest_names(gaussians.sh_degree)
     ranges = np.empty((chunks, 3, 2, 3), "<f4")
-    words = np.empty((chunks * _CHUNK, 4), "<u4")
+    words = np.empty((chunks * CHUNK, 4), "<u4")
 
     def encode(rows: slice) -> memoryview:
         """Fills `ranges` and `words`, and returns the bytes of the higher SH bands."""
         length = rows.stop - rows.start
-        block = packing.gather(gaussians, np.pad(order[rows], (0, -length % _CHUNK), "edge"))
+        block = packing.gather(gaussians, np.pad(order[rows], (0, -length % CHUNK), "edge"))
+        block.logit_opacities[:length][padding[rows]] = -np.inf
         own_words = words[rows.start : rows.start + len(block)]
-        own_ranges = ranges[rows.start // _CHUNK : (rows.start + len(block)) // _CHUNK]
+        own_ranges = ranges[rows.start // CHUNK : (rows.start + len(block)) // CHUNK]
         vectors = (
             packing.planes(block.means),
             packing.planes(block.log_scales).clip(-LOG_SCALE_LIMIT, None),
             harmonics.colours(packing.planes(block.sh[:, :, 0])),
         )
         for index, ((word, fields), vector) in enumerate(zip(_RANGED, vectors, strict=True)):
-            chunked = vector.reshape(3, -1, _CHUNK)
+            chunked = vector.reshape(3, -1, CHUNK)
             low, high = chunked.min(axis=2, keepdims=True), chunked.max(axis=2, keepdims=True)
             own_ranges[:, index] = np.concatenate([low, high], axis=2).transpose(1, 2, 0)
             own_words[:, word] = fields.pack(((chunked - low) / np.where(high > low, high - low, 1)).reshape(3, -1))
@@ -120,7 +129,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
         return stored.reshape(-1).data
 
     elements = [("chunk", chunks, "float", _RANGES), ("vertex", count, "uint", _WORDS), ("sh", count, "uchar", rest)]
-    start = header(gaussians, elements if rest else elements[:2])
+    start = header(gaussians, elements if rest else elements[:2], [_PADDED] if padding.any() else [])
     with path.open("wb") as file:
         file.seek(len(start) + ranges.nbytes + words[:count].nbytes)
         file.writelines(in_threads(encode, blocks(count)))

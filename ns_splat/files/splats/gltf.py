@@ -16,7 +16,7 @@ from ns_splat.files.splats import packing
 from ns_splat.files.splats.gltf_buffers import Gltf
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.options import SpzOptions
-from ns_splat.files.splats.rows import assemble
+from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import for_blocks, joined, transform_in_place
 from ns_splat.scene.extent import needs_origin, sample
@@ -30,6 +30,7 @@ FLIP = packing.AxisFlip([-1, -1, 1])
 """Between the PLY's axes and glTF's, where y is up: half a turn about z, as in PlayCanvas's tools."""
 SH_NAMES = [f"{EXTENSION}:SH_DEGREE_{band}_COEF_{index}" for band in range(4) for index in range(2 * band + 1)]
 _SPZ_EXTENSION = f"{EXTENSION}_compression_spz_2"
+_GPU_INSTANCING = "EXT_mesh_gpu_instancing"
 _COLOUR_SPACES = ("srgb_rec709_display", "lin_rec709_display")
 
 
@@ -68,6 +69,8 @@ def _primitives(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], np.n
         pending += [(child, world_from_node) for child in reversed(node.get("children", []))]
         for primitive in document["meshes"][node["mesh"]]["primitives"] if "mesh" in node else []:
             if EXTENSION in primitive.get("extensions", {}):
+                if _GPU_INSTANCING in node.get("extensions", {}):
+                    raise InputError(f"its copies are placed by {_GPU_INSTANCING}, which is not supported")
                 yield primitive, world_from_node
 
 
@@ -113,7 +116,8 @@ def _decode(gltf: Gltf, primitive: dict[str, Any]) -> Gaussians[np.ndarray]:
 
 
 def _decode_attributes(gltf: Gltf, primitive: dict[str, Any]) -> Gaussians[np.ndarray]:
-    attributes, count = primitive["attributes"], _count(gltf, primitive)
+    attributes = primitive["attributes"]
+    count = _count(gltf, primitive)
     if any(name.startswith(f"{EXTENSION}:SH_DEGREE_4") for name in attributes):
         raise InputError("SH degree 4 is not supported, only 0 to 3")
     degree = max((band for band in range(4) if SH_NAMES[band**2] in attributes), default=0)
@@ -146,12 +150,33 @@ def _to_srgb(sh: np.ndarray) -> None:
 
 
 def _placed(gaussians: Gaussians[np.ndarray], world_from_node: np.ndarray) -> Gaussians[np.ndarray]:
+    """A node may also stretch, shear or mirror. View-dependent colour follows only its rotation, as specified."""
     flip = np.diag([*FLIP.xyz, 1.0])
-    try:
-        placement = Similarity.from_matrix(flip @ world_from_node @ flip)
-    except ValueError as error:
-        raise InputError(f"a node that stretches or mirrors its splat is not supported: {error}") from error
-    if not np.array_equal(world_from_node[:3, :3], np.eye(3)):
-        return transform_in_place(gaussians, placement)
-    moved = replace(gaussians, origin=placement.translation + 0.0)
-    return moved if needs_origin(moved) else moved.with_origin(np.zeros(3))
+    matrix = np.asarray_chkfinite(flip @ world_from_node @ flip)
+    linear = matrix[:3, :3]
+    if np.array_equal(linear, np.eye(3)):
+        moved = replace(gaussians, origin=matrix[:3, 3] + 0.0)
+        return moved if needs_origin(moved) else moved.with_origin(np.zeros(3))
+    if np.linalg.det(linear) < 0:
+        mirror = packing.AxisFlip([-1, 1, 1])
+        for_blocks(lambda rows: mirror.in_place(gaussians[rows]), len(gaussians))
+        linear = linear * mirror.xyz
+    left, factors, right = np.linalg.svd(linear)
+    if factors[2] <= 1e-12 * factors[0]:
+        raise InputError("a node has a scale of zero, which leaves nothing of its splat")
+    if factors[2] < factors[0] * (1 - 1e-5):
+        stretch = right.T * (factors / factors[0]) @ right
+        for_blocks(lambda rows: _stretch_in_place(gaussians[rows], stretch), len(gaussians))
+    return transform_in_place(gaussians, Similarity(left @ right, matrix[:3, 3], float(factors[0])))
+
+
+def _stretch_in_place(block: Gaussians[np.ndarray], stretch: np.ndarray) -> None:
+    """Each stretched ellipsoid has new axes, which a singular value decomposition gives."""
+    from scipy.spatial.transform import Rotation
+
+    rotations = Rotation.from_quat(np.roll(block.wxyz, -1, axis=1)).as_matrix()
+    axes, sizes, _ = np.linalg.svd(stretch @ (rotations * np.exp(block.log_scales.astype(np.float64))[:, None]))
+    axes[:, :, 2] *= np.sign(np.linalg.det(axes))[:, None]
+    block.means[...] = block.means @ stretch.T
+    block.log_scales[...] = np.log(sizes).clip(-LOG_SCALE_LIMIT)
+    block.wxyz[...] = np.roll(Rotation.from_matrix(axes).as_quat(), 1, axis=1)

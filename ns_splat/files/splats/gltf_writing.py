@@ -1,6 +1,7 @@
 """Writes glTF's `KHR_gaussian_splatting`: `.glb`, or `.gltf` with its data inside."""
 
 import base64
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,13 +15,17 @@ from ns_splat.files.splats import packing
 from ns_splat.files.splats.gltf import EXTENSION, FLIP, SH_NAMES
 from ns_splat.files.splats.gltf_buffers import CHUNK_HEADER, FLOAT, GLB_HEADER, UNSIGNED_BYTE, WIDTHS
 from ns_splat.files.splats.limits import MAX_GLTF_JSON_BYTES
+from ns_splat.files.splats.precision import bounds
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.similarity import Similarity
 
-_VERTEX_DATA, _POINTS = 34962, 0
+_VERTEX_DATA = 34962
+_POINTS = 0
+_SRGB = np.arange(256) / 255
+_LINEAR_FROM_SRGB = packing.rounded(255 * np.where(_SRGB <= 0.04045, _SRGB / 12.92, ((_SRGB + 0.055) / 1.055) ** 2.4))
 _DATA_URI = "data:application/octet-stream;base64,"
 
 
@@ -32,17 +37,23 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
 
 
 def write_shared(scene: InstancedScene[np.ndarray], path: Path) -> None:
+    """Instances that look alike share a mesh. The others get their own, which shares what they have in common."""
     background = scene.background
-    meshes = [replace(template.gaussians(0), antialiased=background.antialiased) for template in scene.templates]
-    nodes = [
-        {"name": f"{template.label} {index + 1}".strip(), **_node(mesh, placement)}
-        for mesh, template in enumerate(scene.templates)
-        for index, placement in enumerate(template.placements)
-    ]
+    meshes: list[Gaussians[np.ndarray]] = []
+    nodes = []
+    for template in scene.templates:
+        mesh_of: dict[bytes, int] = {}
+        for index, placement in enumerate(template.placements):
+            look = template.offsets[index].decoded().tobytes()
+            if look not in mesh_of:
+                mesh_of[look] = len(meshes)
+                meshes.append(replace(template.gaussians(index), antialiased=background.antialiased))
+            nodes.append({"name": f"{template.label} {index + 1}".strip(), **_node(mesh_of[look], placement)})
+    shared = len(meshes)
     if len(background):
         nodes.insert(0, {"name": "background", **_node(len(meshes), Similarity(translation=background.origin))})
         meshes.append(background)
-    _write(meshes, nodes, path)
+    _write(meshes, nodes, path, shared)
 
 
 def _node(mesh: int, world_from_mesh: Similarity) -> dict[str, Any]:
@@ -53,8 +64,9 @@ def _node(mesh: int, world_from_mesh: Similarity) -> dict[str, Any]:
     return {"mesh": mesh, "translation": matrix[:3, 3].tolist()} if matrix[:3, 3].any() else {"mesh": mesh}
 
 
-def _write(meshes: Meshes, nodes: list[dict[str, Any]], path: Path) -> None:
-    document = _document(meshes, nodes)
+def _write(meshes: Meshes, nodes: list[dict[str, Any]], path: Path, shared: int = 0) -> None:
+    """Equal attributes among the first `shared` meshes are stored once."""
+    document = _document(meshes, nodes, shared)
     size = document["buffers"][0]["byteLength"]
     if path.suffix.lower() == ".gltf":
         _write_text(meshes, document, path)
@@ -88,12 +100,13 @@ def _write_text(meshes: Meshes, document: dict[str, Any], path: Path) -> None:
 
 
 def _attributes(block: Gaussians[np.ndarray]) -> dict[str, np.ndarray]:
-    """In glTF's axes. `COLOR_0` is for viewers that draw only points."""
-    count, width = len(block), block.sh.shape[2]
+    """In glTF's axes. `COLOR_0` is for viewers that draw only points, and is linear, as glTF requires."""
+    count = len(block)
+    width = block.sh.shape[2]
     opacities = packing.opacities(block.logit_opacities)
     sh = np.empty((width, 3 * count), np.float32)
     np.multiply(block.sh.reshape(-1, width).T, FLIP.sh[:width, None], out=sh)
-    colours = packing.rounded(harmonics.colours(sh[0]) * 255).reshape(-1, 3).T
+    colours = _LINEAR_FROM_SRGB.take(packing.rounded(harmonics.colours(sh[0]) * 255)).reshape(-1, 3).T
     w, x, y, z = FLIP.wxyz @ packing.unit_quaternions(block.wxyz)
     return {
         "POSITION": block.means * FLIP.xyz,
@@ -115,10 +128,11 @@ def _pieces(meshes: Meshes, document: dict[str, Any]) -> Iterator[tuple[int, mem
                 yield view["byteOffset"] + rows.start * values[0].nbytes, values.data.cast("B")
 
 
-def _document(meshes: Meshes, nodes: list[dict[str, Any]]) -> dict[str, Any]:
+def _document(meshes: Meshes, nodes: list[dict[str, Any]], shared: int) -> dict[str, Any]:
     views: list[dict[str, Any]] = []
     accessors: list[dict[str, Any]] = []
-    primitives = [_primitive(gaussians, views, accessors) for gaussians in meshes]
+    known: dict[bytes, int] = {}
+    primitives = [_primitive(mesh, views, accessors, known if n < shared else None) for n, mesh in enumerate(meshes)]
     return {
         "asset": {"version": "2.0", "generator": "ns-splat"},
         "extensionsUsed": [EXTENSION],
@@ -133,24 +147,30 @@ def _document(meshes: Meshes, nodes: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _primitive(
-    gaussians: Gaussians[np.ndarray], views: list[dict[str, Any]], accessors: list[dict[str, Any]]
+    gaussians: Gaussians[np.ndarray],
+    views: list[dict[str, Any]],
+    accessors: list[dict[str, Any]],
+    known: dict[bytes, int] | None,
 ) -> dict[str, Any]:
-    """Adds a view and an accessor for each of its attributes."""
+    """Adds a view and an accessor for each attribute, unless `known` has the accessor of one with the same values."""
     with np.errstate(over="ignore"):
-        examples = _attributes(gaussians[:1])
+        examples = _attributes(gaussians[:1] if known is None else gaussians)
     types = {width: name for name, width in WIDTHS.items()}
-    first, size = len(views), sum(view["byteLength"] for view in views)
-    for example in examples.values():
-        component = {"componentType": UNSIGNED_BYTE, "normalized": True} if example.itemsize == 1 else {}
-        shape = {"count": len(gaussians), "type": types[example.size], "componentType": FLOAT}
+    attributes = {}
+    for name, values in examples.items():
+        digest = hashlib.sha256(name.encode() + values.tobytes()).digest()
+        attributes[name] = len(views) if known is None else known.setdefault(digest, len(views))
+        if attributes[name] < len(views):
+            continue
+        component = {"componentType": UNSIGNED_BYTE, "normalized": True} if values.itemsize == 1 else {}
+        shape = {"count": len(gaussians), "type": types[values.shape[1]], "componentType": FLOAT}
         accessors.append({"bufferView": len(views), **shape, **component})
-        length = len(gaussians) * example.nbytes
-        views.append({"buffer": 0, "byteOffset": size, "byteLength": length, "target": _VERTEX_DATA})
-        size += length
-    corners = np.array([(axis.min(), axis.max()) for axis in gaussians.means.T]).T * FLIP.xyz
-    accessors[first] |= {"min": corners.min(axis=0).tolist(), "max": corners.max(axis=0).tolist()}
+        offset = views[-1]["byteOffset"] + views[-1]["byteLength"] if views else 0
+        length = len(gaussians) * values[0].nbytes
+        views.append({"buffer": 0, "byteOffset": offset, "byteLength": length, "target": _VERTEX_DATA})
+    corners = bounds(gaussians.means) * FLIP.xyz
+    accessors[attributes["POSITION"]] |= {"min": corners.min(axis=0).tolist(), "max": corners.max(axis=0).tolist()}
     extension: dict[str, Any] = {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}
     if gaussians.antialiased:
         extension["extras"] = {"antialiased": True}
-    attributes = {name: index for index, name in enumerate(examples, first)}
     return {"mode": _POINTS, "attributes": attributes, "extensions": {EXTENSION: extension}}

@@ -9,7 +9,8 @@ class SpzOptions:
     """How SPZ files are read and written."""
 
     axes: Literal["ply", "rub"] = "ply"
-    """ply: the PLY's axes as they are, like PlayCanvas. rub: right-up-back, like Niantic's tools and Scaniverse."""
+    """The axes to write, and to assume for a file that declares none. ply: the PLY's, like PlayCanvas. rub:
+    right-up-back, like Scaniverse."""
     version: Literal[2, 3, 4] = 3
     """The version to write. Older viewers do not open 4, and 2 has coarser rotations."""
 

@@ -1,6 +1,7 @@
 """The standard splat PLY: a row of floats for each Gaussian, named as in the original 3DGS."""
 
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,16 +14,19 @@ from ns_splat.files.splats.ply_tables import Ply, Table, header, open_ply, rest_
 from ns_splat.files.splats.rows import assemble, copy_rows, flatten
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import blocks, in_threads
-from ns_splat.scene.extent import bounding_sphere, sample, typical_size
+from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians, origin_for
 
 logger = logging.getLogger(__name__)
 
 _XYZ = ["x", "y", "z"]
+_NORMALS = ["nx", "ny", "nz"]
 _DC = ["f_dc_0", "f_dc_1", "f_dc_2"]
 _RGB = ["red", "green", "blue"]
 _SCALES = ["scale_0", "scale_1", "scale_2"]
 _ROTATION = ["rot_0", "rot_1", "rot_2", "rot_3"]
+_FILTER = "filter_3D"
+_ENOUGH_ROWS = 32  # to tell from their values how they are stored
 
 Run = tuple[str, slice, str]
 """A parameter, some of its columns, and the first of the properties that hold them side by side."""
@@ -39,12 +43,17 @@ def read(path: Path) -> Gaussians[np.ndarray]:
     scales = _SCALES if "scale_2" in names else _SCALES[:2]
     opacity = "opacity_linear" if "opacity_linear" in names else "opacity"
     _check_is_splat(ply, [*_XYZ, *colour, opacity, *scales, *_ROTATION])
-    count, degree = ply.elements["vertex"].count, sh_degree_of(names)
+    count = ply.elements["vertex"].count
+    degree = sh_degree_of(names)
     check_count(count)
     table = ply.table("vertex")
     dtype = table(slice(0, 1)).dtype
     runs = _runs(dtype, degree, colour, scales, opacity)
-    origin = _survey_origin(table, count) if dtype["x"].itemsize > 4 else np.zeros(3)
+    some = _some_rows(table, count)
+    points = _finite(some, _XYZ)
+    origin = origin_for(points) if dtype["x"].itemsize > 4 else np.zeros(3)
+    linear_opacity = opacity == "opacity_linear" or dtype[opacity] == "u1" or _lacks_logit(path, some)
+    linear_scales = _lacks_logarithm(path, _finite(some, _SCALES[:2]), points)
 
     def decode(rows: slice, block: Gaussians[np.ndarray]) -> None:
         stored = table(rows)
@@ -59,20 +68,24 @@ def read(path: Path) -> Gaussians[np.ndarray]:
         if colour is _RGB:
             top = np.iinfo(dtype["red"]).max if dtype["red"].kind == "u" else 255 if dtype["red"].kind == "i" else 1
             block.sh[:, :, 0] = harmonics.dc(block.sh[:, :, 0] / top)
-        if opacity == "opacity_linear":
-            block.logit_opacities[:] = packing.logits(block.logit_opacities)
+        if linear_opacity:
+            block.logit_opacities[:] = packing.logits(block.logit_opacities / (255 if dtype[opacity] == "u1" else 1))
+        if linear_scales:
+            np.log(block.log_scales, out=block.log_scales)
         if scales is not _SCALES:
             flatten(block)
+        if _FILTER in names:
+            _apply_filter(block, stored[_FILTER])
 
     gaussians = assemble(path, count, degree, decode)
-    if sample(gaussians.log_scales)[:, :2].min() >= 0 and typical_size(gaussians) > bounding_sphere(gaussians.means)[1]:
-        logger.warning(f"{path}: its Gaussians are larger than the scene; were its scales saved without the logarithm?")
+    used = {*_XYZ, *_NORMALS, *_RGB, *_DC, *rest_names(degree), "opacity", opacity, *_SCALES, *_ROTATION, _FILTER}
+    _say_unread(ply, names - used)
     return ply.tagged(replace(gaussians, origin=origin))
 
 
 def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
     # The original layout, with its unused normals, is the only one that some importers take for a splat.
-    names = [*_XYZ, "nx", "ny", "nz", *_DC, *rest_names(gaussians.sh_degree), "opacity", *_SCALES, *_ROTATION]
+    names = [*_XYZ, *_NORMALS, *_DC, *rest_names(gaussians.sh_degree), "opacity", *_SCALES, *_ROTATION]
     dtype = np.dtype([(name, "<f4") for name in names])
     runs = _runs(dtype, gaussians.sh_degree, _DC, _SCALES, "opacity")
 
@@ -135,8 +148,49 @@ def _bytes(stored: np.ndarray, name: str, floats: int) -> np.ndarray:
     return stored.view(np.uint8).reshape(len(stored), -1)[:, start : start + 4 * floats]
 
 
-def _survey_origin(table: Table, count: int) -> np.ndarray:
-    """From the first rows of a hundred stretches of the file."""
-    starts = (table(slice(rows.start, min(rows.stop, rows.start + 100))) for rows in blocks(count, 1 + count // 100))
-    points = np.concatenate([np.stack([stored[name] for name in _XYZ], axis=1) for stored in starts])
-    return origin_for(points[(np.abs(points) < np.finfo(np.float32).max).all(axis=1)].astype(np.float64))
+def _some_rows(table: Table, count: int) -> np.ndarray:
+    """The first rows of a hundred stretches of the file."""
+    stretches = blocks(count, max(100, 1 + count // 100))
+    return np.concatenate([table(slice(rows.start, min(rows.stop, rows.start + 100))) for rows in stretches])
+
+
+def _finite(stored: np.ndarray, names: list[str]) -> np.ndarray:
+    """Some properties as columns, without the rows in which float32 cannot hold them."""
+    columns = np.stack([stored[name] for name in names], axis=1)
+    with np.errstate(invalid="ignore"):
+        return columns[(np.abs(columns) < np.finfo(np.float32).max).all(axis=1)].astype(np.float64)
+
+
+def _lacks_logit(path: Path, some: np.ndarray) -> bool:
+    """Logits that all lay between 0 and 1 would be opacities of 0.50 to 0.73, which no training gives."""
+    values = _finite(some, ["opacity"])
+    if len(values) < _ENOUGH_ROWS or values.min() < 0 or values.max() > 1 or np.ptp(values) < 0.25:
+        return False
+    logger.warning(f"{path}: its opacities all lie between 0 and 1, so they are read as opacities, not as logits")
+    return True
+
+
+def _lacks_logarithm(path: Path, scales: np.ndarray, points: np.ndarray) -> bool:
+    """Taken for logarithms, plain sizes pile up just above 1, or make each Gaussian larger than the scene."""
+    if min(len(scales), len(points)) < _ENOUGH_ROWS or scales.min() < 0 or np.ptp(scales) == 0:
+        return False
+    if 0.25 < np.median(scales) < np.log(bounding_sphere(points)[1]):
+        return False
+    logger.warning(f"{path}: its scales were saved without the logarithm, so they are read as sizes")
+    return True
+
+
+def _apply_filter(block: Gaussians[np.ndarray], widths: np.ndarray) -> None:
+    """Mip-Splatting's 3D smoothing filter: each variance grows by its square, and opacity falls as volume grows."""
+    smoothed = np.logaddexp(2 * block.log_scales, 2 * np.log(np.abs(widths))[:, None]) / 2
+    volume_ratio = np.exp((block.log_scales - smoothed).sum(axis=1))
+    block.logit_opacities[:] = packing.logits(packing.opacities(block.logit_opacities) * volume_ratio)
+    block.log_scales[...] = smoothed
+
+
+def _say_unread(ply: Ply, properties: set[str]) -> None:
+    """Names what may have changed the picture in the tool that wrote it, such as the motion of a 4D splat."""
+    elements = [name for name, element in ply.elements.items() if name != "vertex" and element.count]
+    unread = sorted({re.sub(r"_\d+$", "_*", name) for name in properties}) + elements
+    if unread:
+        logger.warning(f"{ply.path}: not read, and so left out of any result: {ascii(', '.join(unread))[1:-1][:200]}")

@@ -3,9 +3,10 @@
 plyfile allocates what a header claims, rejects comments that are not ASCII and reads text a value at a time.
 """
 
+import logging
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -18,6 +19,8 @@ from ns_splat.files.splats.limits import MAX_HEADER_BYTES
 from ns_splat.files.splats.rows import are_flat, flatten, read_rows
 from ns_splat.scene.gaussians import Gaussians
 
+logger = logging.getLogger(__name__)
+
 Table = Callable[[slice], np.ndarray]
 """Gives rows of an element as a structured array."""
 
@@ -26,6 +29,8 @@ _CODES = ["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"]
 _TYPES = dict(zip(["char", "uchar", "short", "ushort", "int", "uint", "float", "double"], _CODES, strict=True))
 _TYPES |= {np.dtype(code).name: code for code in [*_CODES, "f2", "i8", "u8"]}
 _ORIGIN_TAG = "ns_splat_origin"
+_NEUTRAL = {f"{name}{axis}": value for name, value in (("shift", 0), ("scale", 1)) for axis in "xyz"}
+_CLOUDCOMPARE_PREFIX = "scalar_"
 
 
 @dataclass
@@ -49,7 +54,8 @@ class Ply:
 
     def table(self, name: str) -> Table:
         """Raises InputError if the file is too short to hold the element."""
-        offset, lines = self.body_offset, 0
+        offset = self.body_offset
+        lines = 0
         text = self.encoding == "ascii"
         for key, element in self.elements.items():
             if element.has_lists and element.count:
@@ -63,7 +69,8 @@ class Ply:
                 raise InputError(f"it is truncated: too short for the {element.count:,} rows that its header declares")
             if key == name:
                 break
-            offset, lines = end, lines + element.count
+            offset = end
+            lines += element.count
         if text:
             return self._parse_text(lines, element.count, dtype).__getitem__
         return lambda rows: read_rows(self.path, offset, dtype, rows)
@@ -77,19 +84,28 @@ class Ply:
         return table
 
     def tagged(self, gaussians: Gaussians[np.ndarray]) -> Gaussians[np.ndarray]:
-        """With the origin and the render mode (in Brush's or Postshot's words) that the comments give."""
-        origin, mode = np.zeros(3), "default"
+        """With the origin and the render mode that the comments give, in our words or those of other tools."""
+        origin = np.zeros(3)
+        mode = "default"
         for comment in self.comments:
-            match re.split(r"[\s:=]+", comment.lower()):
-                case ["splatrendermode", value]:
-                    mode = value
-                case ["antialiased" | "postshot.anti_aliasing", value]:
-                    mode = "mip" if value in ("1", "true") else "default"
-                case [tag, *values] if tag == _ORIGIN_TAG:
-                    with parsing("its origin"):
-                        origin = np.asarray_chkfinite(values, np.float64).reshape(3)
+            with parsing(f"its comment {comment[:60]!r}"):
+                match re.split(r"[\s:=]+", comment.lower()):
+                    case ["splatrendermode", value]:  # Brush
+                        mode = value
+                    case ["antialiased" | "postshot.anti_aliasing", value]:
+                        mode = "mip" if value in ("1", "true") else "default"
+                    case [tag, *values] if tag == _ORIGIN_TAG:
+                        origin += np.asarray_chkfinite(values, np.float64).reshape(3)
+                    case ["offsetx" | "offsety" | "offsetz" as tag, value]:  # XGRIDS, as are the next two
+                        origin["xyz".index(tag[-1])] += np.asarray_chkfinite(value, np.float64)
+                    case [tag, value] if tag in _NEUTRAL and float(value) != _NEUTRAL[tag]:
+                        logger.warning(f"{self.path}: its comment {comment!r} has no known meaning, and is not applied")
+                    case ["epsg", code] if code != "0":
+                        logger.info(f"{self.path}: its coordinates are kept, but not their name, EPSG:{code[:20]}")
         if mode == "2dgs":
             flatten(gaussians)
+        elif mode not in ("default", "mip"):
+            logger.warning(f"{self.path}: its render mode {mode[:20]!r} is not supported, so it is drawn as plain 3DGS")
         return replace(gaussians, origin=gaussians.origin + origin, antialiased=mode == "mip")
 
 
@@ -121,6 +137,10 @@ def open_ply(path: Path) -> Ply:
                 raise InputError(f"its header has a line that is not PLY: {line[:60]!r}")
     if not ply.encoding or "vertex" not in ply.elements:
         raise InputError("its header lacks a format or a vertex element")
+    vertex = ply.elements["vertex"]
+    names = ply.names("vertex")
+    bare = {name: name.removeprefix(_CLOUDCOMPARE_PREFIX) for name in names}
+    vertex.properties = [(name if bare[name] in names else bare[name], code) for name, code in vertex.properties]
     return ply
 
 
@@ -136,9 +156,11 @@ def sh_degree_of(names: set[str]) -> int:
     return degree
 
 
-def header(gaussians: Gaussians[np.ndarray], elements: list[tuple[str, int, str, list[str]]]) -> bytes:
+def header(
+    gaussians: Gaussians[np.ndarray], elements: list[tuple[str, int, str, list[str]]], comments: Sequence[str] = ()
+) -> bytes:
     """Each element is a name, a count, the type of its properties, and their names."""
-    lines = ["ply", "format binary_little_endian 1.0"]
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
     if gaussians.antialiased or are_flat(gaussians):
         lines.append(f"comment SplatRenderMode: {'mip' if gaussians.antialiased else '2dgs'}")
     if gaussians.origin.any():

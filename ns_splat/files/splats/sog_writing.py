@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ns_splat.files.splats import packing
+from ns_splat.files.splats import packing, precision
 from ns_splat.files.splats.codebooks import Codebook, palette
 from ns_splat.files.splats.rows import are_flat
 from ns_splat.scene.blocks import for_blocks, in_threads
@@ -36,6 +36,7 @@ def write_folder(gaussians: Gaussians[np.ndarray], folder: Path) -> None:
 
 
 def _encode(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
+    gaussians = precision.fitted(gaussians, _position_errors, "SOG", may_recentre=True)
     count = len(gaussians)
     width = 4 * math.ceil(math.sqrt(count) / 4)
     textures: dict[str, np.ndarray] = {}
@@ -46,14 +47,13 @@ def _encode(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
 
     order = packing.spatial_order(gaussians.means)
     scale_book, dc_book = in_threads(Codebook, [gaussians.log_scales, gaussians.sh[:, :, 0]])
-    start, end = _signed_log(np.array([(axis.min(), axis.max()) for axis in gaussians.means.T], np.float64).T)
+    start, end = _signed_log(precision.bounds(gaussians.means))
     low, high, quats, scales, sh0 = map(texture, ["means_l", "means_u", "quats", "scales", "sh0"])
     base = replace(gaussians, sh=gaussians.sh[:, :, :1])
 
     def encode(rows: slice) -> None:
         block = packing.gather(base, order[rows])
-        logs = _signed_log(packing.planes(block.means).astype(np.float64)) - start[:, None]
-        fixed = packing.rounded(logs * (65535 / np.where(end > start, end - start, 1))[:, None], 65535, np.uint16)
+        fixed = _on_grid(block.means, start, end)
         packing.set_planes(low[rows], fixed & 255)
         packing.set_planes(high[rows], fixed >> 8)
         largest, three = packing.smallest_three(packing.unit_quaternions(block.wxyz))
@@ -74,7 +74,8 @@ def _encode(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
     }
     if gaussians.sh_degree:
         entries, labels = palette(gaussians.sh)
-        book, rest = Codebook(entries), entries.shape[2]
+        book = Codebook(entries)
+        rest = entries.shape[2]
         pixels = texture("shN_centroids", _PALETTE_ROW * rest, len(entries) * rest)
         pixels[: len(entries) * rest, :3] = book.indices(entries).transpose(0, 2, 1).reshape(-1, 3)
         texture("shN_labels")[:count].view("<u4")[:, 0] = labels[order] | np.uint32(0xFF000000)
@@ -86,6 +87,18 @@ def _encode(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
         meta["ns_splat_origin"] = gaussians.origin.tolist()
     yield from zip(textures, in_threads(_webp, textures.values()), strict=True)
     yield _INDEX, json.dumps(meta).encode()
+
+
+def _on_grid(means: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """(3, n): 16 bits for each coordinate, evenly spaced between the signed logarithms `start` and `end`."""
+    logs = _signed_log(packing.planes(means).astype(np.float64)) - start[:, None]
+    return packing.rounded(logs * (65535 / np.where(end > start, end - start, 1))[:, None], 65535, np.uint16)
+
+
+def _position_errors(gaussians: Gaussians[np.ndarray], some: Gaussians[np.ndarray]) -> np.ndarray:
+    start, end = _signed_log(precision.bounds(gaussians.means))
+    logs = start + (end - start) / 65535 * _on_grid(some.means, start, end).T
+    return np.linalg.norm(np.copysign(np.expm1(np.abs(logs)), logs) - some.means, axis=1)
 
 
 def _signed_log(values: np.ndarray) -> np.ndarray:

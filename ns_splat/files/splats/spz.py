@@ -1,5 +1,6 @@
 """Niantic's SPZ: six streams of quantised bytes, in one gzip (versions 2 and 3) or each in zstd (version 4)."""
 
+import logging
 import math
 import struct
 from dataclasses import dataclass, replace
@@ -12,20 +13,27 @@ from isal import igzip, isal_zlib
 
 from ns_splat.errors import InputError
 from ns_splat.files.refusal import parsing
-from ns_splat.files.splats import packing, spz_rows
+from ns_splat.files.splats import packing, precision, spz_rows
 from ns_splat.files.splats.limits import MAX_HEADER_BYTES, check_count
 from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import assemble
 from ns_splat.scene.blocks import blocks, for_blocks
-from ns_splat.scene.extent import typical_size
+from ns_splat.scene.extent import FAR, bounding_sphere, distances_from, typical_size
 from ns_splat.scene.gaussians import Gaussians
+
+logger = logging.getLogger(__name__)
 
 _MAGIC = b"NGSP"
 _HEADER = struct.Struct("<4sIIBBBB")
 _HEADER_TAIL = struct.Struct("<I12x")  # Version 4 only: where the table of streams starts.
-_ANTIALIASED, _HAS_EXTENSIONS = 1, 2
+_ANTIALIASED = 1
+_HAS_EXTENSIONS = 2
 _AXES_EXTENSION = 0xADBE0003
-_RIGHT_UP_BACK, _RIGHT_DOWN_FRONT = 4, 6  # In that extension's numbering. The latter are the PLY's axes.
+_RIGHT_UP_BACK = 4  # in that extension's numbering
+_RIGHT_DOWN_FRONT = 6  # the PLY's axes
+_MEANINGS = {0xADBE0005: "environment map", 0x4E530001: "georeference", 0x4E530002: "custom attribute"}
+"""Other extensions that say something about the scene."""
+_USUAL_RANGE = 2048  # with the usual 12 bits for a position's fraction
 _PIECE = 2**20
 _DAMAGE: list[Any] = [EOFError, struct.error, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError]
 
@@ -51,8 +59,11 @@ def read(path: Path, options: SpzOptions) -> Gaussians[np.ndarray]:
 def read_stream(path: Path, file: IO[bytes], options: SpzOptions) -> Gaussians[np.ndarray]:
     with parsing("it", *_DAMAGE):
         header, streams, extensions = _unpack(file)
-        axes = _declared_axes(extensions) or (_RIGHT_UP_BACK if options.axes == "rub" else _RIGHT_DOWN_FRONT)
-    flip = _flip_to_ply(axes)
+        records = _records(extensions)
+        (axes,) = struct.unpack_from("<I", records.get(_AXES_EXTENSION, bytes(4)))
+    flip = _flip_to_ply(axes or (_RIGHT_UP_BACK if options.axes == "rub" else _RIGHT_DOWN_FRONT))
+    for kind in sorted(records.keys() & _MEANINGS):
+        logger.warning(f"{path}: its {_MEANINGS[kind]} is not read, and so is left out of any result")
 
     def decode(rows: slice, block: Gaussians[np.ndarray]) -> None:
         spz_rows.decode([stream[rows] for stream in streams], header.fraction_bits, block)
@@ -64,11 +75,17 @@ def read_stream(path: Path, file: IO[bytes], options: SpzOptions) -> Gaussians[n
 
 
 def write(gaussians: Gaussians[np.ndarray], path: Path, options: SpzOptions) -> None:
-    count, degree, flags = len(gaussians), gaussians.sh_degree, _ANTIALIASED * gaussians.antialiased
-    used = (6 if degree else 5) if options.version == 4 else 0
-    header = _Header(options.version, count, degree, _fraction_bits(gaussians), flags, used)
+    _check_range(gaussians)
+    gaussians = precision.fitted(gaussians, _errors, "SPZ", may_recentre=False)
+    count = len(gaussians)
+    flags = _HAS_EXTENSIONS | _ANTIALIASED * gaussians.antialiased
+    used = (6 if gaussians.sh_degree else 5) if options.version == 4 else 0
+    header = _Header(options.version, count, gaussians.sh_degree, _fraction_bits(gaussians), flags, used)
     streams = header.allocate()
-    flip = _flip_to_ply(_RIGHT_UP_BACK) if options.axes == "rub" else None
+    # Niantic's reader follows the declared axes, and PlayCanvas's takes any file to have the PLY's.
+    axes = _RIGHT_UP_BACK if options.axes == "rub" else _RIGHT_DOWN_FRONT
+    extensions = struct.pack("<III", _AXES_EXTENSION, 4, axes)
+    flip = _flip_to_ply(axes)
 
     def encode(rows: slice) -> None:
         block = gaussians[rows].with_origin(np.zeros(3))
@@ -81,10 +98,10 @@ def write(gaussians: Gaussians[np.ndarray], path: Path, options: SpzOptions) -> 
     start = _HEADER.pack(_MAGIC, *vars(header).values())
     with path.open("wb") as file:
         if options.version == 4:
-            _write_zstd(file, start, streams[:used])
+            _write_zstd(file, start, extensions, streams[:used])
         else:
             with igzip.IGzipFile("", "wb", 2, file, mtime=0) as gzip:
-                gzip.writelines([start, *(piece for stream in streams for piece in _pieces(stream))])
+                gzip.writelines([start, *(piece for stream in streams for piece in _pieces(stream)), extensions])
 
 
 def _unpack(file: Any) -> tuple[_Header, list[np.ndarray], bytes]:
@@ -132,8 +149,8 @@ def _read_zstd(file: IO[bytes], header: _Header, streams: list[np.ndarray]) -> b
     return extensions
 
 
-def _write_zstd(file: IO[bytes], start: bytes, streams: list[np.ndarray]) -> None:
-    table_offset = _HEADER.size + _HEADER_TAIL.size
+def _write_zstd(file: IO[bytes], start: bytes, extensions: bytes, streams: list[np.ndarray]) -> None:
+    table_offset = _HEADER.size + _HEADER_TAIL.size + len(extensions)
     file.seek(table_offset + 16 * len(streams))
     table = b""
     for stream in streams:
@@ -144,7 +161,7 @@ def _write_zstd(file: IO[bytes], start: bytes, streams: list[np.ndarray]) -> Non
                 writer.write(piece)
         table += struct.pack("<QQ", file.tell() - offset, stream.size)
     file.seek(0)
-    file.write(start + _HEADER_TAIL.pack(table_offset) + table)
+    file.write(start + _HEADER_TAIL.pack(table_offset) + extensions + table)
 
 
 def _pieces(stream: np.ndarray) -> list[memoryview]:
@@ -157,14 +174,15 @@ def _fill(stream: np.ndarray, source: Any) -> None:
             raise EOFError("it ends before its last Gaussian")
 
 
-def _declared_axes(extensions: bytes) -> int | None:
+def _records(extensions: bytes) -> dict[int, bytes]:
+    """Each extension's payload, by its number."""
+    records = {}
     offset = 0
-    while offset < len(extensions):
+    while offset + 8 <= len(extensions):
         kind, length = struct.unpack_from("<II", extensions, offset)
-        if kind == _AXES_EXTENSION:
-            return int(struct.unpack_from("<I", extensions, offset + 8)[0])
+        records[kind] = extensions[offset + 8 : offset + 8 + length]
         offset += 8 + length
-    return None
+    return records
 
 
 def _flip_to_ply(axes: int) -> packing.AxisFlip | None:
@@ -175,21 +193,38 @@ def _flip_to_ply(axes: int) -> packing.AxisFlip | None:
     return packing.AxisFlip([-1 if reversed_axes >> axis & 1 else 1 for axis in range(3)]) if reversed_axes else None
 
 
-def _fraction_bits(gaussians: Gaussians[np.ndarray]) -> int:
-    """The usual 12, or more where Gaussians are small and the range allows. Refuses what SPZ cannot hold."""
+def _reach(means: np.ndarray, origin: np.ndarray) -> float:
+    return float(np.abs(precision.bounds(means) + origin).max())
 
-    def reach_of(rows: slice) -> float:
-        return float(np.abs(gaussians[rows].with_origin(np.zeros(3)).means).max())
 
-    reach, size = max(for_blocks(reach_of, len(gaussians))), typical_size(gaussians)
-    if reach >= 2048:
-        raise InputError(
-            f"SPZ holds positions within 2048 units of zero, and this splat reaches {reach:,.0f}: write another"
-            " format, or use ns-splat transform (--recentre, --scale) or ns-splat clean first"
-        )
-    if size < math.exp(spz_rows.MIN_LOG_SCALE + 1):
+def _check_range(gaussians: Gaussians[np.ndarray]) -> None:
+    """Refuses a scene that lies too far out or is too small. Only a sky or strays may pass the usual range."""
+    centre, radius = bounding_sphere(gaussians.means)
+    if np.abs(centre + gaussians.origin).max() + FAR * radius >= _USUAL_RANGE:
+        near = gaussians.means[distances_from(centre, gaussians.means) <= FAR * radius]
+        if (reach := _reach(near, gaussians.origin)) >= _USUAL_RANGE:
+            raise InputError(
+                f"SPZ holds a scene within {_USUAL_RANGE} units of zero, and this one reaches {reach:,.0f}: write"
+                " another format, or use ns-splat transform (--recentre, --scale) first"
+            )
+    if (size := typical_size(gaussians)) < math.exp(spz_rows.MIN_LOG_SCALE + 1):
         raise InputError(
             f"these Gaussians, typically {size:.1g} units across, are too small for SPZ: write another format, or"
             " use ns-splat transform --scale first"
         )
-    return min(max(12, math.ceil(math.log2(16 / size))), 23 - math.frexp(reach)[1])
+
+
+def _fraction_bits(gaussians: Gaussians[np.ndarray]) -> int:
+    """The usual 12, or more where Gaussians are small, as far as 24 bits then reach every position."""
+    wanted = max(12, math.ceil(math.log2(16 / typical_size(gaussians))))
+    return min(wanted, 23 - math.frexp(_reach(gaussians.means, gaussians.origin))[1])
+
+
+def _errors(gaussians: Gaussians[np.ndarray], some: Gaussians[np.ndarray]) -> np.ndarray:
+    """How far positions are rounded. A Gaussian larger than SPZ's largest shrinks, which moves its edge."""
+    bits = _fraction_bits(gaussians)
+    if bits < 0:
+        return np.full(len(some), np.inf)
+    steps = (some.means + some.origin) * 2.0**bits
+    cut_off = np.exp(some.log_scales.max(axis=1)) - math.exp(spz_rows.MAX_LOG_SCALE)
+    return np.maximum(np.linalg.norm(steps - np.rint(steps), axis=1) * 2.0**-bits, cut_off)

@@ -7,6 +7,7 @@ from ns_splat.scene import harmonics
 from ns_splat.scene.gaussians import Gaussians
 
 MIN_LOG_SCALE = -10
+MAX_LOG_SCALE = 6
 _COLOUR_GAIN = 0.15
 _SHIFTS = np.array([[20], [10], [0]], np.uint32)
 _SH_STEPS = np.array([1] + [8] * 3 + [16] * 12, np.float32)

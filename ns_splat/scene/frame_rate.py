@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
+import resource
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -16,10 +18,16 @@ from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.rendering import render
 from ns_splat.scene.viewing import evenly_spaced
 
+logger = logging.getLogger(__name__)
+
 Splat = Gaussians[Tensor] | InstancedScene[Tensor]
 
-_CAMERAS = 8
-_REPEATS = 7
+_CAMERAS = 6
+_REPEATS = 5
+# Threads that share a core with other work are preempted hundreds of times a second, and otherwise a few times.
+_PREEMPTIONS_PER_SECOND = 50
+_STRAY_PREEMPTIONS = 10
+_RUNNING = 0.8  # Left alone, at least one thread runs all of the time.
 
 
 @working("Measuring the frame rate")
@@ -27,22 +35,51 @@ _REPEATS = 7
 def frame_rates(splats: Mapping[str, Splat], cameras: Sequence[Camera]) -> dict[str, float]:
     """Each splat's frames a second, for rendering alone. Only the rates of one call may be compared.
 
-    After a round that warms up, the splats take turns at each view, so that other work on the machine slows all of
-    them alike. A view's time is the median of its repeats.
+    On a CPU that other work is using, wall time would measure the scheduler. There the rates are those of one thread,
+    by the time that it ran, and a notice says so.
     """
     cameras = evenly_spaced(cameras, _CAMERAS)
+    before = _usage()
+    rates = _median_rates(splats, cameras, time.perf_counter)
+    wall, running, preemptions = _usage() - before
+    busy = running < _RUNNING * wall or preemptions > _STRAY_PREEMPTIONS + _PREEMPTIONS_PER_SECOND * running
+    if not busy or any(_device(splat).type != "cpu" for splat in splats.values()):
+        return rates
+
+    logger.info("Other work was using the processor, so the frame rates are those of one core alone.")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _median_rates(splats, cameras, time.thread_time)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _median_rates(
+    splats: Mapping[str, Splat], cameras: Sequence[Camera], clock: Callable[[], float]
+) -> dict[str, float]:
+    """After a round that warms up, the splats take turns at each view. A view's time is the median of its repeats."""
     rounds = [
-        [[_seconds(splat, camera) for splat in splats.values()] for camera in cameras] for _ in range(1 + _REPEATS)
+        [[_seconds(splat, camera, clock) for splat in splats.values()] for camera in cameras]
+        for _ in range(1 + _REPEATS)
     ]
     seconds = np.median(rounds[1:], axis=0).mean(axis=0)
-    return dict(zip(splats, (1 / seconds).tolist(), strict=True))
+    return dict(zip(splats, (1 / seconds.clip(min=1e-6)).tolist(), strict=True))
 
 
-def _seconds(splat: Splat, camera: Camera) -> float:
-    plain = splat.background if isinstance(splat, InstancedScene) else splat
-    wait = torch.get_device_module(plain.means.device).synchronize
+def _seconds(splat: Splat, camera: Camera, clock: Callable[[], float]) -> float:
+    wait = torch.get_device_module(_device(splat)).synchronize
     wait()
-    started = time.perf_counter()
+    started = clock()
     render(splat, camera)
     wait()
-    return time.perf_counter() - started
+    return clock() - started
+
+
+def _usage() -> np.ndarray:
+    """The wall time, the time that this process's threads have run, and how often they were preempted."""
+    return np.array([time.perf_counter(), time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw])
+
+
+def _device(splat: Splat) -> torch.device:
+    return (splat.background if isinstance(splat, InstancedScene) else splat).means.device

@@ -17,6 +17,8 @@ from ns_splat.files.rewriting import cameras_of, convert, load, load_for, may_be
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_splat
 from ns_splat.page import convert_to_page, is_page
 from ns_splat.scene import cleaning, extent, levelling, scene_edits
+from ns_splat.scene.axis_flip import AxisFlip
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.scene_edits import Scene
 from ns_splat.scene.similarity import Similarity
 
@@ -96,10 +98,12 @@ class Convert(_Rewrite):
 
 @dataclass(frozen=True)
 class Transform(_Rewrite):
-    """Move, turn, scale or level a splat. The steps apply in the order listed. View-dependent colour turns too."""
+    """Mirror, move, turn, scale or level a splat, in the order listed. View-dependent colour turns too."""
 
+    mirror: Literal["x", "y", "z"] | None = None
+    """Reverse this axis, which undoes a left-handed export."""
     matrix: Path | None = None
-    """A JSON file with a 4x4 similarity as a list of rows."""
+    """A JSON file with a 4x4 similarity as a list of rows. It may also mirror."""
     level: Switch = False
     """Turn the ground to face --up, at height 0."""
     up: Axis = "-y"
@@ -120,13 +124,16 @@ class Transform(_Rewrite):
 
         if not 0 < self.scale < np.inf or not np.isfinite([*self.rotate, *self.translate]).all():
             raise InputError("--scale must be positive, and --scale, --rotate and --translate finite")
-        target_from_source = _read_matrix(self.matrix) if self.matrix else Similarity()
+        signs = np.array([-1.0 if axis == self.mirror else 1.0 for axis in "xyz"])
+        target_from_source, signs = _read_matrix(self.matrix, signs) if self.matrix else (Similarity(), signs)
         scene = load_for(self.output, [self.input], self.spz)
+        if signs.min() < 0:
+            scene = scene_edits.mirrored(scene, AxisFlip(signs))
         gaussians = scene.expanded(max_sh_degree=0) if scene.templates else scene.background
         up = direction_of(self.up)
         if self.level:
             rough_up = direction_of(self.rough_up) if self.rough_up else None
-            cameras = [camera.transformed(target_from_source) for camera in cameras_of(self.input)]
+            cameras = [_mirrored(camera, signs).transformed(target_from_source) for camera in cameras_of(self.input)]
             some = gaussians.map(lambda array: extent.sample(array, 100_000)).transformed(target_from_source)
             with blaming(self.input, InputError):
                 target_from_source = levelling.levelled_from_source(some, up, rough_up, cameras) @ target_from_source
@@ -142,7 +149,7 @@ class Transform(_Rewrite):
         if len(plain) and not extent.needs_origin(plain):  # Other tools ignore an origin, so give one only if needed.
             scene = replace(scene, background=plain.with_origin(np.zeros(3)))
         save(scene, self.output, self.spz)
-        print(json.dumps(target_from_source.matrix.tolist()))
+        print(json.dumps((target_from_source.matrix * [*signs, 1] + 0.0).tolist()))
 
 
 @dataclass(frozen=True)
@@ -183,9 +190,18 @@ def direction_of(axis: Axis) -> np.ndarray:
     return np.eye(3)["xyz".index(axis[-1])] * (-1 if axis[0] == "-" else 1)
 
 
-def _read_matrix(path: Path) -> Similarity:
+def _mirrored(camera: Camera, signs: np.ndarray) -> Camera:
+    """The camera that sees the mirrored world the same way up, with left and right swapped."""
+    matrix = np.diag([signs.prod(), 1, 1, 1]) @ camera.camera_from_world.matrix @ np.diag([*signs, 1])
+    return replace(camera, camera_from_world=Similarity.from_matrix(matrix))
+
+
+def _read_matrix(path: Path, signs: np.ndarray) -> tuple[Similarity, np.ndarray]:
+    """The matrix as a similarity, and the signs of the axes before it: `signs`, with x reversed if it mirrors."""
     try:
-        return Similarity.from_matrix(json.loads(path.read_bytes()))
+        matrix = np.array(json.loads(path.read_bytes()), np.float64, ndmin=2)
+        own = np.array([np.copysign(1, np.linalg.det(matrix[:3, :3])), 1, 1])
+        return Similarity.from_matrix(matrix * [*own, 1]), signs * own
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path}: not a 4x4 similarity in JSON: {error}") from error
 

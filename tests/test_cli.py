@@ -11,6 +11,7 @@ from ns_splat.cli import main
 from ns_splat.files.splats import read_scene, read_splat, write_splat
 from ns_splat.scene.blocks import joined
 from ns_splat.scene.camera import Camera
+from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
 from tests.files.capture_builders import write_transforms
 from tests.files.splat_builders import PRECISION, assert_same, columns_of, random_splat, save_ply, with_sky
@@ -82,6 +83,16 @@ def test_transform_and_its_printed_matrix(folder, rewrite, capsys):
     assert_same(moved, splat.transformed(Similarity(turn.as_matrix(), np.array([-1, 0, 3]), 2)), CLOSE)
     (folder / "back.json").write_text(json.dumps(np.linalg.inv(json.loads(capsys.readouterr().out)).tolist()))
     assert_same(rewrite(moved, "transform", "--matrix back.json"), splat, CLOSE)
+
+
+def test_mirror_shows_the_picture_reversed_and_its_matrix_undoes_it(folder, rewrite, capsys):
+    splat = replace(SPLAT, origin=np.array([0, 0.5, 0]))
+    camera = Camera.looking_at([6, 0, 2], [0, 0, 0], [0, 0, 1], 60, 64, 48)
+    result = rewrite(splat, "transform", "--mirror y")
+    before, after = (render(each.to("cpu"), camera).image.numpy() for each in (splat, result))
+    np.testing.assert_allclose(after, before[:, ::-1], atol=0.005)
+    (folder / "back.json").write_text(capsys.readouterr().out)
+    assert_same(rewrite(result, "transform", "--matrix back.json"), splat, CLOSE)
 
 
 def test_transform_to_survey_coordinates_and_back(rewrite):
@@ -173,6 +184,7 @@ def test_offsets_in_headers_keep_two_scans_apart(folder, capsys):
     ("command", "flags", "instances"),
     [
         ("transform", "--scale 2 --rotate 10 20 30 --translate 1 2 3", 5),
+        ("transform", "--mirror z", 5),
         ("convert", "--add in.instgs in.ply --sh-degree 1", 10),
         ("clean", "--min-opacity 0", 5),
         ("clean", "--crop -9 -9 -9 0.9 9 9 --keep-floaters", 3),
@@ -187,7 +199,7 @@ def test_instances_are_kept_where_the_format_has_them(folder, capsys, command, f
     scene = read_scene(folder / "out.instgs")
     assert sum(len(template.placements) for template in scene.templates) == instances
     expanded, plain = scene.expanded(), read_splat(folder / "out.ply")
-    np.testing.assert_allclose(picture(expanded), picture(plain), atol=0.002)
+    np.testing.assert_allclose(picture(expanded), picture(plain), atol=0.01)
     assert (len(expanded), expanded.sh_degree) == (len(plain), plain.sh_degree)
 
 

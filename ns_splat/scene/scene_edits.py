@@ -1,4 +1,4 @@
-"""Moves, joins and thins scenes without expanding their instances. Each edit spoils the scene that it is given."""
+"""Edits that keep a scene's instances. Each spoils the scene that it is given."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ns_splat.scene import harmonics
-from ns_splat.scene.blocks import joined, keep_in_place, transform_in_place
+from ns_splat.scene.axis_flip import AxisFlip
+from ns_splat.scene.blocks import for_blocks, joined, keep_in_place, transform_in_place
 from ns_splat.scene.gaussians import origin_for
-from ns_splat.scene.instanced import InstancedScene, Rounded, Template
+from ns_splat.scene.instanced import POSITION, InstancedScene, Rounded, Template
 from ns_splat.scene.similarity import Similarity
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,21 @@ def transformed(scene: Scene, target_from_source: Similarity) -> Scene:
         return InstancedScene(transform_in_place(scene.background, target_from_source), templates)
     centres = np.array([placement.translation for template in templates for placement in template.placements])
     return InstancedScene(replace(scene.background, origin=origin_for(centres)), templates)
+
+
+def mirrored(scene: Scene, flip: AxisFlip) -> Scene:
+    background = scene.background
+    for_blocks(lambda rows: flip.in_place(background[rows]), len(background))
+    signs = np.diag([*flip.xyz, 1.0])
+    templates = []
+    for template in scene.templates:
+        gaussians = template.gaussians()
+        flip.in_place(gaussians)
+        offsets = template.offsets.decoded()
+        offsets[:, POSITION] *= flip.xyz[:, None]
+        placements = [Similarity.from_matrix(signs @ each.matrix @ signs) for each in template.placements]
+        templates.append(Template.of(gaussians, placements, offsets, template.label))
+    return InstancedScene(replace(background, origin=background.origin * flip.xyz + 0.0), tuple(templates))
 
 
 def united(scenes: Sequence[Scene]) -> Scene:

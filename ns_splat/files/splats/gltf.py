@@ -18,6 +18,7 @@ from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble
 from ns_splat.scene import harmonics
+from ns_splat.scene.axis_flip import AxisFlip
 from ns_splat.scene.blocks import for_blocks, joined, transform_in_place
 from ns_splat.scene.extent import needs_origin, sample
 from ns_splat.scene.gaussians import Gaussians
@@ -26,7 +27,7 @@ from ns_splat.scene.similarity import Similarity
 logger = logging.getLogger(__name__)
 
 EXTENSION = "KHR_gaussian_splatting"
-FLIP = packing.AxisFlip([-1, -1, 1])
+FLIP = AxisFlip([-1, -1, 1])
 """Between the PLY's axes and glTF's, where y is up: half a turn about z, as in PlayCanvas's tools."""
 SH_NAMES = [f"{EXTENSION}:SH_DEGREE_{band}_COEF_{index}" for band in range(4) for index in range(2 * band + 1)]
 _SPZ_EXTENSION = f"{EXTENSION}_compression_spz_2"
@@ -158,7 +159,7 @@ def _placed(gaussians: Gaussians[np.ndarray], world_from_node: np.ndarray) -> Ga
         moved = replace(gaussians, origin=matrix[:3, 3] + 0.0)
         return moved if needs_origin(moved) else moved.with_origin(np.zeros(3))
     if np.linalg.det(linear) < 0:
-        mirror = packing.AxisFlip([-1, 1, 1])
+        mirror = AxisFlip([-1, 1, 1])
         for_blocks(lambda rows: mirror.in_place(gaussians[rows]), len(gaussians))
         linear = linear * mirror.xyz
     left, factors, right = np.linalg.svd(linear)

@@ -1,13 +1,12 @@
 """The quantisers that the compact formats share. Vectors are in planes, (3, n) or (4, n), where NumPy is fastest."""
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ns_splat.files.splats.rows import LOGIT_LIMIT
-from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import for_blocks
 from ns_splat.scene.extent import bounding_sphere
-from ns_splat.scene.gaussians import Gaussians, turning
+from ns_splat.scene.gaussians import Gaussians
 
 Floats = NDArray[np.float32]
 
@@ -70,23 +69,6 @@ def from_smallest_three(largest: np.ndarray, three: Floats) -> Floats:
     quaternions[:3] += three * (place[:3] < largest)
     quaternions[1:] += three * (place[1:] > largest)
     return quaternions
-
-
-class AxisFlip:
-    """Reverses some axes, exactly. It is its own inverse."""
-
-    def __init__(self, signs: ArrayLike) -> None:
-        self.xyz = np.array(signs, np.float32)
-        # A mirror does to an ellipsoid what a half turn about the mirror's normal does.
-        kept = self.xyz * self.xyz.prod() > 0
-        self.wxyz = turning(*((1, 0, 0, 0) if kept.all() else (0, *map(int, kept)))).astype(np.float32)
-        turn = harmonics.rotation_matrix(np.diag(self.xyz).astype(np.float64), harmonics.MAX_DEGREE)
-        self.sh = np.sign(turn.diagonal()).astype(np.float32)
-
-    def in_place(self, block: Gaussians[np.ndarray]) -> None:
-        block.means[...] *= self.xyz
-        block.wxyz[...] = block.wxyz @ self.wxyz.T
-        block.sh.reshape(len(block), -1)[...] *= np.tile(self.sh[: block.sh.shape[2]], 3)
 
 
 def spatial_order(means: np.ndarray) -> NDArray[np.uint32]:

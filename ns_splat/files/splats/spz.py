@@ -13,10 +13,11 @@ from isal import igzip, isal_zlib
 
 from ns_splat.errors import InputError
 from ns_splat.files.refusal import parsing
-from ns_splat.files.splats import packing, precision, spz_rows
+from ns_splat.files.splats import precision, spz_rows
 from ns_splat.files.splats.limits import MAX_HEADER_BYTES, check_count
 from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import assemble
+from ns_splat.scene.axis_flip import AxisFlip
 from ns_splat.scene.blocks import blocks, for_blocks
 from ns_splat.scene.extent import FAR, bounding_sphere, distances_from, typical_size
 from ns_splat.scene.gaussians import Gaussians
@@ -185,12 +186,12 @@ def _records(extensions: bytes) -> dict[int, bytes]:
     return records
 
 
-def _flip_to_ply(axes: int) -> packing.AxisFlip | None:
+def _flip_to_ply(axes: int) -> AxisFlip | None:
     """Numbers 1 to 8 count through left or right, down or up, and back or front, with a bit for each."""
     if axes > 8:
         raise InputError(f"its coordinate system, number {axes}, is not supported: only those with y vertical are")
     reversed_axes = (axes - 1) ^ (_RIGHT_DOWN_FRONT - 1)
-    return packing.AxisFlip([-1 if reversed_axes >> axis & 1 else 1 for axis in range(3)]) if reversed_axes else None
+    return AxisFlip([-1 if reversed_axes >> axis & 1 else 1 for axis in range(3)]) if reversed_axes else None
 
 
 def _reach(means: np.ndarray, origin: np.ndarray) -> float:

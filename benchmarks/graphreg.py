@@ -23,16 +23,17 @@ import tyro
 from running import DATA, train
 from scipy.spatial.transform import Rotation
 
-from ns_graphreg.branching import maximum_clique
-from ns_graphreg.cliques import CliqueSearch
-from ns_graphreg.graph import SceneGraph, build_graph, quick_graph
-from ns_graphreg.matching import Matches
-from ns_graphreg.nodes import Nodes
+from ns_graphreg.fusion.union import Placed
+from ns_graphreg.graph import build_graph, quick_graph
+from ns_graphreg.matching.candidates import Matches
+from ns_graphreg.matching.cliques import CliqueSearch
+from ns_graphreg.matching.maximum_clique import maximum_clique
 from ns_graphreg.options import Options
 from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
 from ns_graphreg.register import register
-from ns_graphreg.union import Placed
+from ns_graphreg.scene_graph.nodes import Nodes, SceneGraph
+from ns_graphreg.thresholds import PAIR, PairOptions
 from ns_splat.align.given import read_transforms
 from ns_splat.align.score import errors, score_run
 from ns_splat.files.captures import load_photos, read_capture
@@ -195,11 +196,10 @@ def ablations(pairs: tuple[str, ...] = PAIRS[:4], inputs: Inputs = Inputs()) -> 
     for case in pairs:
         parts, true, cells = inputs.parts(case), inputs.truths(case)[1], []
         whole = tuple(build_graph(part, (Sam(CPU), Dino(CPU))) for part in parts)
-        objects = tuple(SceneGraph(graph.objects, Nodes.none(), Nodes.none()) for graph in whole)
+        objects = tuple(SceneGraph(graph.objects) for graph in whole)
         for options in variants.values():
-            pose = (
-                Pair(*parts, whole if options.nodes == "all" else objects, options=options).register().fixed_from_moving
-            )
+            graphs = whole if options.nodes == "all" else objects
+            pose = register(parts, graphs, options=PairOptions(ablation=options)).poses.get(1)
             cells.append(f"{errors(pose, true, parts[1].probes, parts[1].size)['rre']:.2f}" if pose else "refused")
         row(case, *cells)
 
@@ -214,7 +214,7 @@ def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = PAIRS, inputs: Inp
         building = (time.perf_counter() - started) / 2
         parts = [Part(part.gaussians) for part in parts]  # Nothing that they have rendered counts as ready.
         started = time.perf_counter()
-        ours = Pair(*parts, graphs).register(hasty=True).fixed_from_moving
+        ours = getattr(Pair(*parts, graphs).register(quick=True), "fixed_from_moving", None)
         seconds = time.perf_counter() - started
         with tempfile.TemporaryDirectory() as folder:
             files = [Path(folder) / f"{name}.ply" for name in ("fixed", "moving", "out")]
@@ -238,14 +238,15 @@ def cliques() -> None:
     sparse |= {f"200 vertices, random at {p}": networkx.gnp_random_graph(200, p, 0) for p in (0.02, 0.1, 0.5)}
     for name, graph in sparse.items():
         adjacency, started = networkx.to_numpy_array(networkx.complement(graph), dtype=bool), time.process_time()
-        row(f"Complement of {name}", len(maximum_clique(adjacency)), f"{1e3 * (time.process_time() - started):.0f}")
+        clique = maximum_clique(adjacency, PAIR.matching.max_branches)
+        row(f"Complement of {name}", len(clique), f"{1e3 * (time.process_time() - started):.0f}")
     # Mirrored and noisy, matches agree on many lengths, but on no similarity that would end the search.
     random, ones = np.random.default_rng(0), np.ones(3000)
     points = random.normal(size=(len(ones), 3))
     sides = (points, 0.1 * random.normal(size=points.shape) - points)
     matches = Matches(*(Nodes(side, ones, 0.03 * ones, np.zeros((len(ones), 2, 3)), side[:, :0]) for side in sides))
     started = time.process_time()
-    CliqueSearch(matches, rigid=False).best(30)
+    CliqueSearch(matches, PAIR).best(30)
     row("All of a search among 3,000 mirrored matches", "", f"{1e3 * (time.process_time() - started):.0f}")
 
 

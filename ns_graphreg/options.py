@@ -1,14 +1,20 @@
-"""The choices of registration and merging. The defaults are the method; the others are its ablations."""
-
-from __future__ import annotations
+"""The options of `graphreg`. Runs store the import path of `Options`, so it must not move."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+from ns_splat.errors import InputError
+from ns_splat.job.options import Options as JobOptions
+from ns_splat.vision.sam import SAM
+
+MAX_SPLATS = 32
+MODEL_OPTIONS = ("sam", "embedding", "feature_model")
 
 
 @dataclass(frozen=True)
 class Options:
-    """The method's steps, for those who want to compare them."""
+    """Leaves out steps of the method, for comparison."""
 
     nodes: Literal["auto", "all", "objects", "keypoints"] = "auto"
     """What the scene graphs hold. `auto` has keypoints, and `all` only for splats that those leave in doubt. `objects`
@@ -26,4 +32,36 @@ class Options:
     own splat's centre is the nearest, and then pruning."""
 
 
-DEFAULTS = Options()
+@dataclass(frozen=True, kw_only=True)
+class GraphRegOptions(JobOptions):
+    """`ns-train graphreg --help` describes the fields."""
+
+    splats: tuple[Path, ...] = ()
+    start: Path | None = None
+    rigid: bool = False
+    align_only: bool = False
+    sam: str = SAM
+    embedding: Literal["dino", "clip"] = "dino"
+    feature_model: str | None = None
+    ablation: Options = Options()
+
+    METHOD = "graphreg"
+    CONFIG = "ns_graphreg.config.GraphRegTrainerConfig"
+    KEEP_LINKS = (*JobOptions.KEEP_LINKS, "splats")
+
+    def check(self) -> None:
+        super().check()
+        if not 2 <= len(self.splats) <= MAX_SPLATS:
+            raise InputError(f"--splats takes 2 to {MAX_SPLATS} splats, not {len(self.splats)}")
+
+    def inputs(self) -> tuple[Path, ...]:
+        return self.splats
+
+    def refuse_ignored(self) -> None:
+        """Refuses the options that a new run would ignore."""
+        self.refuse_unused("runs bring their own photos", "data")
+        self.refuse_unused("a merge adds no Gaussians", "strategy", "rim")
+        if self.align_only:
+            self.refuse_unused("--align-only trains nothing", "budget", "max_num_iterations")
+        if self.ablation.nodes == "keypoints":
+            self.refuse_unused("keypoints need no model", *MODEL_OPTIONS)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
-from ns_splat.training import scoring
 
 
 @dataclass
@@ -18,7 +17,7 @@ class GraphRegModel(SplatModel):
     """`before` is the plain union."""
 
     def populate_modules(self) -> None:
-        from ns_graphreg.panel import Panel
+        from ns_graphreg.plugin.panel import Panel
 
         super().populate_modules()
         self.panel = Panel()
@@ -31,21 +30,10 @@ class GraphRegPipelineConfig(SplatPipelineConfig):
 
 
 class GraphRegPipeline(SplatPipeline):
-    def psnr_by_source(self) -> dict[int, dict[str, float]]:
-        """On each input's held-out views: the merge, the union and, where those are photos, the input alone."""
-        from ns_graphreg.findings import sources_in
-
-        model, figures = self.model, {}
-        for number, source in sources_in(model.before, model.findings):
-            photos = [photo for photo in self.datamanager.held_out_photos if photo.name.startswith(f"{number}-")]
-            splats = {"merged": model.gaussians, "union": model.before}
-            if model.findings["inputs"][number - 1]["photos"]:
-                splats["alone"] = source
-            if photos:
-                figures[number] = {name: scoring.psnr(splat, photos) for name, splat in splats.items()}
-        return figures
-
     def own_figures(self) -> dict[str, float]:
-        by_source = self.psnr_by_source().items()
+        from ns_graphreg.results import psnr_by_source
+
+        model = self.model
+        by_source = psnr_by_source(model.gaussians, model.before, model.findings, self.scored_photos()).items()
         figures = {f"source_{number}_{name}_psnr": psnr for number, row in by_source for name, psnr in row.items()}
-        return {"union_gaussians": len(self.model.before), **figures}
+        return {"union_gaussians": len(model.before), **figures}

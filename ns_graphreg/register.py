@@ -1,24 +1,23 @@
-"""Graph-GSReg's registration: a scene graph per splat, pairs of them, and a pose graph."""
-
-from __future__ import annotations
+"""Steps 2 and 3 for any number of splats: pairs are registered, and a pose graph joins them in one frame."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ns_graphreg import pose_graph
-from ns_graphreg.graph import SceneGraph
-from ns_graphreg.options import DEFAULTS, Options
+from ns_graphreg.matching import pose_graph
+from ns_graphreg.matching.pairing import Pairing
 from ns_graphreg.pair import Pair
-from ns_graphreg.pairing import Pairing
 from ns_graphreg.parts import Part
-from ns_graphreg.verdict import Registration
+from ns_graphreg.scene_graph.nodes import SceneGraph
+from ns_graphreg.thresholds import PAIR, PairOptions
+from ns_graphreg.verification.verdict import Refusal, Registration
 from ns_splat import ranks
 from ns_splat.progress import track
-from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.similarity import Similarity, Vectors
+
+Indices = tuple[int, int]
 
 _GIVEN = 10.0  # An edge that the user's start vouches for weighs this much more.
 
@@ -26,32 +25,37 @@ _GIVEN = 10.0  # An edge that the user's start vouches for weighs this much more
 @dataclass(frozen=True, eq=False)
 class Layout:
     poses: dict[int, Similarity]
-    """`first_from_part`, by index, of those that were placed."""
-    gains: dict[int, NDArray[np.float64]]
-    """Per colour, what gives each of them the exposure of the first."""
-    pairs: dict[tuple[int, int], Registration]
-    """Those that were tried."""
-    used: list[tuple[int, int]]
+    """`first_from_part` of the parts that were placed, by index."""
+    gains: dict[int, Vectors]
+    """Per colour, the factor that gives each of them the exposure of the first."""
+    pairs: dict[Indices, Registration | Refusal]
+    """The pairs that were tried."""
+    used: list[Indices]
     """The pairs that the poses rest on."""
     graphs: list[SceneGraph]
-    """Each part's, as full as it had to be."""
+    """Each part's graph, as full as it had to be."""
 
-    def reason(self, index: int) -> str | None:
-        """Why a part was not placed. Parts are counted from 1."""
+    def refusal(self, index: int) -> Refusal | None:
+        """Why a part was not placed. The reason counts the parts from 1."""
         if index in self.poses:
             return None
-        with_placed = {other: self.pairs[min(index, other), max(index, other)] for other in self.poses}
-        other, pair = max(with_placed.items(), key=lambda item: item[1].ambiguous)
-        against = f"input {other + 1}" if pair.ambiguous or len(self.poses) == 1 else "each placed input"
-        return f"with {against}, {pair.reason}"
+        tried = {other: self.pairs[min(index, other), max(index, other)] for other in self.poses}
+        refused = {other: found for other, found in tried.items() if isinstance(found, Refusal)}
+        other, found = max(refused.items(), key=lambda item: item[1].specific)
+        against = f"input {other + 1}" if found.specific or len(self.poses) == 1 else "each placed input"
+        return Refusal(f"with {against}, {found.reason}", found.specific, found.mirrored)
+
+    def reason(self, index: int) -> str | None:
+        """The words of `refusal`."""
+        refusal = self.refusal(index)
+        return refusal and refusal.reason
 
 
 def register(
     parts: Sequence[Part],
     graphs: Sequence[SceneGraph],
     starts: Sequence[Similarity | None] | None = None,
-    rigid: bool = False,
-    options: Options = DEFAULTS,
+    options: PairOptions = PAIR,
     full_graphs: Callable[[list[Part]], list[SceneGraph]] | None = None,
 ) -> Layout:
     """`starts` are rough `world_from_part`, where the world is the first part's frame unless that has one too.
@@ -60,51 +64,50 @@ def register(
     """
     given = [*(starts or [None] * len(parts))]
     given[0] = given[0] or Similarity()
-    graphs, quick = list(graphs), set(range(len(parts)) if full_graphs else ())
+    graphs = list(graphs)
+    quick = set(range(len(parts)) if full_graphs else ())
+    pairing = Pairing(graphs, [index for index, start in enumerate(given) if start])
+    pairs: dict[Indices, Registration | Refusal] = {}
 
-    def start_of(fixed: int, moving: int) -> Similarity | None:
-        one, other = given[fixed], given[moving]
-        return one.inverse() @ other if one and other else None
+    def register_pair(indices: Indices) -> Registration | Refusal:
+        one, other = (given[index] for index in indices)
+        pair = Pair(parts[indices[0]], parts[indices[1]], (graphs[indices[0]], graphs[indices[1]]), options)
+        return pair.register_cached(one and other and one.inverse() @ other, quick=not quick.isdisjoint(indices))
 
-    def registered(indices: tuple[int, int]) -> Registration:
-        a, b = indices
-        pair = Pair(parts[a], parts[b], (graphs[a], graphs[b]), rigid, options)
-        return pair.remembered(start_of(a, b), hasty=not quick.isdisjoint(indices))
+    def register_batch(batch: list[Indices]) -> None:
+        pairs.update(zip(batch, ranks.shared_out(batch, register_pair, "Comparing"), strict=True))
+        pairing.joined.update(*(pair for pair in batch if isinstance(pairs[pair], Registration)))
 
-    def compared(batch: list[tuple[int, int]]) -> dict[tuple[int, int], Registration]:
-        return dict(zip(batch, ranks.shared_out(batch, registered, "Comparing"), strict=True))
-
-    pairs: dict[tuple[int, int], Registration] = {}
-    edges, pairing = [], Pairing(graphs, [index for index, start in enumerate(given) if start])
     for batch in track(iter(lambda: pairing.take(ranks.count()), []), "Registering pairs"):
-        pairs |= compared(batch)
-        pairing.joined.update(*(pair for pair in batch if pairs[pair].fixed_from_moving))
-        again = [pair for pair in batch if quick.intersection(pair) and not pairing.joined.issuperset(pair)]
-        if again and full_graphs:
-            lacking = sorted(quick.intersection(itertools.chain(*again)))
+        register_batch(batch)
+        unjoined = [pair for pair in batch if quick.intersection(pair) and not pairing.joined.issuperset(pair)]
+        doubtful = [pair for pair in unjoined if not getattr(pairs[pair], "mirrored", False)]
+        if doubtful and full_graphs:
+            lacking = sorted(quick.intersection(itertools.chain(*doubtful)))
             for index, graph in zip(lacking, full_graphs([parts[index] for index in lacking]), strict=True):
                 graphs[index] = graph
             quick.difference_update(lacking)
-            pairs |= compared(again)
-        for pair in batch:
-            if (pose := pairs[pair].fixed_from_moving) and (seen := pairs[pair].agreement):
-                pairing.joined.update(pair)
-                weight = seen.likeness**2 * seen.extent * (_GIVEN if start_of(*pair) else 1)
-                edges.append(pose_graph.Edge(*pair, pose, weight, seen.points))
-    poses, kept = pose_graph.solve(edges, rigid)
-    gains, used = _gains(kept, pairs, len(parts)), [(edge.fixed, edge.moving) for edge in kept]
+            register_batch(doubtful)
+
+    found = {pair: result for pair, result in pairs.items() if isinstance(result, Registration)}
+    edges = [_edge(pair, result, all(given[index] for index in pair)) for pair, result in found.items()]
+    poses, kept = pose_graph.solve(edges, options.rigid)
     poses = dict(sorted(poses.items()))
+    gains = _exposure_gains(kept, found, len(parts))
+    used = [(edge.fixed, edge.moving) for edge in kept]
     return Layout(poses, {index: gains[index] for index in poses}, dict(sorted(pairs.items())), used, graphs)
 
 
-def _gains(
-    edges: Sequence[pose_graph.Edge], pairs: dict[tuple[int, int], Registration], count: int
-) -> NDArray[np.float64]:
-    """For each part, by least squares over the edges' log gains."""
-    links, log_gains = np.zeros((len(edges), count)), np.zeros((len(edges), 3))
+def _edge(pair: Indices, found: Registration, started: bool) -> pose_graph.Edge:
+    weight = found.agreement.ncc**2 * found.agreement.coverage * (_GIVEN if started else 1)
+    return pose_graph.Edge(*pair, found.fixed_from_moving, weight, found.agreement.points)
+
+
+def _exposure_gains(edges: Sequence[pose_graph.Edge], found: dict[Indices, Registration], count: int) -> Vectors:
+    """Each part's gains (count, 3), by least squares over the edges' log gains."""
+    links = np.zeros((len(edges), count))
+    log_gains = np.zeros((len(edges), 3))
     for row, edge in enumerate(edges):
-        seen = pairs[edge.fixed, edge.moving].agreement
-        assert seen is not None
         links[row, [edge.moving, edge.fixed]] = edge.weight, -edge.weight
-        log_gains[row] = edge.weight * np.log(seen.gain)
+        log_gains[row] = edge.weight * np.log(found[edge.fixed, edge.moving].agreement.gain)
     return np.exp(np.vstack([np.zeros(3), np.linalg.lstsq(links[:, 1:], log_gains, rcond=None)[0]]))

@@ -9,7 +9,8 @@ import pytest
 
 from ns_splat.align.gauss_newton import Pivot
 from ns_splat.align.given import read_starts
-from ns_splat.align.score import errors
+from ns_splat.align.placement import Placement, placement_facts
+from ns_splat.align.score import errors, score_run
 from ns_splat.errors import InputError
 from ns_splat.files import cache
 from ns_splat.files.captures import load_photos, read_capture, write_capture
@@ -29,6 +30,25 @@ def test_errors_measure_what_was_changed():
     assert errors(shifted, true, np.eye(3), 5) == pytest.approx(
         {"rre": 0, "rse": 0, "rte": 0.05, "ate": 0.2, "position": 0.02}
     )
+
+
+@pytest.mark.parametrize("frame_is_an_input", [True, False])
+def test_a_truth_without_the_results_frame_is_used_only_if_it_is_in_that_frame(tmp_path, frame_is_an_input):
+    a_from_b = Pivot(np.zeros(3), 1).update(np.full(7, 0.3))
+    world_from_a = Pivot(np.zeros(3), 1).update(np.full(6, 1.5))
+    first = Placement(Path("/x/a.ply"), Similarity(), np.eye(3), 1.0)
+    placements = [first] * frame_is_an_input + [Placement(Path("/x/b.ply"), a_from_b, np.eye(3), 1.0)]
+    (tmp_path / "report.json").write_text(json.dumps(placement_facts(placements, first.source)))
+
+    def score(**truth):
+        matrices = {name: pose.matrix.tolist() for name, pose in truth.items()}
+        (tmp_path / "truth.json").write_text(json.dumps({"world_from_source": matrices}))
+        return score_run(tmp_path, tmp_path / "truth.json")
+
+    assert score(a=world_from_a, b=world_from_a @ a_from_b)["accurate"] == score(b=a_from_b)["accurate"] == 1
+    assert score(a=Similarity(), b=world_from_a @ a_from_b)["outlying"] == 1
+    with pytest.raises(InputError, match=r"no entry for /x/a\.ply"):
+        score(b=world_from_a @ a_from_b)
 
 
 def starts(tmp_path, content, *inputs, encoding="utf-8"):

@@ -51,36 +51,46 @@ def errors(found: Similarity, true: Similarity, probes: np.ndarray, size: float)
 
 def score_run(folder: Path, truth_file: Path) -> dict[str, Any]:
     from ns_splat.align.given import names_of, read_transforms
+    from ns_splat.align.placement import Placement
     from ns_splat.files.captures.transforms import read_json
     from ns_splat.files.refusal import blaming
 
-    report, truth = read_json(folder / "report.json"), read_transforms(truth_file)
+    report = read_json(folder / "report.json")
+    truth = read_transforms(truth_file)
     if not report.get("transforms"):
         raise InputError(f"{folder}: the run placed nothing, so there is nothing to score")
     with blaming(folder / "report.json"):
-        entries, frame = report["transforms"], report["frame"]
-        anchor = next((entry for entry in entries if entry["source"] == frame["source"]), None)
-        listed = entries if anchor else [*entries, frame]
-        paths = [[entry[key] and Path(entry[key]) for key in ("source", "capture")] for entry in listed]
-        names = names_of(paths, truth, truth_file)
-        # A result whose frame the file does not name is in the file's own.
-        world_from_result = truth.get(names[listed.index(anchor or frame)] or "", Similarity())
-        rows = []
-        for entry, name in zip(entries, names, strict=False):
-            if entry is anchor:
-                continue
-            if name is None and entry["accepted"]:
-                raise InputError(f"{truth_file}: none of its names, {', '.join(truth)}, fits {entry['source']}")
-            rows.append({"source": entry["source"], "accepted": entry["accepted"]})
-            if entry["accepted"]:
-                found = world_from_result @ Similarity.from_matrix(entry["world_from_source"])
-                rows[-1] |= errors(found, truth[name or ""], np.array(entry["probes"]), entry["size"])
+        placements = [Placement.from_entry(entry) for entry in report["transforms"]]
+        frame = tuple(report["frame"][key] and Path(report["frame"][key]) for key in ("source", "capture"))
+    inputs = [(each.source, each.capture) for each in placements]
+    if frame not in inputs:
+        inputs.append(frame)
+    names = names_of(inputs, truth, truth_file)
+    frame_index = inputs.index(frame)
+    frame_name = names[frame_index]
+    world_from_result = Similarity() if frame_name is None else truth[frame_name]
+
+    rows = []
+    for index, (placement, name) in enumerate(zip(placements, names, strict=False)):
+        if index == frame_index:
+            continue
+        rows.append({"source": str(placement.source), "accepted": placement.accepted})
+        if placement.world_from_source is None:
+            continue
+        if name is None:
+            raise InputError(f"{truth_file}: none of its names, {', '.join(truth)}, fits {placement.source}")
+        found = world_from_result @ placement.world_from_source
+        rows[-1] |= errors(found, truth[name], placement.probes, placement.size)
     placed = np.array([[row["rre"], row["position"]] for row in rows if row["accepted"]]).reshape(-1, 2)
-    counts = {
-        "accurate": (placed <= ACCURATE).all(axis=1).sum(),
-        "outlying": (placed > OUTLYING).any(axis=1).sum(),
-        "refused": len(rows) - len(placed),
-    }
+    accurate = (placed <= ACCURATE).all(axis=1)
+    outlying = (placed > OUTLYING).any(axis=1)
+    # A file that does not name the result's frame may mean that frame or another. Only agreement shows which.
+    if frame_name is None and len(placed) and outlying.all():
+        raise InputError(
+            f"{truth_file}: it has no entry for {frame[0]}, whose frame the result is in, and it does not seem to be "
+            "in that frame. Add the entry; if the frames are the same, it is the identity matrix"
+        )
+    counts = {"accurate": accurate.sum(), "outlying": outlying.sum(), "refused": len(rows) - len(placed)}
     return {"inputs": rows} | {name: int(count) / max(1, len(rows)) for name, count in counts.items()}
 
 

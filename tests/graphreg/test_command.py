@@ -63,7 +63,7 @@ def test_ns_eval_compares_the_merge_with_its_sources(merged, tmp_path, monkeypat
 
 
 def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch):
-    monkeypatch.setattr("ns_graphreg.trainer.register", None)
+    monkeypatch.setattr("ns_graphreg.method.register", None)
     facts = report(train(tmp_path, "graphreg", "--load-dir", merged, "--max-num-iterations", 210))
     assert facts["steps"] == 210
     assert facts["transforms"] == report(merged)["transforms"]
@@ -83,7 +83,9 @@ def test_what_does_not_fit_is_left_out_and_the_rest_is_written(inputs, tmp_path,
     splats = [inputs[name] for name in ("west", "elsewhere", "east")]
     folder = train(tmp_path, "graphreg", "--splats", *splats, "--align-only", *QUICK, code=1)
     said = capsys.readouterr()
-    assert "elsewhere was left out" in said.err and "start.json --align-only --ablation.nodes keypoints\n" in said.out
+    assert (
+        "elsewhere was left out" in said.err and "start.json --align-only True --ablation.nodes keypoints\n" in said.out
+    )
     entries = report(folder)["transforms"]
     assert [entry["accepted"] for entry in entries] == [True, False, True]
     assert entries[1]["world_from_source"] is None and entries[1]["reason"]
@@ -96,7 +98,7 @@ def test_what_does_not_fit_is_left_out_and_the_rest_is_written(inputs, tmp_path,
 
 
 def test_point_pairs_place_a_splat_without_any_graph(inputs, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("ns_graphreg.cliques.CliqueSearch.best", lambda *_: [])
+    monkeypatch.setattr("ns_graphreg.matching.cliques.CliqueSearch.best", lambda *_: [])
     world = np.array([[-1, -1.5, 0], [1, -1, 0], [0, 1.5, 0], [1, 1, 0.5]])
     clicked = FRAME.inverse().apply(world + np.random.default_rng(0).normal(size=(4, 3)) * 0.06)
     (tmp_path / "start.json").write_text(
@@ -113,6 +115,8 @@ def test_point_pairs_place_a_splat_without_any_graph(inputs, tmp_path, capsys, m
         (["--splats", "west", "absent.ply"], "absent.ply"),
         (["--splats", "west", "east", "--budget", "many"], "--budget many"),
         (["--splats", "west", "east", "--align-only", "--budget", "50%"], "trains nothing"),
+        (["--splats", "west", "east", "--strategy", "mcmc"], "--strategy would have no effect"),
+        (["--splats", "west", "east", "--holdout", "4"], "--holdout would have no effect"),
         (["--splats", "west", "elsewhere", "--start", "truth"], "'east' is no input"),
         (["--splats", "west", "east", "--sam", "absent.pth"], "absent.pth: no such file"),
     ],
@@ -133,8 +137,7 @@ def test_a_moved_merge_keeps_its_photos_and_never_overwrites_an_input(merged, in
     assert (inputs["west"] / "splat.ply").read_bytes() == before
 
 
-def test_photos_that_no_longer_fit_are_not_used_and_a_tiny_splat_is_refused(inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr("ns_graphreg.parts.VIEWS", 4)
+def test_photos_that_no_longer_fit_are_not_used_and_a_tiny_splat_is_refused(inputs, tmp_path):
     changed = shutil.copytree(inputs["west"], tmp_path / "changed")
     write_splat(yard.splat(-3, 3, 0)[:100].transformed(yard.frame(11)), changed / "splat.ply")
     facts = report(train(tmp_path, "graphreg", "--splats", changed, inputs["east"], *QUICK, code=1))

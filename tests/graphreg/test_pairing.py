@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ns_graphreg.graph import SceneGraph
-from ns_graphreg.nodes import Nodes
-from ns_graphreg.pairing import Pairing
+from ns_graphreg.matching.pairing import Pairing
+from ns_graphreg.scene_graph.nodes import Nodes, SceneGraph
 
 
 def street(places):
@@ -15,7 +14,7 @@ def street(places):
     looks = np.random.default_rng(0).normal(size=(100 * max(places) + 200, 32)).astype(np.float32)
     looks /= np.linalg.norm(looks, axis=1, keepdims=True)
     nodes = (replace(Nodes.none(), descriptors=looks[100 * place :][:200]) for place in places)
-    return [SceneGraph(Nodes.none(), landmarks, Nodes.none()) for landmarks in nodes]
+    return [SceneGraph(keypoints=each) for each in nodes]
 
 
 def tried(places, graphs, at_once=1):
@@ -34,9 +33,9 @@ def test_a_shuffled_street_takes_about_one_pair_a_splat():
 
 
 @pytest.mark.parametrize("at_once", [1, 8])
-def test_a_stranger_meets_every_joined_splat_and_likeness_is_only_a_hint(at_once):
+def test_a_stranger_meets_every_joined_splat_and_affinity_is_only_a_hint(at_once):
     places = [0, 3, 1, 9, 2, 4]
-    for graphs in (street(places), street([0, 9, 4, 1, 7, 2]), [SceneGraph(*[Nodes.none()] * 3)] * 6):
+    for graphs in (street(places), street([0, 9, 4, 1, 7, 2]), [SceneGraph()] * 6):
         joined, pairs = tried(places, graphs, at_once)
         assert joined == {0, 1, 2, 4, 5}
         assert {a + b - 3 for a, b in pairs if 3 in (a, b)} == joined

@@ -18,11 +18,11 @@ def is_blue(picture):
 
 def test_tints_graphs_and_picking_point_pairs_after_a_refusal(browser, tmp_path, monkeypatch, capsys):  # noqa: F811
     """Both inputs have the same cameras, so a point of one lies at the same pixel as its twin in the other."""
-    monkeypatch.setattr("ns_graphreg.cliques.CliqueSearch.best", lambda *_: [])
+    monkeypatch.setattr("ns_graphreg.matching.cliques.CliqueSearch.best", lambda *_: [])
     frame = yard.frame(3)
     parts = [yard.part(-2, 2, 0, pose, photos=2) for pose in (None, frame)]
     runs = [yard.write_run(tmp_path / name, part) for name, part in zip(["a <i>", "b {1}"], parts, strict=True)]
-    flags = ["--rigid", "--budget", "70%", "--ablation.nodes", "keypoints"]
+    flags = ["--budget", "70%", "--rigid", "True", "--ablation.nodes", "keypoints"]
     folder = train(tmp_path, "graphreg", "--splats", *runs, *flags, code=1)
     assert (
         shlex.join(map(str, ["--splats", *runs, "--start", folder / "start.json", *flags])) in capsys.readouterr().out

@@ -1,22 +1,20 @@
 """Whole registrations, through the Python interface."""
 
-import re
-
 import numpy as np
 import pytest
 
-from ns_graphreg.graph import SceneGraph, build_graph, quick_graph
-from ns_graphreg.nodes import Nodes
+from ns_graphreg.graph import build_graph, quick_graph
 from ns_graphreg.pair import Pair
-from ns_graphreg.parts import Part
 from ns_graphreg.register import register
+from ns_graphreg.scene_graph.nodes import SceneGraph
+from ns_graphreg.thresholds import PairOptions
+from ns_graphreg.verification.mirror import mirrored_part
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.align.score import errors
-from ns_splat.align.solving import nudge
-from ns_splat.files.runs import load_splat
 from ns_splat.files.splats import write_splat
 from ns_splat.scene.similarity import Similarity
 from tests.graphreg import yard
-from tests.test_docs import ROOT
+from tests.test_docs import ROOT, blocks
 
 
 def registered(*parts, **options):
@@ -39,24 +37,24 @@ def test_a_chain_of_three_in_any_frames_and_exposures(device):
         assert layout.gains[index] == pytest.approx([1 / spans[index][2]] * 3, rel=0.03)
 
 
-def test_shapes_alone_register(device):
+def test_patches_alone_register(device):
     true = yard.frame(4)
     parts = yard.part(-3, 1.5, 0, device=device), yard.part(-1.5, 3, 1, true, device=device)
-    graphs = tuple(SceneGraph(Nodes.none(), Nodes.none(), build_graph(part, None).shapes) for part in parts)
+    graphs = tuple(SceneGraph(patches=build_graph(part, None).patches) for part in parts)
     check(Pair(*parts, graphs).register().fixed_from_moving, true, parts[1])
 
 
 def test_full_graphs_are_built_only_where_keypoints_fail_and_no_pair_is_tried_twice(device, monkeypatch):
     frames = [None, yard.frame(12), yard.frame(13)]
     parts = [yard.part(-2, 2, seed, frame, photos=5, device=device) for seed, frame in enumerate(frames)]
-    graphs, asked = [*map(quick_graph, parts[:2]), SceneGraph(*[Nodes.none()] * 3)], []
+    graphs, asked = [*map(quick_graph, parts[:2]), SceneGraph()], []
 
     def full_graphs(some):
         asked.append([parts.index(part) for part in some])
         return [build_graph(part, None) for part in some]
 
     layout = register(parts, graphs, full_graphs=full_graphs)
-    assert asked == [[0, 2]] and [bool(len(graph.shapes)) for graph in layout.graphs] == [True, False, True]
+    assert asked == [[0, 2]] and [bool(len(graph.patches)) for graph in layout.graphs] == [True, False, True]
     for index in (1, 2):
         check(layout.poses[index], frames[index], parts[index])
     monkeypatch.setattr(Pair, "register", None)
@@ -71,12 +69,16 @@ def test_rigid_keeps_the_scale_and_aligned_splats_stay(device):
         yard.part(-1, 3, 1, true, device=device),
         yard.part(-2, 2, 2, device=device),
     )
-    poses = registered(*parts, rigid=True).poses
+    poses = registered(*parts, options=PairOptions(rigid=True)).poses
     check(poses[1], true, parts[1])
     assert poses[1].scale == 1
     assert np.array_equal(poses[2].matrix, np.eye(4))
-    empty = SceneGraph(Nodes.none(), Nodes.none(), Nodes.none())
-    found = Pair(*parts[:2], (empty, empty), rigid=True).register(Similarity(scale=1.015) @ true).fixed_from_moving
+    empty = SceneGraph()
+    found = (
+        Pair(*parts[:2], (empty, empty), PairOptions(rigid=True))
+        .register(Similarity(scale=1.015) @ true)
+        .fixed_from_moving
+    )
     assert found.scale == 1
 
 
@@ -91,23 +93,22 @@ def test_a_symmetric_place_needs_a_start(device):
     true = yard.frame(6)
     parts = [yard.part(-2, 2, seed, frame, device=device, symmetric=True) for seed, frame in enumerate([None, true])]
     assert "several ways, two of them 180 degrees" in registered(*parts).reason(1)
-    rough = nudge(np.full(7, 0.1), np.zeros(3), 2) @ true
+    rough = Pivot(np.zeros(3), 2).update(np.full(7, 0.1)) @ true
     check(registered(*parts, starts=[None, rough]).poses[1], true, parts[1])
 
 
-def test_two_splats_of_the_castle_from_another_trainer(data, device):
-    from ns_splat.align.given import read_transforms
-
-    truth = read_transforms(data / "castle/truth.json")
-    parts = [Part(load_splat(data / f"castle/part_{name}/opensplat.ply").gaussians.to(device)) for name in "ab"]
-    check(registered(*parts).poses[1], truth["part_a"].inverse() @ truth["part_b"], parts[1], 1.0, 0.01)
+def test_a_mirror_image_is_refused_as_such_without_building_full_graphs(device):
+    parts = yard.part(-2, 2, 0, device=device), mirrored_part(yard.part(-2, 2, 1, yard.frame(2), device=device))
+    layout = register(parts, list(map(quick_graph, parts)), full_graphs=pytest.fail)
+    assert layout.refusal(1).mirrored and "mirror image" in layout.reason(1)
 
 
-def test_the_manuals_example(tmp_path, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/graphreg.md").read_text(), re.DOTALL)
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    example = "".join(blocks(ROOT / "docs/graphreg.md", "python"))
     monkeypatch.chdir(tmp_path)
     frame = yard.frame(10)
     write_splat(yard.splat(-2, 1, 0), tmp_path / "a.ply")
     write_splat(yard.splat(-1, 2, 1).transformed(frame.inverse()), tmp_path / "b.ply")
     exec(example, names := {})
     check(names["layout"].poses[1], frame, names["parts"][1])
+    check(names["result"].placements[1].world_from_source, frame, names["parts"][1])

@@ -9,20 +9,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ns_graphreg import pose_graph
-from ns_graphreg.branching import maximum_clique
-from ns_graphreg.cliques import CliqueSearch, consensus
-from ns_graphreg.graph import SceneGraph
-from ns_graphreg.matching import Matches, match_objects
-from ns_graphreg.merge import default_budget
-from ns_graphreg.nodes import Nodes
-from ns_graphreg.objects import generalised_iou
-from ns_graphreg.overlap import Overlap, local_mean
-from ns_graphreg.parts import Sight
-from ns_graphreg.refine import refined
-from ns_graphreg.union import exposed
-from ns_graphreg.voxels import voxel_merged
-from ns_splat.align.solving import distance_between, nudge
+from ns_graphreg.fusion.optimisation import default_budget
+from ns_graphreg.fusion.union import exposed
+from ns_graphreg.fusion.voxels import voxel_merged
+from ns_graphreg.matching import pose_graph
+from ns_graphreg.matching.candidates import Matches, match_objects
+from ns_graphreg.matching.cliques import CliqueSearch, consensus
+from ns_graphreg.matching.maximum_clique import maximum_clique
+from ns_graphreg.rgbd import Rgbd
+from ns_graphreg.scene_graph.nodes import Nodes
+from ns_graphreg.scene_graph.objects import generalised_iou
+from ns_graphreg.thresholds import FUSION, PAIR, PairOptions
+from ns_graphreg.verification.mirror import mirrored_part
+from ns_graphreg.verification.overlap import Overlap, local_mean
+from ns_graphreg.verification.refinement import refine
+from ns_splat.align.distances import distance_between
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import render
 from ns_splat.scene.shapes import axes
@@ -40,20 +42,17 @@ def nodes(positions, scale=1.0, descriptors=None):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_clique_is_as_large_as_networkx_finds(seed):
     graph = networkx.gnp_random_graph(40, 0.3 + 0.12 * seed, seed)
-    found = maximum_clique(networkx.to_numpy_array(graph, dtype=bool))
+    found = maximum_clique(networkx.to_numpy_array(graph, dtype=bool), PAIR.matching.max_branches)
     assert all(graph.has_edge(*pair) for pair in itertools.combinations(found, 2))
     assert len(found) == networkx.max_weight_clique(graph, None)[1]
 
 
-def test_a_hard_graph_gets_a_clique_when_the_time_is_up_and_an_easy_one_never_reads_the_clock(monkeypatch):
+def test_a_graph_that_defeats_the_bound_gets_the_largest_clique_so_far():
     hard = networkx.complement(networkx.disjoint_union_all([networkx.cycle_graph(5)] * 9))
-    clock = itertools.count()
-    monkeypatch.setattr("time.thread_time", lambda: next(clock))
-    found = maximum_clique(networkx.to_numpy_array(hard, dtype=bool), seconds=10)
+    adjacency = networkx.to_numpy_array(hard, dtype=bool)
+    found = maximum_clique(adjacency, PAIR.matching.max_branches)
     assert len(found) == 18 and all(hard.has_edge(*pair) for pair in itertools.combinations(found, 2))
-    assert 10 < (readings := next(clock)) < 10 + 2 * len(found)
-    maximum_clique(networkx.to_numpy_array(networkx.gnp_random_graph(200, 0.5, 0), dtype=bool))
-    assert next(clock) == readings + 2  # One sets the deadline.
+    assert len(maximum_clique(adjacency, 5)) == 5
 
 
 @pytest.mark.parametrize(("seed", "rigid"), [(0, False), (1, False), (2, False), (3, True)])
@@ -67,7 +66,7 @@ def test_cliques_find_each_similarity_among_wrong_matches_but_no_mirror(seed, ri
         second.apply(moving[20:34]),
         first.apply(-moving[34:60]),
     )
-    found = CliqueSearch(Matches(nodes(fixed, first.scale), nodes(moving)), rigid).best(5)
+    found = CliqueSearch(Matches(nodes(fixed, first.scale), nodes(moving)), PairOptions(rigid)).best(5)
     for hypothesis, true in zip(found[:2], (first, second), strict=True):
         assert distance_between(hypothesis.fixed_from_moving, true, moving) < 1e-2 * true.scale
 
@@ -76,22 +75,22 @@ def test_a_histogram_tells_equal_objects_apart_by_their_neighbours():
     positions = np.array([[x + dx, dy, 0.0] for x in range(0, 60, 10) for dx, dy in ((0, 0), (1, 0), (0, 1), (1, 1))])
     looks = np.eye(24, dtype="f4")
     looks[::4] = looks[0]  # Six equal chairs, each among three things of its own.
-    graph = SceneGraph(nodes(positions, descriptors=looks), Nodes.none(), Nodes.none())
+    objects = nodes(positions, descriptors=looks)
 
     def chairs_found(hops):
-        matches = match_objects(graph, graph, hops)[:24]
+        matches = match_objects(objects, objects, hops, PAIR.matching)[:24]
         right = (matches.fixed.positions == matches.moving.positions).all(axis=1)
         return right.sum() - 18
 
     assert chairs_found(3) == 6 > chairs_found(0)
 
 
-def test_local_means_and_shrunk_sights_are_torchs_pooling():
+def test_local_means_and_shrunk_views_are_torchs_pooling():
     random = torch.Generator().manual_seed(0)
     rgb = torch.rand(23, 30, 3, generator=random)
     layers, camera = rgb.permute(2, 0, 1), yard.part(-1, 1, 0, photos=2).cameras[0].resized(30, 23)
     torch.testing.assert_close(local_mean(layers), F.avg_pool2d(layers, 9, 1, 4))
-    small = Sight(camera, rgb, rgb[..., 0], torch.ones(23, 30, dtype=torch.bool)).shrunk(4)
+    small = Rgbd(camera, rgb, rgb[..., 0], torch.ones(23, 30, dtype=torch.bool)).shrunk(4)
     torch.testing.assert_close(small.rgb.permute(2, 0, 1), F.avg_pool2d(layers, 4))
     torch.testing.assert_close(small.depth, small.rgb[..., 0])
 
@@ -101,8 +100,8 @@ def test_a_far_sky_that_glimmers_through_a_wall_hardly_moves_its_depth():
         np.float32([[0, 0, 1], [0, 0, 40]]), np.float32([[9, 9, 0.01], [400, 400, 1]]), np.ones((2, 3), "f4")
     )
     both.logit_opacities[:] = np.log(0.98 / 0.02)
-    sight = Sight.of(both.to("cpu"), Camera(Similarity(), 16, 16, 8, 8, 16, 16))
-    assert sight.solid.all() and 1 < sight.depth.min() <= sight.depth.max() < 1.1  # The mean is 1.8.
+    view = Rgbd.of(both.to("cpu"), Camera(Similarity(), 16, 16, 8, 8, 16, 16))
+    assert view.solid.all() and 1 < view.depth.min() <= view.depth.max() < 1.1  # The mean is 1.8.
 
 
 def test_generalised_iou():
@@ -115,10 +114,10 @@ def test_generalised_iou():
 def test_rendering_refines_despite_another_exposure(seed, device):
     true = yard.frame(seed)
     fixed, moving = yard.part(-3, 1, 1, device=device), yard.part(-1, 3, 2, true, device=device, gain=0.6)
-    found = nudge(np.random.default_rng(seed).normal(size=7) * 0.015, np.zeros(3), 2) @ true
+    found = Pivot(np.zeros(3), 2).update(np.random.default_rng(seed).normal(size=7) * 0.015) @ true
     assert distance_between(found, true, moving.probes) > 0.04
     for factor in (4, 2):
-        found = refined(Overlap.at(fixed, moving, found, 3), found, factor, 5, rigid=False)[0]
+        found = refine(Overlap.at(fixed, moving, found, 3, PAIR.rendering), found, factor, 5, rigid=False)[0]
     assert distance_between(found, true, moving.probes) < 0.008
 
 
@@ -126,7 +125,7 @@ def test_the_pose_graph_drops_a_wrong_edge_even_if_it_is_the_strongest():
     poses, points = [Similarity(), *map(yard.frame, range(4))], np.random.default_rng(0).normal(size=(30, 3))
 
     def edge(fixed, moving, weight=1.0, error=0.0):
-        wrong = nudge(np.full(7, error), np.zeros(3), 1) @ poses[moving]
+        wrong = Pivot(np.zeros(3), 1).update(np.full(7, error)) @ poses[moving]
         return pose_graph.Edge(
             fixed, moving, poses[fixed].inverse() @ wrong, weight, poses[moving].inverse().apply(points)
         )
@@ -142,7 +141,7 @@ def test_voxels_keep_the_first_two_moments_and_join_only_duplicates():
     one = yard.splat(-1, 0, 0).to("cpu")
     both = one[torch.arange(len(one)).repeat(2)]
     both.means[len(one) :] += 1e-4
-    merged, weights = voxel_merged(both, torch.ones(len(both)))
+    merged, weights = voxel_merged(both, torch.ones(len(both)), FUSION)
     assert 0.3 * len(one) < len(merged) < 1.05 * len(one)
 
     def moments(gaussians, weights):
@@ -162,6 +161,14 @@ def test_exposure_scales_every_direction_of_view():
     )
 
 
+def test_a_mirrored_part_renders_the_same_pictures_flipped():
+    part = yard.part(-1, 1, 0, yard.frame(1, shift=4e6), photos=2)
+    shiny = part.gaussians.with_sh_degree(3)
+    noise = 0.1 * torch.randn(shiny.sh.shape, generator=torch.Generator().manual_seed(0))
+    part = replace(part, gaussians=replace(shiny, sh=shiny.sh + noise))
+    assert (mirrored_part(part).views[0].rgb.flip(1) - part.views[0].rgb).abs().mean() < 1e-3
+
+
 def test_the_default_budget_does_not_halve_a_large_splat_for_a_small_one():
     assert default_budget([1000, 1000]) == 1000
     assert default_budget([1000, 1000, 1000]) == 1500
@@ -172,6 +179,6 @@ def test_drift_gets_the_middle_of_all_matches_and_exact_matches_are_left_alone()
     random = np.random.default_rng(0)
     moving, corner = random.normal(size=(200, 3)), Similarity(translation=np.array([0.1, 0, 0]))
     bent = moving + np.outer(0.1 * np.sign(np.prod(moving, axis=1)) * random.random(200), [1, 0, 0])
-    found = consensus(Matches(nodes(bent), nodes(moving)), corner, 5.0, rigid=False)
+    found = consensus(Matches(nodes(bent), nodes(moving)), corner, 5.0, PAIR)
     assert distance_between(found, Similarity(), moving) < 0.02
-    assert consensus(Matches(nodes(moving), nodes(moving)), Similarity(), 5.0, rigid=False) is None
+    assert consensus(Matches(nodes(moving), nodes(moving)), Similarity(), 5.0, PAIR) is None

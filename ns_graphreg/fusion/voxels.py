@@ -1,14 +1,13 @@
 """Thinning a union to its budget: Gaussians that share a voxel become one, and the least seen go."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from jaxtyping import Float
+import torch.nn.functional as F
 from torch import Tensor
 
+from ns_graphreg.thresholds import FusionOptions
 from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -17,30 +16,31 @@ from ns_splat.scene.shapes import axes, factored
 from ns_splat.scene.viewing import evenly_spaced
 from shared_cuda import morton_order
 
-_VIEWS = 400
-_SIDE = 2.0  # of a voxel, in deviations of its Gaussians
-_COLOUR_STEP = 0.5  # of the constant harmonic
-
 
 @torch.no_grad()
 @working("Thinning")
-def thinned(gaussians: Gaussians[Tensor], count: int, cameras: Sequence[Camera], voxels: bool) -> Gaussians[Tensor]:
-    """At most `count`, in Morton order."""
-    weights = shown_weights(gaussians, evenly_spaced(cameras, _VIEWS)) + 1e-6
+def thinned(
+    gaussians: Gaussians[Tensor], count: int, cameras: Sequence[Camera], voxels: bool, options: FusionOptions
+) -> Gaussians[Tensor]:
+    """At most `count` Gaussians, in Morton order."""
+    weights = shown_weights(gaussians, evenly_spaced(cameras, 400)) + 1e-6
     if voxels and count < len(gaussians):
-        gaussians, weights = voxel_merged(gaussians, weights)
+        gaussians, weights = voxel_merged(gaussians, weights, options)
     kept = weights.topk(min(count, len(gaussians))).indices
     return gaussians[kept[morton_order(gaussians.means[kept])]]
 
 
-def voxel_merged(gaussians: Gaussians[Tensor], weights: Float[Tensor, " n"]) -> tuple[Gaussians[Tensor], Tensor]:
+def voxel_merged(
+    gaussians: Gaussians[Tensor], weights: Tensor, options: FusionOptions
+) -> tuple[Gaussians[Tensor], Tensor]:
     """One Gaussian, with their moments and their summed weight, for those of a voxel that are alike.
 
     A splat has no one size of detail, so each octave of sizes has its own grid.
     """
     octaves = (gaussians.log_scales.median(dim=1).values.exp().log2()).round()[:, None]
-    cells = (gaussians.means / (_SIDE * 2**octaves)).floor()
-    keys = torch.cat([octaves, cells, (gaussians.sh[:, :, 0].mean(1, keepdim=True) / _COLOUR_STEP).round()], dim=1)
+    cells = (gaussians.means / (options.voxel_side * 2**octaves)).floor()
+    shades = (gaussians.sh[:, :, 0].mean(1, keepdim=True) / options.colour_step).round()
+    keys = torch.cat([octaves, cells, shades], dim=1)
     # A hash of the row, as `unique` over rows is far slower.
     primes = torch.tensor([1, 0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x27D4EB2F165667C5])
     _, voxel, sizes = (keys.long() * primes.to(keys.device)).sum(dim=1).unique(return_inverse=True, return_counts=True)
@@ -51,11 +51,10 @@ def voxel_merged(gaussians: Gaussians[Tensor], weights: Float[Tensor, " n"]) -> 
         weighted = values * shares.reshape(-1, *[1] * (values.ndim - 1))
         return values.new_zeros(len(sizes), *values.shape[1:]).index_add_(0, voxel, weighted)
 
-    merged, several = gaussians.map(mean), sizes > 1
+    merged = gaussians.map(mean)
+    several = sizes > 1
     spans = torch.cat([axes(gaussians), (gaussians.means - merged.means[voxel])[:, :, None]], dim=2)
     merged.log_scales[several], merged.wxyz[several] = factored(mean(spans @ spans.mT)[several])
-    log_clear = torch.zeros_like(totals).index_add_(
-        0, voxel, torch.nn.functional.logsigmoid(-gaussians.logit_opacities)
-    )
+    log_clear = torch.zeros_like(totals).index_add_(0, voxel, F.logsigmoid(-gaussians.logit_opacities))
     opacities = torch.where(several, (-log_clear.expm1()).logit(1e-4), merged.logit_opacities)
     return replace(merged, logit_opacities=opacities), totals

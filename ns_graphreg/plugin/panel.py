@@ -1,7 +1,5 @@
 """The viewer's panel: what was merged, the scene graphs, and point pairs for a splat that was left out."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
@@ -10,7 +8,7 @@ import torch
 from nerfstudio.viewer.viewer_elements import ViewerClick
 from torch import Tensor
 
-from ns_graphreg.findings import sources_in
+from ns_graphreg.results import START, sources_in
 from ns_splat.files.atomic import replacing
 from ns_splat.host.viewer.marks import Marks, marked
 from ns_splat.host.viewer.panel import MethodPanel, as_text, legend
@@ -21,9 +19,9 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training.state import unpacked
 
-START = "start.json"
 _RESULT, _UNION, _TINTED = "Result", "Plain union", "Tinted by source"
-_MATCHED, _PICKED = (255, 255, 255), (255, 40, 40)
+_MATCHED = (255, 255, 255)
+_PICKED = (255, 40, 40)
 
 
 class Panel(MethodPanel):
@@ -47,7 +45,8 @@ class Panel(MethodPanel):
             self._status = gui.add_markdown("Pick three pairs or more that do not lie on one line.")
 
     def _swap(self) -> None:
-        model, choice = self.model, self._show.value
+        model = self.model
+        choice = self._show.value
         if choice in self._left_out:
             self.instead = unpacked(self._left_out[choice][1]["splat"], model.device)
         elif choice == _TINTED:
@@ -63,7 +62,9 @@ class Panel(MethodPanel):
         return splat if self.instead is None else self.instead
 
     def overlaid(self, rgb: Tensor, depth: Tensor, camera: Camera) -> Tensor:
-        findings, aside, marks = self.model.findings, self._show.value in self._left_out, []
+        findings = self.model.findings
+        aside = self._show.value in self._left_out
+        marks = []
         if self._graphs.value and not aside:
             inputs = enumerate(findings["inputs"])
             marks += [Marks(each["objects"], tint(i), 4, each["links"]) for i, each in inputs if "splat" not in each]
@@ -92,7 +93,7 @@ class Panel(MethodPanel):
             self._keep(len(self._picked) // 2)
 
     def _keep(self, count: int) -> None:
-        """The first pairs, which are saved if they are enough."""
+        """Keeps the first `count` pairs, and saves them if they are enough."""
         del self._picked[2 * max(0, count) :]
         self.redraw()
         self._status.content = f"{len(self._picked) // 2} of at least 3 pairs."

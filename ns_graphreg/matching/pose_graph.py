@@ -1,19 +1,15 @@
 """One frame for any number of splats, from the pairs that registered."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import least_squares
 
-from ns_splat.align.solving import distance_between, nudge
+from ns_splat.align.distances import distance_between
+from ns_splat.align.gauss_newton import Pivot, Term, adjust
 from ns_splat.scene.extent import bounding_sphere
-from ns_splat.scene.similarity import Similarity
-
-_CONSISTENT = 0.05  # of the size of what an edge's splats share
+from ns_splat.scene.similarity import Similarity, Vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,21 +18,22 @@ class Edge:
     moving: int
     fixed_from_moving: Similarity
     weight: float
-    points: NDArray[np.float64]
+    points: Vectors
     """Where the two overlap, in the moving splat's frame."""
 
     def gap(self, poses: dict[int, Similarity]) -> float:
+        """How far the poses are from agreeing with this edge, as a share of the overlap's size."""
         implied = poses[self.fixed].inverse() @ poses[self.moving]
         size = 2 * bounding_sphere(self.points)[1] * self.fixed_from_moving.scale
         return distance_between(self.fixed_from_moving, implied, self.points) / size
 
 
-def solve(edges: Sequence[Edge], rigid: bool) -> tuple[dict[int, Similarity], list[Edge]]:
+def solve(edges: Sequence[Edge], rigid: bool, max_gap: float = 0.05) -> tuple[dict[int, Similarity], list[Edge]]:
     """`first_from_splat` for the splats that edges join to splat 0, and the edges that agree with that."""
     ranked = sorted(edges, key=lambda edge: -edge.weight)
 
     def agreeing(poses: dict[int, Similarity]) -> list[Edge]:
-        return [edge for edge in ranked if {edge.fixed, edge.moving} <= poses.keys() and edge.gap(poses) < _CONSISTENT]
+        return [edge for edge in ranked if {edge.fixed, edge.moving} <= poses.keys() and edge.gap(poses) < max_gap]
 
     # The strongest edge may be the wrong one, so the trees that do without each edge compete too.
     trees = [_tree([edge for edge in ranked if edge is not left_out]) for left_out in (None, *ranked)]
@@ -60,19 +57,13 @@ def _adjusted(poses: dict[int, Similarity], edges: Sequence[Edge], rigid: bool) 
     free = [index for index, pose in poses.items() if not np.array_equal(pose.matrix, np.eye(4))]
     if len(edges) < len(poses) or not free:
         return poses
-    pivot, length = bounding_sphere(np.vstack([poses[edge.moving].apply(edge.points) for edge in edges]))
+    pivot = Pivot(*bounding_sphere(np.vstack([poses[edge.moving].apply(edge.points) for edge in edges])))
 
-    def moved(steps: NDArray[np.float64]) -> dict[int, Similarity]:
-        rows = np.pad(steps.reshape(len(free), -1), ((0, 0), (0, int(rigid))))
-        return poses | {index: nudge(row, pivot, length) @ poses[index] for index, row in zip(free, rows, strict=True)}
+    def residuals(edge: Edge, first_from_fixed: Similarity, first_from_moving: Similarity) -> Vectors:
+        gaps = (first_from_fixed @ edge.fixed_from_moving).apply(edge.points) - first_from_moving.apply(edge.points)
+        return gaps * (edge.weight / pivot.length / np.sqrt(len(edge.points)))
 
-    def residuals(steps: NDArray[np.float64]) -> NDArray[np.float64]:
-        now = moved(steps)
-        gaps = (
-            ((now[edge.fixed] @ edge.fixed_from_moving).apply(edge.points) - now[edge.moving].apply(edge.points))
-            * (edge.weight / length / np.sqrt(len(edge.points)))
-            for edge in edges
-        )
-        return np.concatenate([gap.ravel() for gap in gaps])
-
-    return moved(least_squares(residuals, np.zeros(len(free) * (6 if rigid else 7)), diff_step=1e-6).x)
+    terms = [Term(partial(residuals, edge), (edge.fixed, edge.moving)) for edge in edges]
+    listed = [poses.get(index, Similarity()) for index in range(max(poses) + 1)]
+    adjusted = adjust(listed, dict.fromkeys(free, pivot), terms, rigid, robust=False)
+    return {index: adjusted[index] for index in poses}

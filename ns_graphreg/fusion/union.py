@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_graphreg.parts import Part
@@ -17,18 +16,20 @@ from ns_splat.scene.blocks import joined
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.similarity import Similarity, Vectors
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
+    """A part in the first one's frame and exposure."""
+
     gaussians: Gaussians[Tensor]
     cameras: list[Camera]
     photos: list[Photo]
     held_out: list[Photo]
 
     @staticmethod
-    def of(part: Part, world_from_part: Similarity, gain: NDArray[np.float64] | None = None) -> Placed:
+    def of(part: Part, world_from_part: Similarity, gain: Vectors | None = None) -> Placed:
         import cv2
 
         factors = np.ones(3) if gain is None else gain
@@ -45,8 +46,8 @@ class Placed:
         return Placed(exposed(gaussians, factors), cameras, *photos)
 
 
-def exposed(gaussians: Gaussians[Tensor], gain: NDArray[np.float64]) -> Gaussians[Tensor]:
-    """With every colour, from every direction, times `gain`."""
+def exposed(gaussians: Gaussians[Tensor], gain: Vectors) -> Gaussians[Tensor]:
+    """The Gaussians with every colour, from every direction, times `gain`."""
     if (gain == 1).all():
         return gaussians
     factors = torch.as_tensor(gain).to(gaussians.sh)

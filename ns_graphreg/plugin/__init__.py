@@ -1,0 +1,1 @@
+"""What the user sees of a run: its report and its panel in the viewer."""

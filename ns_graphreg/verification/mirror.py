@@ -1,0 +1,59 @@
+"""The reflected fit. A left-handed export mirrors a splat, and a nearly symmetric place then fits in a wrong pose.
+
+Every reflection is a rotation of the one through the origin, which negates all positions.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ns_graphreg.matching.candidates import Matches
+from ns_graphreg.matching.cliques import CliqueSearch, agreeing
+from ns_graphreg.matching.hypotheses import after_icp, match_nodes
+from ns_graphreg.parts import Part
+from ns_graphreg.scene_graph.nodes import SceneGraph
+from ns_graphreg.verification.verifier import Verifier
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.similarity import Similarity
+
+# SIFT's 4 by 4 cells of 8 directions, in the order that they have in a mirrored picture.
+_MIRRORED_SIFT = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
+
+
+def mirror_fits_better(verifier: Verifier, fixed: SceneGraph, moving: SceneGraph, matches: Matches) -> bool:
+    """Whether the moving splat's mirror image is decisively placed, with more inliers and NCC than any candidate."""
+    options = verifier.options
+    limits = verifier.limits
+    ncc = max((one.ncc for one in verifier.credible), default=0)
+    if ncc > limits.as_good:
+        return False
+    inliers = max((agreeing(matches, one.pose, options.matching).sum() for one in verifier.credible), default=0)
+    mirrored = match_nodes(fixed, _mirrored_graph(moving), verifier.fixed.gaussians.means.device, options)
+    found = [one for one in CliqueSearch(mirrored, options).best(2) if len(one.inliers) > inliers]
+    if not found:
+        return False
+    rival = Verifier(verifier.fixed, mirrored_part(verifier.moving), options)
+    rival.refine([after_icp(rival.fixed, rival.moving, one, options.rigid) for one in found])
+    return any(one.ncc >= limits.decisive_ncc and limits.as_good * one.ncc > ncc for one in rival.credible)
+
+
+def mirrored_part(part: Part) -> Part:
+    """A part's reflection, whose views are its own flipped from left to right."""
+    old = part.observed
+    signs = old.sh.new_tensor([(-1) ** int(index**0.5) for index in range(old.sh.shape[2])])
+    gaussians = replace(old, means=-old.means, sh=old.sh * signs, origin=-old.origin)
+    return Part(gaussians, options=part.options, given_cameras=[_mirrored_camera(view.camera) for view in part.views])
+
+
+def _mirrored_camera(camera: Camera) -> Camera:
+    flip = np.diag([-1.0, 1, 1])
+    pose = Similarity(-flip @ camera.camera_from_world.rotation, flip @ camera.camera_from_world.translation)
+    return replace(camera, camera_from_world=pose, cx=camera.width - camera.cx)
+
+
+def _mirrored_graph(graph: SceneGraph) -> SceneGraph:
+    """The objects and keypoints that the reflection would have. A normal is negated, and an edge's direction twice."""
+    old = graph.keypoints
+    descriptors = old.descriptors[:, _MIRRORED_SIFT] if len(old) else old.descriptors
+    keypoints = replace(old, positions=-old.positions, directions=old.directions * [[1], [-1]], descriptors=descriptors)
+    return SceneGraph(replace(graph.objects, positions=-graph.objects.positions), keypoints)

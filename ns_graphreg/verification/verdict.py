@@ -1,0 +1,84 @@
+"""From a pair's candidates to one pose, or a reason for none."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from ns_graphreg.matching.candidates import Matches
+from ns_graphreg.matching.cliques import agreeing, consensus
+from ns_graphreg.verification.agreement import Agreement, ncc_at
+from ns_graphreg.verification.verifier import Candidate, Pyramid, Verifier
+from ns_splat.align.distances import degrees_between
+from ns_splat.files.cache import Arrays
+from ns_splat.scene.similarity import Similarity, Vectors
+
+_FINEST = Pyramid(8, (4, 2, 1))  # Only splats that are much alike share their finest detail.
+_FINE = Pyramid(8, (4, 2))
+_BROAD = Pyramid(14, (8, 8, 4, 2))  # Splats that agree less may be warped, and then many views must have a say.
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    fixed_from_moving: Similarity
+    agreement: Agreement
+    inliers: Vectors
+    """The positions of the matched objects and keypoints that agree with the pose, in the fixed part's frame."""
+    object_inliers: int
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    specific: bool = False
+    """Whether the two splats do have something in common, so that the reason says more than another pair's."""
+    mirrored: bool = False
+
+
+def verdict(verifier: Verifier, matches: Matches) -> Registration | Refusal:
+    """Accepts the best candidate unless it has a rival. A start, or being aligned already, decides between rivals."""
+    credible = verifier.credible
+    start = verifier.start
+    rivals = [one for one in credible if one.ncc > verifier.limits.rival * credible[0].ncc]
+    if not rivals:
+        return Refusal(
+            f"no place was found{' near the given start' if start else ''} where they show the same surfaces"
+        )
+    best = min(rivals, key=lambda one: verifier.distance(start or Similarity(), one.pose))
+    unmoved = verifier.same(best.pose, Similarity())
+    if len(rivals) > 1 and start is None and not unmoved:
+        two = rivals[0].pose, rivals[1].pose
+        apart = f"{degrees_between(*two):.0f} degrees and {verifier.distance(*two):.0%} of its size apart"
+        return Refusal(f"they fit in several ways, two of them {apart}", specific=True)
+    if best.degenerate:
+        return Refusal("what they share is too narrow or too plain to fix it", specific=True)
+    pose = _polished(verifier, best, matches)
+    if unmoved:
+        overlap = verifier.overlap(Similarity())
+        if ncc_at(overlap, Similarity(), 2) >= verifier.limits.as_good * ncc_at(overlap, pose, 2):
+            pose = Similarity()
+    inliers = matches[agreeing(matches, pose, verifier.options.matching)]
+    return Registration(pose, best.agreement, inliers.fixed.positions, int(inliers.of_objects.sum()))
+
+
+def _polished(verifier: Verifier, best: Candidate, matches: Matches) -> Similarity:
+    limits = verifier.limits
+    pyramid = _FINEST if best.ncc > limits.sharp_ncc else _FINE if best.ncc > limits.decisive_ncc else _BROAD
+    pose = verifier.refined(best.pose, pyramid).pose
+    middle = consensus(matches, pose, verifier.fixed.size, verifier.options) if best.ncc < limits.drifted_ncc else None
+    return middle if middle and ncc_at(verifier.overlap(middle), middle, 8) > limits.blurred * best.ncc else pose
+
+
+def to_arrays(found: Registration | Refusal) -> Arrays:
+    """A verdict in the form that the cache stores."""
+    values = vars(found)
+    if isinstance(found, Registration):
+        values = values | vars(found.fixed_from_moving) | vars(found.agreement)
+    return {key: np.asarray(value) for key, value in values.items() if not isinstance(value, Similarity | Agreement)}
+
+
+def from_arrays(arrays: Arrays) -> Registration | Refusal:
+    values = {key: array if array.ndim else array.item() for key, array in arrays.items()}
+    if "reason" in values:
+        return Refusal(**values)
+    pose, seen = (kind(*(values.pop(each.name) for each in fields(kind))) for kind in (Similarity, Agreement))
+    return Registration(pose, seen, **values)

@@ -7,12 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ns_instgs.templates.checkpoint import packed_template, unpacked_template
+from ns_instgs.templates.checkpoint import unpacked_template
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
-from ns_splat.training.state import packed
 
 
 @dataclass
@@ -21,7 +20,10 @@ class InstgsModelConfig(SplatModelConfig):
 
 
 class InstgsModel(SplatModel):
-    """It holds and draws `scene`. Whoever asks for `gaussians`, as the exporter does, gets an expanded copy."""
+    """A model that holds and draws an instanced `scene`.
+
+    Whoever asks for `gaussians`, as the exporter does, gets an expanded copy.
+    """
 
     scene: InstancedScene[Tensor]
 
@@ -36,8 +38,8 @@ class InstgsModel(SplatModel):
         return self.scene.expanded()
 
     @gaussians.setter
-    def gaussians(self, plain: Gaussians[Tensor]) -> None:
-        self.scene = InstancedScene(plain)
+    def gaussians(self, splat: Gaussians[Tensor] | InstancedScene[Tensor]) -> None:
+        self.scene = splat if isinstance(splat, InstancedScene) else InstancedScene(splat)
 
     @property
     def means(self) -> Tensor:
@@ -60,22 +62,14 @@ class InstgsPipelineConfig(SplatPipelineConfig):
 class InstgsPipeline(SplatPipeline):
     """In a checkpoint, `gaussians` is the background alone."""
 
-    def stored(self) -> dict[str, Any]:
-        scene = self.model.scene
-        templates = [packed_template(template) for template in scene.templates]
-        return super().stored() | {"gaussians": packed(scene.background), "templates": templates}
-
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         super().load_pipeline(loaded_state, step)
         templates = tuple(map(unpacked_template, loaded_state["templates"]))
         self.model.scene = InstancedScene(self.model.scene.background, templates)
 
     def own_figures(self) -> dict[str, float]:
-        from ns_instgs import figures
-
-        scene, cameras = self.model.scene, [photo.camera for photo in self.datamanager.held_out_photos]
+        scene = self.model.scene
         return {
-            "fps": figures.frame_rate(scene, cameras),
             "templates": len(scene.templates),
             "instances": sum(len(template.placements) for template in scene.templates),
             "bytes_before": self.model.findings.get("bytes_before", 0),

@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import ns_instgs
 from ns_instgs import finding
 from ns_splat.errors import InputError
 from ns_splat.files.runs import load_scene
@@ -45,7 +46,7 @@ def given(tmp_path_factory):
 @pytest.fixture(scope="module")
 def instgs_run(tmp_path_factory, given):
     folder, masks = tmp_path_factory.mktemp("instgs"), toys.write_masks(tmp_path_factory.mktemp("masks"))
-    flags = ["--masks", masks, "--max-num-iterations", 400, "--output", folder / "copy.instgs"]
+    flags = ["--masks", masks, "--holdout", 8, "--max-num-iterations", 400, "--output", folder / "copy.instgs"]
     return train(folder, "instgs", *given, *flags)
 
 
@@ -58,6 +59,7 @@ def test_the_ducks_are_found_and_stored_once(instgs_run):
     assert facts["bytes_before"] > 4 * facts["bytes_after"] == 4 * scene.templates[0].nbytes
     scores = facts["scores"]["held_out"]
     assert scores["result"]["psnr"] > scores["input"]["psnr"] - 0.1
+    assert [facts["fps_before"], facts["fps_after"]] == [scores["input"]["fps"], scores["result"]["fps"]]
     assert facts["gaussians"] == len(scene) == len(read_splat(instgs_run / "instanced.glb"))
     assert_same(read_splat(instgs_run / "splat.ply"), scene.expanded(), [1e-6] * 6)
     assert read_scene(instgs_run.parents[2] / "copy.instgs").nbytes == scene.nbytes
@@ -172,20 +174,24 @@ def test_a_failed_search_and_a_stop_lose_no_training(given, tmp_path):
     assert facts["steps"] == 550 and facts["input_gaussians"] == 1200 and len(facts["templates"][0]["instances"]) == 4
 
 
-def test_a_bare_splat_is_fitted_to_its_own_renders(given, tmp_path):
+def test_a_bare_splat_is_fitted_to_its_own_renders_from_python(given, tmp_path):
     photos = [photo.camera for photo in toys.generated()[0]]
     with searching(ducks), mock.patch("ns_splat.scene.stand_ins.select_views", lambda *_: photos):
-        result = train(tmp_path, "instgs", *given[:2], "--max-num-iterations", 250)
+        result = ns_instgs.run(splat=given[1], max_num_iterations=250, output_dir=tmp_path)
     before, _, held_out = toys.trained()
-    scene = load_scene(result)
-    assert len(scene.templates[0].placements) == 4
+    scene = load_scene(result.folder)
+    assert len(scene.templates[0].placements) == 4 and scene.nbytes == result.scene.nbytes
     assert np.isin(scene.background.means, before.means).all()
     assert scenes.psnr(scene.expanded().to("cpu"), held_out) > scenes.psnr(before, held_out) - 0.5
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["--template-share", 0], "--template-share must be above 0"), (["--masks", "nowhere"], "must name a folder")],
+    [
+        (["--template-share", 0], "--template-share must be above 0"),
+        (["--masks", "nowhere"], "must name a folder"),
+        (DETR, "--detector would have no effect"),
+    ],
 )
 def test_bad_flags_are_refused_before_any_training(given, tmp_path, flags, cause):
     assert cause in report(train(tmp_path, "instgs", *given[2:], *flags, code=1))["error"]
@@ -214,6 +220,11 @@ def test_a_resumed_search_can_drop_its_prompt(given, tmp_path):
             train(tmp_path / "second", "instgs", "--load-dir", first, *flags, code=1)
     asked = [(call.args[2].prompt, call.args[2].masks) for call in find.call_args_list[1:]]
     assert asked == [("bird", None), (None, masks), (None, None)]
+
+
+def test_a_finished_search_cannot_be_given_another_prompt(instgs_run, tmp_path):
+    result = train(tmp_path, "instgs", "--load-dir", instgs_run, "--prompt", "chair", code=1)
+    assert "has finished its search, so --prompt cannot change" in report(result)["error"]
 
 
 def test_an_input_is_never_written_to(instgs_run, given):

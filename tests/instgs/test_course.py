@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from ns_instgs import figures
 from ns_instgs.course import FINE_TUNE, InstancingCourse, instanced
 from ns_instgs.finding import Copy, Repeat
+from ns_instgs.report import savings
 from ns_instgs.templates.merging import merged
 from ns_splat.align.distances import degrees_between
 from ns_splat.align.gauss_newton import Pivot
@@ -71,7 +71,7 @@ def test_poses_are_refined_and_a_misfit_stays_plain_far_from_the_origin():
         torch.from_numpy(np.abs(far.inverse().apply(before.means.numpy() + before.origin)[:, :2]).max(axis=1) > 1.5)
     ]
     assert len(distant) > 20 and np.isin(distant.sh, outcome.scene.background.sh).all()
-    facts = figures.facts(before, outcome)
+    facts = savings(before, outcome)
     assert facts["bytes_before"] / facts["bytes_after"] == pytest.approx(np.prod(list(facts["factors"].values())))
     assert facts["bytes_before"] > 4 * facts["bytes_after"]
     assert all(map(torch.equal, before.parameters().values(), untouched.parameters().values()))

@@ -10,6 +10,7 @@ from ns_instgs.finding import Search, find_repeats
 from ns_instgs.finding.options import MaskOptions, Thresholds
 from ns_splat.align.distances import degrees_between
 from ns_splat.files.captures import load_photos, read_capture
+from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training.targets import Targets
 from tests import scenes
@@ -39,10 +40,12 @@ def test_eight_cars_become_instances_of_one_at_the_quality_of_the_input(data):
         Similarity.from_matrix(cars[car]["world_from_object"]).inverse() @ copy.world_from_template
         for car, copy in zip(found, repeat.copies, strict=True)
     ]
-    precision = right / sum(len(copy.rows) for copy in repeat.copies)
-    recall = right / truth.sum()
-    degrees = max(degrees_between(frame, frames[0]) for frame in frames)
+    # Measured: a precision of 99.4%, a recall of 92.6%, 1.3 degrees, 21 times less memory and a gain of 0.14 dB.
+    assert right / sum(len(copy.rows) for copy in repeat.copies) > 0.98
+    assert right / truth.sum() > 0.88
+    assert max(degrees_between(frame, frames[0]) for frame in frames) < 2
 
     scene = instanced(plain, [repeat], Targets(training, torch.device("cpu"), 0), 400).scene
-    gain = scenes.psnr(scene.expanded(), held_out) - scenes.psnr(plain, held_out)
-    print(precision, recall, degrees, gain, [len(t.placements) for t in scene.templates], 236 * truth.sum() / scene.templates[0].nbytes)
+    assert [len(template.placements) for template in scene.templates] == [8]
+    assert InstancedScene(plain).nbytes - InstancedScene(scene.background).nbytes > 18 * scene.templates[0].nbytes
+    assert scenes.psnr(scene.expanded(), held_out) > scenes.psnr(plain, held_out) - 0.1

@@ -10,9 +10,8 @@ if TYPE_CHECKING:
 
 def run(**options: Any) -> InstgsResult:
     """Does what `ns-train instgs` does. The arguments are the fields of `ns_instgs.options.InstgsOptions`."""
-    from ns_splat.job.runner import run_job
-
     from ns_instgs.method import InstgsJob
     from ns_instgs.options import InstgsOptions
+    from ns_splat.job.runner import run_job
 
     return run_job(InstgsJob(InstgsOptions(**options)))

@@ -7,11 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from ns_splat.improving import ImprovingJob
-from ns_splat.job.base import StepFigures
-from ns_splat.job.options import flag
-from ns_splat.job.results import Result
-from ns_splat.job.runner import resume_command
 from torch import Tensor
 
 from ns_instgs import finding
@@ -25,6 +20,11 @@ from ns_splat.errors import InputError
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.runs import load_splat
 from ns_splat.files.splats import write_shared_meshes, write_splat
+from ns_splat.improving import ImprovingJob
+from ns_splat.job.base import StepFigures
+from ns_splat.job.options import flag
+from ns_splat.job.results import Result
+from ns_splat.job.runner import resume_command
 from ns_splat.progress import say, working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ns_splat.job.options import ImprovingOptions
-
 from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.errors import InputError
 from ns_splat.files.inputs import INSTANCED
+from ns_splat.job.options import ImprovingOptions
 from ns_splat.vision.features import DINO
 from ns_splat.vision.grounding import GROUNDING_DINO
 from ns_splat.vision.sam import SAM

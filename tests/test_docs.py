@@ -110,7 +110,7 @@ def test_the_python_page(folder):
     names = run_examples("python.md")
     assert len(read_splat(folder / "moved.sog")) == len(names["solid"]) > 0
     assert names["rendering"].alpha.mean() > 0.9 and (folder / "view.png").is_file()
-    assert scenes.psnr(names["rebuilt"], names["held_out"]) > 25
+    assert names["smaller"].psnr > 25 and len(read_splat(folder / "web.spz")) == 600
 
 
 def test_the_example_of_captures(folder):

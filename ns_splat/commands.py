@@ -73,6 +73,8 @@ class _Rewrite:
     """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, .instgs or
     FOLDER/meta.json."""
     spz: SpzOptions = DEFAULT_SPZ
+    exact: Switch = False
+    """Keep the background of an .instgs output in float32, and do not compress it as a SOG."""
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,14 @@ class Convert(_Rewrite):
 
     def run(self) -> None:
         if is_page(self.output):
+            if self.exact:
+                raise InputError("--exact is for .instgs outputs")
             up = direction_of(self.up) if self.up else None
             convert_to_page([self.input, *self.add], self.output, up, self.spz, self.sh_degree)
             return
         if self.up:
             raise InputError("--up is for .html pages; `ns-splat transform` turns a splat")
-        convert([self.input, *self.add], self.output, self.spz, self.sh_degree)
+        convert([self.input, *self.add], self.output, self.spz, self.sh_degree, self.exact)
 
 
 @dataclass(frozen=True)
@@ -148,7 +152,7 @@ class Transform(_Rewrite):
         plain = scene.background
         if len(plain) and not extent.needs_origin(plain):  # Other tools ignore an origin, so give one only if needed.
             scene = replace(scene, background=plain.with_origin(np.zeros(3)))
-        save(scene, self.output, self.spz)
+        save(scene, self.output, self.spz, self.exact)
         print(json.dumps((target_from_source.matrix * [*signs, 1] + 0.0).tolist()))
 
 
@@ -176,7 +180,7 @@ class Clean(_Rewrite):
         scene = self._drop(scene, cleaning.fainter_than(scene.expanded(), self.min_opacity), "too faint")
         if not self.keep_floaters:
             scene = self._drop(scene, cleaning.floaters(scene.expanded(), self.isolation), "floaters")
-        save(scene, self.output, self.spz)
+        save(scene, self.output, self.spz, self.exact)
 
     def _drop(self, scene: Scene, dropped: np.ndarray, why: str, exactly: bool = False) -> Scene:
         if dropped.all():

@@ -192,7 +192,7 @@ def test_offsets_in_headers_keep_two_scans_apart(folder, capsys):
 )
 def test_instances_are_kept_where_the_format_has_them(folder, capsys, command, flags, instances):
     write_splat(random_scene(), folder / "in.instgs")
-    main([command, "in.instgs", "out.instgs", *flags.split()])
+    main([command, "in.instgs", "out.instgs", "--exact", *flags.split()])
     main([command, "in.instgs", "out.ply", *flags.split()])
     said = capsys.readouterr().err
     assert "expanded" in said and ("are cut" in said) == ("--crop" in flags)

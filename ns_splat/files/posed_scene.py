@@ -15,7 +15,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.captures import Shot, read_capture, up_of_shots
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.rewriting import may_be_run
-from ns_splat.files.runs import load_splat
+from ns_splat.files.runs import load_scene, load_splat
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_scene
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -58,7 +58,7 @@ def read_posed_scene(path: Path, up: Vector | None = None, spz: SpzOptions = DEF
         return PosedScene(read_scene(path, spz), (), up)
     source = load_splat(path)
     instanced = (path if path.is_dir() else path.parent) / INSTANCED
-    scene = read_scene(instanced) if instanced.is_file() else InstancedScene(source.gaussians)
+    scene = load_scene(path) if instanced.is_file() else InstancedScene(source.gaussians)
     return PosedScene(scene, photographed(source.capture), up)
 
 

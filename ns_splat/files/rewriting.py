@@ -69,16 +69,24 @@ def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Scene:
     return scene_edits.united(scenes)
 
 
-def save(scene: Scene, output: Path, spz: SpzOptions) -> None:
+def save(scene: Scene, output: Path, spz: SpzOptions, exact: bool = False) -> None:
+    if exact and not is_instanced(output):
+        raise InputError("--exact is for .instgs outputs; of the other formats, .ply and .glb are exact")
     with say_replaced(output):
-        write_splat(scene, output, spz)
+        write_splat(scene, output, spz, exact)
     instances = sum(len(template.placements) for template in scene.templates)
     logger.info(f"{output}: {len(scene):,} Gaussians" + (f", with {instances:,} instances" if instances else ""))
 
 
-def convert(inputs: Sequence[Path], output: Path, spz: SpzOptions = DEFAULT_SPZ, sh_degree: int | None = None) -> None:
+def convert(
+    inputs: Sequence[Path],
+    output: Path,
+    spz: SpzOptions = DEFAULT_SPZ,
+    sh_degree: int | None = None,
+    exact: bool = False,
+) -> None:
     scene = load_for(output, inputs, spz)
-    save(scene if sh_degree is None else scene_edits.within_sh_degree(scene, sh_degree), output, spz)
+    save(scene if sh_degree is None else scene_edits.within_sh_degree(scene, sh_degree), output, spz, exact)
 
 
 def _load_scene(path: Path, spz: SpzOptions, keep_instances: bool) -> Scene:

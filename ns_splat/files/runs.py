@@ -65,7 +65,14 @@ def load_scene(path: Path) -> InstancedScene[np.ndarray]:
     """`load_splat`, with the instances kept if the file or the run has any."""
     folder = path.parent if _is_config(path) else path
     file = folder / INSTANCED if folder.is_dir() else path
-    return read_scene(file) if file.is_file() else InstancedScene(load_splat(path).gaussians)
+    if not file.is_file():
+        return InstancedScene(load_splat(path).gaussians)
+    scene = read_scene(file)
+    if not (folder / "splat.ply").is_file():
+        return scene
+    # The file's background is compressed. The expanded scene starts with the exact one.
+    expanded = read_splat(folder / "splat.ply")
+    return InstancedScene(expanded[: len(scene.background)], scene.templates) if len(expanded) == len(scene) else scene
 
 
 def _is_config(path: Path) -> bool:

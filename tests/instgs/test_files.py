@@ -21,7 +21,7 @@ from tests.instgs.builders import random_scene
 
 @pytest.fixture
 def saved(tmp_path):
-    write_splat(random_scene(), tmp_path / "a.instgs")
+    write_splat(random_scene(), tmp_path / "a.instgs", exact=True)
     return tmp_path / "a.instgs"
 
 
@@ -42,13 +42,41 @@ def rewrite(path, name, change):
 def test_it_comes_back_as_it_was(tmp_path, origin, background):
     scene = random_scene(0, origin, background)
     scene = replace(scene, background=replace(scene.background, antialiased=True))
-    write_splat(scene.to("cpu"), tmp_path / "a.INSTGS")
+    write_splat(scene.to("cpu"), tmp_path / "a.INSTGS", exact=True)
     found = load_scene(tmp_path / "a.INSTGS")
     assert [each.label for each in found.templates] == ["toy [b]70", "toy [b]41"] and found.nbytes == scene.nbytes
     whole = load_splat(tmp_path / "a.INSTGS").gaussians
     assert whole.antialiased and whole.origin.tolist() == list(origin)
     assert_sound(whole)
     assert_same(whole, scene.expanded(), [1e-6] * 6)
+
+
+@pytest.mark.parametrize("origin", [(0, 0, 0), (5e5, 4e6, 100.0)])
+def test_by_default_the_background_is_stored_as_its_sog_and_the_templates_as_they_are(tmp_path, origin):
+    scene = random_scene(0, origin, 3000)
+    sizes = {}
+    for name, splat in {"a.instgs": scene, "a.sog": scene.background}.items():
+        write_splat(splat, tmp_path / name)
+        sizes[name] = (tmp_path / name).stat().st_size
+    found = read_scene(tmp_path / "a.instgs")
+    assert found.background.origin.tolist() == list(origin)
+    assert_same(found.background, read_splat(tmp_path / "a.sog"))
+    assert_same(found.expanded()[3000:], scene.expanded()[3000:], [1e-6] * 6)
+    assert sizes["a.instgs"] < sizes["a.sog"] + 2 * sum(template.nbytes for template in scene.templates)
+
+
+def test_a_background_that_a_sog_would_blur_is_stored_exactly(tmp_path):
+    splat = random_splat(400)
+    splat.means[:200] += 1e5
+    write_splat(splat, tmp_path / "a.instgs")
+    assert_same(read_splat(tmp_path / "a.instgs"), splat)
+
+
+def test_a_run_gives_its_exact_background(tmp_path):
+    scene = random_scene()
+    for name in ("scene.instgs", "splat.ply"):
+        write_splat(scene, tmp_path / name)
+    assert_same(load_scene(tmp_path).expanded(), scene.expanded(), [1e-6] * 6)
 
 
 def test_ns_splat_reads_it(saved, tmp_path, capsys):
@@ -59,7 +87,7 @@ def test_ns_splat_reads_it(saved, tmp_path, capsys):
 
 
 def test_a_plain_splat_is_a_scene_without_templates(tmp_path):
-    write_splat(random_splat(), tmp_path / "a.instgs")
+    write_splat(random_splat(), tmp_path / "a.instgs", exact=True)
     assert_same(read_splat(tmp_path / "a.instgs"), random_splat())
 
 
@@ -71,7 +99,7 @@ def many(index):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("index.json", lambda index: index | {"version": 2}, "version 2"),
+        ("index.json", lambda index: index | {"version": 3}, "version 3"),
         ("index.json", lambda index: {}, "lacks 'format'"),
         ("index.json", many, "more than 80,000,000 Gaussians"),
         ("0/offsets.npy", lambda array: array[:2], "0/offsets is not as its index says"),
@@ -85,7 +113,9 @@ def test_what_cannot_be_read_is_named(saved, name, change, cause):
         read_scene(saved)
 
 
-def test_damage_is_refused_or_harmless(saved):
+@pytest.mark.parametrize("exact", [True, False])
+def test_damage_is_refused_or_harmless(saved, exact):
+    write_splat(random_scene(), saved, exact=exact)
     content, expected, random, refused = saved.read_bytes(), read_splat(saved), np.random.default_rng(0), 0
     for trial in range(120):
         damaged = bytearray(content)
@@ -127,7 +157,7 @@ def test_the_manuals_example_edits_a_scene(tmp_path, monkeypatch):
 
 def test_convert_keeps_instances_and_never_replaces_a_runs_own(saved, tmp_path):
     (tmp_path / "run").mkdir()
-    cli.main(["convert", str(saved), str(tmp_path / "run" / "scene.instgs")])
+    cli.main(["convert", str(saved), str(tmp_path / "run" / "scene.instgs"), "--exact"])
     assert (tmp_path / "run" / "scene.instgs").stat().st_size == saved.stat().st_size
     cli.main(["convert", str(saved), str(tmp_path / "run" / "splat.ply")])
     (tmp_path / "run" / "report.json").write_text("{}")

@@ -77,10 +77,12 @@ def read_scene(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> InstancedScene[np.n
 
 
 @working("Writing the splat")
-def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = DEFAULT_SPZ) -> None:
+def write_splat(
+    splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = DEFAULT_SPZ, exact: bool = False
+) -> None:
     """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder.
 
-    Instances are expanded for every format but `.instgs`.
+    Instances are expanded for every format but `.instgs`. Its background is compressed as a SOG, unless `exact`.
     """
     check_output(path)
     with blaming(path, InputError):
@@ -99,7 +101,7 @@ def write_splat(splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: Sp
         else:
             with replacing(path) as temporary:
                 content = replace(scene, background=arrays) if name == "instanced" else arrays
-                module.write(content, temporary, *([spz] if name == "spz" else []))
+                module.write(content, temporary, *{"spz": [spz], "instanced": [exact]}.get(name, []))
     if name == "splat" and (arrays.sh_degree or arrays.antialiased):
         logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
 

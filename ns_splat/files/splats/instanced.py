@@ -1,4 +1,7 @@
-"""`.instgs`: an instanced scene as a zip of NumPy arrays, with `index.json` to say what they are."""
+"""`.instgs`: an instanced scene as a zip, with `index.json` to say what it holds.
+
+Templates are NumPy arrays. The background is exact arrays in version 1, and the files of a SOG in version 2.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ import numpy as np
 
 from ns_splat.errors import InputError
 from ns_splat.files.refusal import parsing
+from ns_splat.files.splats import sog, sog_writing
 from ns_splat.files.splats.limits import MAX_GAUSSIANS, MAX_INSTANCES, check_count
 from ns_splat.files.splats.rows import is_sound
 from ns_splat.scene import harmonics
@@ -24,15 +28,18 @@ from ns_splat.scene.similarity import Similarity
 
 logger = logging.getLogger(__name__)
 
-FORMAT, VERSION = "instgs", 1
+FORMAT = "instgs"
+_EXACT = 1
+_COMPACT = 2
 _INDEX = "index.json"
 _MAX_INDEX_BYTES = 2**22
 _PLANES = {"shapes": np.int16, "harmonics": np.int8, "offsets": np.int8}
 
 
-def write(scene: InstancedScene[np.ndarray], path: Path) -> None:
+def write(scene: InstancedScene[np.ndarray], path: Path, exact: bool) -> None:
     background = scene.background
-    arrays: dict[str, np.ndarray] = {f"background/{name}": array for name, array in background.parameters().items()}
+    textures = {} if exact or not len(background) else _as_sog(background)
+    arrays = {} if textures else {f"background/{name}": array for name, array in background.parameters().items()}
     entries = []
     for number, template in enumerate(scene.templates):
         for name in _PLANES:
@@ -43,7 +50,7 @@ def write(scene: InstancedScene[np.ndarray], path: Path) -> None:
         entries.append({"label": template.label, **sizes})
     index = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": _COMPACT if textures else _EXACT,
         "origin": background.origin.tolist(),
         "antialiased": background.antialiased,
         "background": {"gaussians": len(background), "sh_degree": background.sh_degree},
@@ -51,9 +58,20 @@ def write(scene: InstancedScene[np.ndarray], path: Path) -> None:
     }
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_INDEX, json.dumps(index, indent=1))
+        for name, content in textures.items():
+            archive.writestr(f"background/{name}", content, zipfile.ZIP_STORED)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.ascontiguousarray(array), version=(1, 0))
+
+
+def _as_sog(background: Gaussians[np.ndarray]) -> dict[str, bytes]:
+    """The files of a SOG, or none if that would blur the background. The index holds the origin."""
+    try:
+        return dict(sog_writing.encode_files(replace(background, origin=np.zeros(3))))
+    except InputError:
+        logger.info("The background is too wide for its detail to be compressed, so it is stored exactly.")
+        return {}
 
 
 def read(path: Path) -> Gaussians[np.ndarray]:
@@ -71,24 +89,31 @@ def read_scene(path: Path) -> InstancedScene[np.ndarray]:
             index = json.loads(member.read(_MAX_INDEX_BYTES))
         if index["format"] != FORMAT:
             raise InputError("it is not an instanced scene")
-        if index["version"] != VERSION:
-            raise InputError(f"it has version {index['version']} of the format, and this ns-splat reads {VERSION}")
-        entries, count = index["templates"], index["background"]["gaussians"]
+        if index["version"] not in (_EXACT, _COMPACT):
+            raise InputError(f"it has version {index['version']} of the format, and this ns-splat reads 1 and 2")
+        entries = index["templates"]
+        count = index["background"]["gaussians"]
         if sum(abs(entry["instances"]) for entry in entries) > MAX_INSTANCES:
             raise InputError(f"it declares more than {MAX_INSTANCES:,} instances")
         if abs(count) + sum(abs(entry["gaussians"] * entry["instances"]) for entry in entries) > MAX_GAUSSIANS:
             raise InputError(f"its instances come to more than {MAX_GAUSSIANS:,} Gaussians")
-        shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, 3, _coefficients(index["background"]))]
-        named = zip(PARAMETERS, shapes, strict=True)
-        arrays: dict[str, Any] = {
-            name: _array(archive, f"background/{name}", shape, np.float32) for name, shape in named
-        }
-        background = Gaussians(**arrays)
+        if index["version"] == _EXACT:
+            background = _exact_background(archive, count, _coefficients(index["background"]))
+        else:
+            background = sog.read(path).with_origin(np.zeros(3))
+        if len(background) != count:
+            raise ValueError("its background is not as its index says")
         origin = np.array(index["origin"], np.float64).reshape(3)
         if not np.isfinite(origin).all() or (count and not is_sound(background)):
             raise ValueError("its background has values that are not finite")
         templates = tuple(_template(archive, number, entry) for number, entry in enumerate(entries))
         return InstancedScene(replace(background, origin=origin, antialiased=bool(index["antialiased"])), templates)
+
+
+def _exact_background(archive: zipfile.ZipFile, count: int, coefficients: int) -> Gaussians[np.ndarray]:
+    shapes = zip(PARAMETERS, [(count, 3), (count, 3), (count, 4), (count,), (count, 3, coefficients)], strict=True)
+    arrays: dict[str, Any] = {name: _array(archive, f"background/{name}", shape, np.float32) for name, shape in shapes}
+    return Gaussians(**arrays)
 
 
 def _coefficients(entry: dict[str, Any]) -> int:
@@ -98,7 +123,8 @@ def _coefficients(entry: dict[str, Any]) -> int:
 
 
 def _template(archive: zipfile.ZipFile, number: int, entry: dict[str, Any]) -> Template:
-    count, copies = entry["gaussians"], entry["instances"]
+    count = entry["gaussians"]
+    copies = entry["instances"]
     if min(count, copies) < 1:
         raise ValueError("a template is empty")
     rows = [(SHAPE_PLANES,), (3, _coefficients(entry)), (copies, OFFSET_PLANES)]

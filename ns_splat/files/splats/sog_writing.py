@@ -25,17 +25,18 @@ _PALETTE_ROW = 64
 
 def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for name, content in _encode(gaussians):
+        for name, content in encode_files(gaussians):
             archive.writestr(name, content)
 
 
 def write_folder(gaussians: Gaussians[np.ndarray], folder: Path) -> None:
     folder.mkdir()
-    for name, content in _encode(gaussians):
+    for name, content in encode_files(gaussians):
         (folder / name).write_bytes(content)
 
 
-def _encode(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
+def encode_files(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each file of the SOG."""
     gaussians = precision.fitted(gaussians, _position_errors, "SOG", may_recentre=True)
     count = len(gaussians)
     width = 4 * math.ceil(math.sqrt(count) / 4)

@@ -15,7 +15,8 @@ from ns_splat.scene.rendering import parameters_of, view_of
 from shared_cuda.projection import DEPTH, INVERSE_HEIGHT, INVERSE_WIDTH, REACH, Y, project
 
 # As in the kernels.
-_LOG_MIN_ALPHA, _LOG_MIN_TRANSMITTANCE = math.log(1 / 255), math.log(1e-4)
+_LOG_MIN_ALPHA = math.log(1 / 255)
+_LOG_MIN_TRANSMITTANCE = math.log(1e-4)
 _PAIRS = 500_000  # of a Gaussian and a pixel, held at once
 
 
@@ -63,7 +64,8 @@ def _covered(footprints: Tensor, height: int, width: int) -> tuple[Int[Tensor, "
     owners, rows = _within(footprints[:, Y], footprints[:, REACH] / footprints[:, INVERSE_HEIGHT], height)
     x, y, inverse_width, shear, inverse_height, _, _, reach = footprints[owners].unbind(1)
     dy = rows + 0.5 - y
-    room, middles = (reach.square() - (dy * inverse_height).square()).clamp_min(0), x + shear * dy
+    room = (reach.square() - (dy * inverse_height).square()).clamp_min(0)
+    middles = x + shear * dy
     spans, columns = _within(middles, room.sqrt() / inverse_width, width)
     u = (columns + 0.5 - middles[spans]) * inverse_width[spans]
     return rows[spans] * width + columns, ((room[spans] - u.square()) / 2 + _LOG_MIN_ALPHA).exp()

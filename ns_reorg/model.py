@@ -13,7 +13,7 @@ from ns_splat.scene.camera import Camera
 
 class ReorgModel(SplatModel):
     def populate_modules(self) -> None:
-        from ns_reorg.panel import Panel
+        from ns_reorg.plugin.panel import Panel
 
         super().populate_modules()
         self.panel = Panel()

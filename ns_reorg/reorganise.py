@@ -15,7 +15,8 @@ from ns_splat.scene.shapes import factored
 from ns_splat.training.densify import picked
 from shared_cuda import morton_order, nearest
 
-_REDRAWN_OPACITY, _SCATTER = 0.3, 0.8
+_REDRAWN_OPACITY = 0.3
+_SCATTER = 0.8  # How far siblings spread within their parent, as a share of a random draw from it.
 
 
 @working("Reorganising")
@@ -47,7 +48,8 @@ def redraw(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> Gaussians
     The draws are evenly spaced along a curve through space, so no place gets a clump or a hole by chance. Siblings
     scatter within their parent, and an only child stays where it was.
     """
-    order, draws = morton_order(gaussians.means), (torch.arange(count, dtype=torch.float64) + 0.5) / count
+    order = morton_order(gaussians.means)
+    draws = (torch.arange(count, dtype=torch.float64) + 0.5) / count
     parents = order[picked(gaussians.logit_opacities.sigmoid()[order], draws)]
     new = gaussians[parents]
     siblings = parents.bincount()[parents, None]

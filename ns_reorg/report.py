@@ -16,7 +16,8 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
 from ns_splat.scene.viewing import evenly_spaced
 
-_VIEWS, _CELLS = 3, 40_000
+_VIEWS = 3
+_CELLS = 40_000  # The size of a heat map.
 
 
 def add_blending_depth(

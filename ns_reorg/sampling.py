@@ -20,6 +20,6 @@ def sample_centres(
 
 
 def points_in(gaussians: Gaussians[Tensor], generator: torch.Generator) -> Float[Tensor, "n 3"]:
-    """One from each."""
+    """A random point from each Gaussian."""
     offsets = torch.randn(len(gaussians), 1, 3, generator=generator).to(gaussians.means.device)
     return gaussians.means + (axes(gaussians) * offsets).sum(dim=2)

@@ -22,18 +22,19 @@ from ns_splat.scene.rendering import shown_weights
 from ns_splat.training.budget import MIN_GAUSSIANS
 from ns_splat.training.unseen import set_aside
 
-_TRIES, _CLOSE = 6, 0.003
+_TRIES = 6
+_CLOSE = 0.003  # A count within this share of the last one ends the search.
 
 
 @dataclass(frozen=True)
 class FileSize:
     limit: int
-    """Bytes."""
+    """The most bytes that the file may take."""
     output: Path
     """Only its name matters, for the format."""
 
     def of(self, gaussians: Gaussians[Any]) -> int:
-        """Of all the format's files together."""
+        """The bytes of all the format's files together."""
         logging.disable(logging.INFO)  # What the format leaves out is said once, of the real file.
         try:
             with tempfile.TemporaryDirectory() as folder:
@@ -56,13 +57,15 @@ class FileSize:
             if wanted >= len(given) or abs(wanted - count) <= _CLOSE * count:
                 break
             smaller = self.of(given[np.linspace(0, len(given) - 1, wanted).astype(int)])
-            count, size, slope = wanted, smaller, max(1.0, (smaller - size) / (wanted - count))
+            slope = max(1.0, (smaller - size) / (wanted - count))  # Bytes for each further Gaussian.
+            count = wanted
+            size = smaller
         if count == MIN_GAUSSIANS and size > self.limit:
             raise self._impossible()
         return min(wanted, len(given) - 1)
 
     def trimmed(self, gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> Gaussians[Tensor]:
-        """Without as many of the least visible as the file has no room for."""
+        """The splat without as many of the least visible as the file has no room for."""
         while (size := self.of(gaussians)) > self.limit:
             count = int((1 - _CLOSE) * len(gaussians) * self.limit / size)
             if count < 1:
@@ -76,6 +79,6 @@ class FileSize:
 
 
 def most_visible(gaussians: Gaussians[Tensor], count: int, photos: Sequence[Photo]) -> Gaussians[Tensor]:
-    """At most `count`, in their order."""
+    """The `count` Gaussians that the photos show most, in their order."""
     weights = shown_weights(gaussians, photos)
     return gaussians[weights.topk(min(count, len(weights))).indices.sort().values]

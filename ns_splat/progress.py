@@ -19,7 +19,8 @@ Item = TypeVar("Item")
 
 logger = logging.getLogger(__name__)
 
-_QUIET, _BETWEEN_LINES = 1.5, 15.0  # seconds
+_QUIET = 1.5  # seconds before a stage is shown
+_BETWEEN_LINES = 15.0  # seconds
 
 
 def say(line: str) -> None:
@@ -78,7 +79,8 @@ _own = threading.local()
 @contextmanager
 def working(doing: str, total: int | None = None) -> Iterator[Stage]:
     """Around a stage, or as a function's decorator. With a `total`, raise the stage's `done` as it goes."""
-    display, stage = getattr(_own, "display", None), Stage(doing, total)
+    display = getattr(_own, "display", None)
+    stage = Stage(doing, total)
     if display is None or not display.stages:
         display = _own.display = _Display()
         if threading.current_thread() is threading.main_thread():  # Two displays would garble each other.

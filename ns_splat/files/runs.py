@@ -116,7 +116,8 @@ def _photos_of(report: dict[str, Any], folder: Path) -> Path | None:
 
 def _from_0_2(report: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Version 0.2 stated only the run's capture, which for `ground` is the collections."""
-    method, named = report.get("method"), Path(str(report.get("capture")))
+    method = report.get("method")
+    named = Path(str(report.get("capture")))
     if not report.get("capture") or method == "ground":
         return report | capture_facts(folder, None, False)
     inside = named.name.startswith("views") and (folder / named.name).is_dir()

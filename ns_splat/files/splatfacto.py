@@ -59,7 +59,8 @@ def find_data(config: RunConfig) -> Path | None:
 
 def _host_from_capture(run: Path, data: Path | None) -> Similarity:
     """The saved transform starts before the `applied_transform` of `data`'s `transforms.json`, so that is taken off."""
-    applied, applied_scale = np.eye(4), 1.0
+    applied = np.eye(4)
+    applied_scale = 1.0
     if data and (file := transforms_file(data)):
         content = read_json(file)
         with blaming(file):

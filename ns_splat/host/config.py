@@ -176,7 +176,8 @@ class SplatTrainerConfig(Legacy, TrainerConfig):
         model = self.pipeline.model._target
         self.__dict__.update(state, _target=self._target)
         self.pipeline.model._target = model
-        self.machine.devices, self.machine.machines = self.machine.num_devices, self.machine.num_machines
+        self.machine.devices = self.machine.num_devices
+        self.machine.machines = self.machine.num_machines
         self.machine.num_devices = self.machine.num_machines = 1
         stated = self.get_base_dir()
         folder = folder or stated

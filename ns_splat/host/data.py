@@ -67,7 +67,9 @@ class PhotoSet(InputDataset):
             dataparser_scale=frame.scale,
         )
         super().__init__(outputs)
-        self._shots, self._max_pixels, self._photos = shots, max_pixels, photos
+        self._shots = shots
+        self._max_pixels = max_pixels
+        self._photos = photos
 
     def get_numpy_image(self, image_idx: int) -> np.ndarray:
         if self._photos is not None:
@@ -83,7 +85,10 @@ class CaptureDataManager(VanillaDataManager):
 
     def __init__(self, config: CaptureDataManagerConfig, device: Any, test_mode: str = "val", **_: Any) -> None:
         torch.nn.Module.__init__(self)
-        self.config, self.device, self.test_mode, self.world_size = config, device, test_mode, 1
+        self.config = config
+        self.device = device
+        self.test_mode = test_mode
+        self.world_size = 1
 
     @cached_property
     def views(self) -> Views:

@@ -21,6 +21,7 @@ from nerfstudio.engine.trainer import TrainerConfig
 
 from ns_splat import ranks
 from ns_splat.errors import InputError
+from ns_splat.host.console import refusing
 from ns_splat.job.stopping import handling
 from shared_cuda import choose_device, choose_rasteriser
 
@@ -58,13 +59,9 @@ def launch(config: TrainerConfig) -> NoReturn:
         sys.exit(_supervise([context.Process(target=_work, args=place) for place in places]))
 
 
-def _on_gpus(config: TrainerConfig) -> bool:
-    choose_rasteriser(config.rasteriser)
-    return choose_device(config.machine.device_type).type == "cuda"
-
-
 def _check_gpus(config: TrainerConfig, needed: int) -> None:
-    if _on_gpus(config) and needed > torch.cuda.device_count():
+    """It only counts them, as each process must choose its own GPU before it uses any."""
+    if config.machine.device_type != "cpu" and 0 < torch.cuda.device_count() < needed:
         raise InputError(f"{needed} processes need a GPU each, and torch finds {torch.cuda.device_count()}")
 
 
@@ -109,7 +106,9 @@ def _train(config: TrainerConfig, local: int, rank: int, count: int, url: str) -
     if config.machine.device_type != "cpu" and local < torch.cuda.device_count():
         with suppress(RuntimeError):  # `choose_device` says why a GPU cannot be used.
             torch.cuda.set_device(local)
-    on_gpu = _on_gpus(config)
+    with refusing():
+        choose_rasteriser(config.rasteriser)
+        on_gpu = choose_device(config.machine.device_type).type == "cuda"
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", url, _PATIENCE, count, rank)
     train_loop(local, count, config)
     dist.destroy_process_group()

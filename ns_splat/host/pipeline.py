@@ -159,9 +159,11 @@ class SplatPipeline(Pipeline):
         from torchvision.utils import save_image
 
         large = all(min(photo.camera.width, photo.camera.height) >= MIN_SIDE for photo in photos)
-        lpips, distances = load_lpips(self._device) if large else None, []
+        lpips = load_lpips(self._device) if large else None
+        distances = []
         for index, photo in enumerate(photos if lpips or folder else []):
-            pixels, image = self._pixels(photo), render(self.model.gaussians, photo.camera).image.clamp_(0, 1)
+            pixels = self._pixels(photo)
+            image = render(self.model.gaussians, photo.camera).image.clamp_(0, 1)
             if folder is not None:
                 save_image(torch.cat([pixels, image], dim=1).permute(2, 0, 1), folder / f"eval_img_{index:04d}.png")
             if lpips is not None:

@@ -1,0 +1,1 @@
+"""The part of `reorg` that lives in the viewer."""

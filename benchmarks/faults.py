@@ -33,7 +33,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
-from ns_ground.search import Search
+from ns_ground.optimisation.search import Search
 from ns_instgs.finding.grouping import Grouping
 from ns_splat.job.checkpoints import read_checkpoint
 from ns_splat.training.course import Course

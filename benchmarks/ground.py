@@ -17,18 +17,18 @@ from running import DATA, train
 
 from ns_ground import grounding
 from ns_ground.collection import Collection, read_collections
-from ns_ground.descent import Hypothesis
-from ns_ground.drawing import distance_to, draw
+from ns_ground.correspondences import unit
 from ns_ground.export import JOINED, export
+from ns_ground.features.meta_image import MetaImage, describe
+from ns_ground.features.renderer import Renderer
+from ns_ground.initialisation.starts import GIVEN
+from ns_ground.optimisation.search import Search
 from ns_ground.options import ROUNDS, Options
 from ns_ground.reference import Reference, distil
-from ns_ground.sample import Sample, describe
-from ns_ground.search import GIVEN, Search
-from ns_ground.sightings import unit
 from ns_ground.views import chosen_views
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.align.given import read_transforms
 from ns_splat.align.score import ACCURATE, OUTLYING, errors
-from ns_splat.align.solving import nudge
 from ns_splat.files.captures import read_capture
 from ns_splat.files.runs import load_splat
 from ns_splat.scene.similarity import Similarity
@@ -54,45 +54,43 @@ class Case:
     rounds: int = ROUNDS
 
     @functools.cached_property
-    def sample(self) -> Sample:
-        return describe(self.reference, grounding.photos_of(self.collection, DINO.device))
+    def meta(self) -> MetaImage:
+        return describe(self.reference, self.collection.compared_photos(self.reference.options, DINO.device))
 
     @functools.cached_property
     def distance(self) -> float:
-        return distance_to(self.reference.gaussians, self.sample.placed(self.truth))
+        return self.reference.whole.distance(self.meta.placed(self.truth))
 
     def error(self, found: Similarity | None) -> tuple[float, float]:
         """Degrees, and the cameras' position error as a share of their distance to the scene. NaN if refused."""
         if found is None:
             return np.nan, np.nan
-        figures = errors(found, self.truth, self.sample.eyes, self.distance / self.truth.scale)
+        figures = errors(found, self.truth, self.meta.centres, self.distance / self.truth.scale)
         return figures["rre"], figures["position"]
 
     def disturbed(self, count: int) -> Iterator[Similarity]:
         """Off by 10 degrees and 10% in scale about the cameras' middle, and by 10% of the distance."""
-        random, middle = np.random.default_rng(0), self.truth.apply(self.sample.eyes).mean(axis=0)
+        random, middle = np.random.default_rng(0), self.truth.apply(self.meta.centres).mean(axis=0)
         for _ in range(count):
             axis, direction = unit(random.normal(size=(2, 3)))
             step = np.r_[np.radians(10) * axis, 0.1 * direction, np.log(random.choice([0.9, 1.1]))]
-            yield nudge(step, middle, self.distance) @ self.truth
+            yield Pivot(middle, self.distance).update(step) @ self.truth
 
     def descended(self, options: Options, start: Similarity) -> tuple[float, float]:
         """The error after the paper's optimisation alone, with no matching before or after it."""
-        search = Search(self.reference, self.sample, options, [Hypothesis(GIVEN, start, start)], [])
+        search = Search.begin(self.reference, self.meta, options, {GIVEN: [start]})
         for step in range(self.rounds):
             search.advance(step / self.rounds)
         return self.error(search.hypotheses[0].world_from_source)
 
     def stages(self, options: Options, given: Similarity | None = None) -> list[tuple[float, float]]:
         """The errors of the first start, after the feature loss, and of the result."""
-        search = Search.begin(self.reference, self.sample, options, given)
-        if not search.hypotheses:
+        (outcome,) = grounding.ground(self.reference, [self.collection], [given], options, self.rounds)
+        search = outcome.search
+        if not (search and search.hypotheses):
             return [self.error(None)] * 3
-        for step in range(self.rounds):
-            search.advance(step / self.rounds)
-        best, reason = search.finish()
-        result = best.world_from_source if best and not reason else None
-        return [self.error(at) for at in (search.favourites[0].start, search.hypotheses[0].world_from_source, result)]
+        places = search.best_starts[0].start, search.hypotheses[0].world_from_source, outcome.world_from_source
+        return [self.error(at) for at in places]
 
 
 def main(
@@ -110,7 +108,7 @@ def main(
     cases = {
         name: Case(references[scene], collection, read_transforms(DATA / scene / "truth.json")[name], rounds)
         for scene, names in SCENES.items()
-        for name, collection in zip(names, read_collections([DATA / scene / n for n in names], runs, DINO), strict=True)
+        for name, collection in zip(names, read_collections([DATA / scene / n for n in names], runs), strict=True)
     }
     if "default" in parts:
         _heading("Collection", "Result", "Feature error, start", "Result", "Corners in place", "CPU seconds")
@@ -164,16 +162,19 @@ def _default(cases: Sequence[Case], reference: Reference) -> None:
 
 def _without(case: Case) -> Reference:
     """What is left has the same furniture and windows, and no right place."""
-    gaussians = case.reference.gaussians
-    seen = np.any([camera.sees(gaussians.means.numpy()) for camera in case.sample.placed(case.truth)], axis=0)
-    rest, photos = gaussians[torch.from_numpy(~seen)], [view.photo for view in case.reference.views]
-    return distil(rest, [photo for photo in photos if np.isfinite(draw(rest, photo.camera)[1]).mean() > 0.6], DINO)
+    gaussians = case.reference.whole.gaussians
+    seen = np.any([camera.sees(gaussians.means.numpy()) for camera in case.meta.placed(case.truth)], axis=0)
+    rest = Renderer(gaussians[torch.from_numpy(~seen)], case.reference.options)
+    photos = [view.photo for view in case.reference.views]
+    return distil(
+        rest.gaussians, [photo for photo in photos if np.isfinite(rest.rgbd(photo.camera)[1]).mean() > 0.6], DINO
+    )
 
 
 def _sacre_coeur(runs: Path) -> None:
     """Every third photo is reconstructed on its own. The others, with their poses among all, train the reference."""
     folder = runs / "sacre_coeur"
-    whole = read_collections([DATA / "sacre_coeur"], folder / "whole", DINO)[0]
+    whole = read_collections([DATA / "sacre_coeur"], folder / "whole")[0]
     ours = whole.capture.shots[1::3]
     others = replace(whole.capture, shots=tuple(shot for shot in whole.capture.shots if shot not in ours))
     export(folder, [(replace(whole, capture=others), Similarity())])
@@ -186,13 +187,13 @@ def _sacre_coeur(runs: Path) -> None:
     (folder / "plain").mkdir(exist_ok=True)
     for shot in ours:
         (folder / "plain" / shot.name).write_bytes(shot.path.read_bytes())
-    alone = read_collections([folder / "plain"], folder / "alone", DINO)[0]
+    alone = read_collections([folder / "plain"], folder / "alone")[0]
     (outcome,) = grounding.ground(reference, [alone])
     if (found := outcome.world_from_source) is None or outcome.evidence is None:
         return _row("plain photos", f"refused: {outcome.reason}")
     true = {shot.name: shot.camera for shot in ours}
     pairs = [(shot.camera.transformed(found), true[shot.name]) for shot in alone.capture.shots]
-    distance = distance_to(reference.gaussians, list(true.values()))
+    distance = reference.whole.distance(list(true.values()))
     each = [errors(*(c.camera_from_world.inverse() for c in pair), np.zeros((1, 3)), distance) for pair in pairs]
     median = statistics.median(e["rre"] for e in each), statistics.median(e["position"] for e in each)
     figures = f"{outcome.error_before:.3f}", f"{outcome.evidence.error:.3f}", f"{outcome.evidence.share:.0%}"

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from ns_ground.collection import Collection, unique
-from ns_ground.linking import copy, link
-from ns_ground.sharing import shared_shots
+from ns_ground.shared_photos import shared_shots
 from ns_ground.tracks import Tracks, read_tracks
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
@@ -23,8 +22,8 @@ from ns_splat.files.captures.lens import Lens, parameter_names
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
 
-JOINED, SEPARATE = "joined", "collections"
-"""Folders of a run."""
+JOINED = "joined"
+SEPARATE = "collections"
 
 
 @dataclass(eq=False)
@@ -33,8 +32,8 @@ class _Part:
     world_from_source: Similarity
     tracks: Tracks
     names: dict[Shot, str]
-    """Below its own folder of photos."""
-    twins: dict[Shot, Shot] = field(default_factory=dict)
+    """Each photo's name below the collection's own folder."""
+    duplicates: dict[Shot, Shot] = field(default_factory=dict)
     """For a photo that an earlier collection has too, that one's shot."""
 
 
@@ -43,8 +42,8 @@ def export(run: Path, placed: Sequence[tuple[Collection, Similarity]]) -> None:
     check_outside([run / JOINED, run / SEPARATE], (path for each, _ in placed for path in files_of(each.capture)))
     parts = [_Part(each, at, read_tracks(each.capture), _names(each.capture.shots)) for each, at in placed]
     for earlier, later in itertools.combinations(parts, 2):
-        for shot, twin in shared_shots(later.collection.capture, earlier.collection.capture):
-            later.twins.setdefault(shot, earlier.twins.get(twin, twin))
+        for shot, original in shared_shots(later.collection.capture, earlier.collection.capture):
+            later.duplicates.setdefault(shot, earlier.duplicates.get(original, original))
     with replacing(run / JOINED) as joined, replacing(run / SEPARATE) as separate:
         _write_model(joined / "sparse" / "0", parts, together=True)
         for part in parts:
@@ -53,11 +52,14 @@ def export(run: Path, placed: Sequence[tuple[Collection, Similarity]]) -> None:
             for shot, own in track(part.names.items(), f"Copying the photos of {name}"):
                 for source, target in ((shot.path, f"images/{name}/{own}"), (shot.mask, f"masks/{name}/{own}.png")):
                     if source is not None:
-                        copy(source, joined / target)
+                        (joined / target).parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copyfile(source, joined / target)
             for kind in ("images", "masks"):
                 if (root := joined / kind / name).exists():
-                    files = {file.relative_to(root): file for file in root.rglob("*") if file.is_file()}
-                    link(separate / name / kind, Path("..", "..", JOINED, kind, name), files)
+                    try:
+                        (separate / name / kind).symlink_to(Path("..", "..", JOINED, kind, name))
+                    except OSError:  # Memory cards, FAT drives and many network shares have no symbolic links.
+                        shutil.copytree(root, separate / name / kind)
         for earlier_result in (run / JOINED, run / SEPARATE):
             shutil.rmtree(earlier_result, ignore_errors=True)
 
@@ -84,12 +86,13 @@ def _names(shots: Sequence[Shot]) -> dict[Shot, str]:
 def _write_model(folder: Path, parts: Sequence[_Part], together: bool) -> None:
     import pycolmap
 
-    model, cameras = pycolmap.Reconstruction(), dict[Lens, int]()
+    model = pycolmap.Reconstruction()
+    cameras: dict[Lens, int] = {}
     images: dict[Shot, tuple[int, _Part, list[np.ndarray]]] = {}
     tracks: dict[tuple[_Part, int], list[Any]] = defaultdict(list)
     for part in parts:
         for shot in part.names:
-            kept = part.twins.get(shot, shot) if together else shot
+            kept = part.duplicates.get(shot, shot) if together else shot
             number, _, pixels = images.setdefault(kept, (len(images) + 1, part, []))
             for pixel, row in zip(*part.tracks.observations.get(shot.name, ([], [])), strict=True):
                 tracks[part, row].append(pycolmap.TrackElement(number, len(pixels)))
@@ -112,7 +115,7 @@ def _write_model(folder: Path, parts: Sequence[_Part], together: bool) -> None:
 
 
 def _camera(lens: Lens) -> dict[str, Any]:
-    """In the plainest of COLMAP's models that holds it. A resized photo may need two focal lengths where it had one."""
+    """The lens in the plainest of COLMAP's models. A resized photo may need two focal lengths where it had one."""
     model, coefficients = lens.model, lens.coefficients
     widened = model in ("SIMPLE_RADIAL", "RADIAL") and lens.fx != lens.fy
     if not lens.distorts:

@@ -11,7 +11,7 @@ import torch
 
 from ns_ground.grounding import Outcome
 from ns_ground.reference import Reference
-from ns_ground.reporting import trimmed
+from ns_ground.report import trimmed
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.similarity import Similarity
 from ns_splat.scene.viewing import evenly_spaced
@@ -21,7 +21,7 @@ _PIXELS = 120_000
 
 
 def findings(reference: Reference, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    """While the search is on, each collection stands at its best hypothesis."""
+    """The figures and cameras of the collections. Until it is verified, each stands at its best hypothesis."""
     placed = [outcome for outcome in outcomes if outcome.world_from_source]
     figures = {"collections": len(outcomes), "collections_placed": len(placed)} | {
         name: statistics.mean(values)
@@ -43,9 +43,10 @@ def camera_of(view: dict[str, Any]) -> Camera:
 def _collection(outcome: Outcome) -> dict[str, Any] | None:
     searched = outcome.search.hypotheses if outcome.search else []
     best = outcome.evidence.hypothesis if outcome.evidence else next(iter(searched), None)
-    if best is None or outcome.sample is None or outcome.reason:
+    if best is None or outcome.search is None or outcome.reason:
         return None
-    photos, views = {photo.name: photo for photo in outcome.sample.within(_PIXELS)}, []
+    photos = {photo.name: photo for photo in outcome.search.meta.within(_PIXELS)}
+    views = []
     dropped = trimmed(best, list(photos))
     cameras = {shot.name: shot.camera for shot in evenly_spaced(outcome.collection.capture.shots, _CAMERAS)}
     for name, camera in (cameras | {name: photo.camera for name, photo in photos.items()}).items():

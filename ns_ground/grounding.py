@@ -1,4 +1,4 @@
-"""The method: every collection is searched for, descends on the feature loss, is judged, and is tied to the others."""
+"""The steps that place collections in a reference: initialise, optimise, verify, and tie them to each other."""
 
 from __future__ import annotations
 
@@ -7,38 +7,38 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
-from ns_ground import sharing
 from ns_ground.collection import Collection
-from ns_ground.descent import Hypothesis, feature_errors, trimmed_mean
-from ns_ground.joint import Link, Member, refine_jointly, surface_links
+from ns_ground.features.meta_image import describe
+from ns_ground.initialisation.starts import find_starts
+from ns_ground.optimisation.corners import refine
+from ns_ground.optimisation.descent import Hypothesis
+from ns_ground.optimisation.joint import Link, Member, refine_jointly, surface_links
+from ns_ground.optimisation.search import Search
 from ns_ground.options import ROUNDS, Options
-from ns_ground.photos import MAX_PIXELS
 from ns_ground.reference import Reference
-from ns_ground.sample import Sample, describe
-from ns_ground.search import Search
-from ns_ground.verdict import Evidence, examine
-from ns_splat.files.captures import load_photos
+from ns_ground.shared_photos import Pairs, second_from_first, shared_rays, shared_shots
+from ns_ground.verification.acceptance import judge
+from ns_ground.verification.evidence import Evidence, examine
 from ns_splat.progress import track
-from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.viewing import evenly_spaced
 
-OWN, SHARED = "the reference itself", "shared photos"
+OWN = "the reference itself"
+SHARED = "shared photos"
 
 
 @dataclass(eq=False)
 class Outcome:
+    """What has become of one collection."""
+
     collection: Collection
-    sample: Sample | None = None
     search: Search | None = None
+    """None if the collection has too few photos to be looked for."""
     evidence: Evidence | None = None
     """For its best place, even if that is refused."""
     reason: str | None = None
     """Why it is refused."""
     error_before: float | None = None
-    """The feature error at the given start, or else at the one that led to that place."""
+    """The feature error at the given start, or else at the start that led to its best place."""
     tied_to: list[str] = field(default_factory=list)
 
     @property
@@ -53,93 +53,92 @@ def ground(
     options: Options = Options(),  # noqa: B008
     rounds: int = ROUNDS,
 ) -> list[Outcome]:
-    outcomes = [begin(reference, *pair, options) for pair in itertools.zip_longest(collections, starts or [])]
-    for step in range(rounds):
-        advance(outcomes, step / rounds)
-    finish(reference, outcomes)
+    """Places the collections in one call. `GroundJob` takes the same steps, with checkpoints between them."""
+    outcomes = [initialise(reference, *pair, options) for pair in itertools.zip_longest(collections, starts or [])]
+    for outcome in outcomes:
+        if outcome.search:
+            for step in range(rounds):
+                outcome.search.advance(step / rounds)
+        verify(outcome)
+    tie(outcomes, options)
     return outcomes
 
 
-def begin(
-    reference: Reference, collection: Collection, start: Similarity | None, options: Options, stored: Any = None
+def initialise(
+    reference: Reference, collection: Collection, given: Similarity | None, options: Options, stored: Any = None
 ) -> Outcome:
-    """Finds its hypotheses, or takes those that a search has `stored`."""
-    if not collection.capture.shots:
-        return Outcome(collection, reason="COLMAP found no three of its photos that overlap enough to reconstruct")
-    photos = photos_of(collection, reference.dino.device)
+    """Describes the collection's photos and finds its starts, or takes the hypotheses that a search has `stored`."""
+    photos = collection.compared_photos(reference.options, reference.dino.device)
     if len(photos) < 2:
-        return Outcome(collection, reason="it takes at least two photos to tell a collection's scale")
-    sample = describe(reference, photos)
-    if collection.is_reference:
-        return Outcome(collection, sample)
+        return Outcome(
+            collection, reason=collection.fault or "it takes at least two photos to tell a collection's scale"
+        )
+    meta = describe(reference, photos)
     if stored is not None:
-        return Outcome(collection, sample, Search.restored(reference, sample, options, stored))
-    return Outcome(collection, sample, Search.begin(reference, sample, options, start))
+        return Outcome(collection, Search.restored(reference, meta, options, stored))
+    starts = {} if collection.is_reference else find_starts(reference, meta, options, given)
+    return Outcome(collection, Search.begin(reference, meta, options, starts))
 
 
-def photos_of(collection: Collection, device: torch.device) -> list[Photo]:
-    """Those that are compared with the reference. The others move with them."""
-    shots = evenly_spaced(collection.capture.shots, 12 if device.type == "cpu" else 48)
-    return [photo for photo in load_photos(shots, MAX_PIXELS) if not photo.wholly_masked]
+def verify(outcome: Outcome) -> None:
+    """Refines the finalists on corners, accepts one or refuses the collection, and refines the accepted one further."""
+    if (search := outcome.search) is None:
+        return
+    if outcome.collection.is_reference:
+        return _place(outcome, Hypothesis(OWN, Similarity(), Similarity()), Similarity())
+    reference, meta, options = search.reference, search.meta, search.options
+
+    def refined(hypothesis: Hypothesis, passes: tuple[int, ...]) -> Evidence:
+        at = refine(reference, meta, hypothesis.world_from_source, passes, options.corners)
+        return examine(reference, meta, hypothesis, at, options)
+
+    finalists = track(search.hypotheses + search.best_starts, f"Checking the places of {outcome.collection.name}")
+    places = [refined(each, options.corners.coarse) for each in finalists]
+    outcome.evidence, outcome.reason = judge(places, meta.centres, search.given, options)
+    if outcome.evidence and outcome.reason is None:
+        outcome.evidence = refined(outcome.evidence.hypothesis, options.corners.fine)
+    if outcome.evidence:
+        outcome.error_before = search.error_at(search.given or outcome.evidence.hypothesis.start)
 
 
-def advance(outcomes: Sequence[Outcome], time: float) -> None:
-    for outcome in outcomes:
-        if outcome.search is not None:
-            outcome.search.advance(time)
-
-
-def finish(reference: Reference, outcomes: Sequence[Outcome]) -> None:
-    for outcome in track(outcomes, "Refining and checking places"):
-        if outcome.search is not None:
-            outcome.evidence, outcome.reason = outcome.search.finish()
-        elif outcome.sample is not None:
-            _put(reference, outcome, Hypothesis(OWN, Similarity(), Similarity()), Similarity())
-    described = [outcome for outcome in outcomes if outcome.sample is not None]
-    pairs = itertools.permutations(described, 2)
-    shared = {
-        (a, b): found for a, b in pairs if (found := sharing.shared_shots(a.collection.capture, b.collection.capture))
-    }
-    _hang_on_shared_photos(reference, shared)
-    _tie(reference, [outcome for outcome in described if outcome.reason is None], shared)
-    for outcome in outcomes:
-        if outcome.evidence and outcome.sample:
-            start = (outcome.search and outcome.search.given) or outcome.evidence.hypothesis.start
-            outcome.error_before = trimmed_mean(feature_errors(reference, outcome.sample, start))
-
-
-def _hang_on_shared_photos(reference: Reference, shared: dict[tuple[Outcome, Outcome], sharing.Pairs]) -> None:
-    """Places what the reference does not show, if it has photos of a collection that is placed."""
-    placed = [outcome for outcome in dict.fromkeys(second for _, second in shared) if outcome.reason is None]
+def tie(outcomes: Sequence[Outcome], options: Options) -> None:
+    """Places further collections through the photos that they share with placed ones, and refines all together."""
+    pairs = itertools.permutations([outcome for outcome in outcomes if outcome.search], 2)
+    shared = {(a, b): found for a, b in pairs if (found := shared_shots(a.collection.capture, b.collection.capture))}
+    placed = [outcome for outcome in outcomes if outcome.world_from_source]
     for known in placed:  # The list grows.
-        for (other, second), pairs in shared.items():
-            if second is not known or other.reason is None or known.world_from_source is None:
-                continue
-            if known_from_other := sharing.second_from_first(pairs, sharing.reach(known.collection.capture)):
-                start = known.world_from_source @ known_from_other
-                _put(reference, other, Hypothesis(SHARED, start, start), start)
-                placed.append(other)
+        for other in outcomes:
+            if other.reason and (other, known) in shared and known.world_from_source:
+                known_from_other = second_from_first(shared[other, known], known.collection.distance, options.joint)
+                if start := known_from_other and known.world_from_source @ known_from_other:
+                    _place(other, Hypothesis(SHARED, start, start), start)
+                    placed.append(other)
+    _refine_together([outcome for outcome in outcomes if outcome in placed], shared, options)
 
 
-def _tie(reference: Reference, placed: list[Outcome], shared: dict[tuple[Outcome, Outcome], sharing.Pairs]) -> None:
-    members, reaches = [], [sharing.reach(outcome.collection.capture) for outcome in placed]
-    for outcome, reach in zip(placed, reaches, strict=True):
-        assert outcome.evidence is not None and outcome.sample is not None
-        at, origin = outcome.evidence.world_from_source, outcome.evidence.hypothesis.origin
-        held = None if origin == SHARED else outcome.evidence.corners
-        members.append(Member(at, outcome.sample, held, reach * at.scale, origin == OWN))
-    links = surface_links(members)
+def _refine_together(placed: list[Outcome], shared: dict[tuple[Outcome, Outcome], Pairs], options: Options) -> None:
+    members = []
+    for outcome in placed:
+        assert outcome.evidence and outcome.search
+        at = outcome.evidence.world_from_source
+        origin = outcome.evidence.hypothesis.origin
+        corners = None if origin == SHARED else outcome.evidence.corners
+        members.append(Member(at, outcome.search.meta, corners, outcome.collection.distance * at.scale, origin == OWN))
+    links = surface_links(members, options.joint)
     for first, second in itertools.combinations(range(len(placed)), 2):
         if pairs := shared.get((placed[first], placed[second])):
-            links.append(Link(first, second, sharing.ties(pairs, reaches[second])))
+            links.append(Link(first, second, shared_rays(pairs, placed[second].collection.distance, options.joint)))
     for first, second in sorted({(link.first, link.second) for link in links}):
         placed[first].tied_to.append(placed[second].collection.name)
         placed[second].tied_to.append(placed[first].collection.name)
     for outcome, at in zip(placed, refine_jointly(members, links), strict=True):
         if outcome.tied_to and outcome.evidence:
-            _put(reference, outcome, outcome.evidence.hypothesis, at)
+            _place(outcome, outcome.evidence.hypothesis, at)
 
 
-def _put(reference: Reference, outcome: Outcome, hypothesis: Hypothesis, world_from_source: Similarity) -> None:
-    assert outcome.sample is not None
-    outcome.evidence, outcome.reason = examine(reference, outcome.sample, hypothesis, world_from_source), None
+def _place(outcome: Outcome, hypothesis: Hypothesis, at: Similarity) -> None:
+    search = outcome.search
+    assert search is not None
+    outcome.evidence = examine(search.reference, search.meta, hypothesis, at, search.options)
+    outcome.error_before = search.error_at(search.given or hypothesis.start)
+    outcome.reason = None

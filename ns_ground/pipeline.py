@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ns_ground.options import FeatureOptions
 from ns_splat.files.captures import load_photos
-from ns_splat.host.console import refusing, say
+from ns_splat.host.console import say
 from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
+from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import evenly_spaced
 
 _SCORED_PHOTOS = 48
@@ -21,10 +23,15 @@ class GroundModelConfig(SplatModelConfig):
 
 class GroundModel(SplatModel):
     def populate_modules(self) -> None:
-        from ns_ground.panel import Collections
+        from ns_ground.plugin.panel import Collections
 
         super().populate_modules()
         self.panel = Collections()
+
+    def show(self, splat: Any, before: Any, findings: dict[str, Any]) -> None:
+        if findings is not self.findings:
+            self.panel.show(findings)
+        super().show(splat, before, findings)
 
 
 @dataclass
@@ -34,14 +41,12 @@ class GroundPipelineConfig(SplatPipelineConfig):
 
 
 class GroundPipeline(SplatPipeline):
-    def get_average_eval_image_metrics(self, *arguments: Any, **options: Any) -> dict[str, float]:
-        from ns_ground.photos import MAX_PIXELS
-
+    def scored_photos(self) -> list[Photo]:
         say("No photo is held out. The reference is scored against the placed photos, whose look may differ from it.")
-        with refusing():
-            photos = load_photos(evenly_spaced(self.datamanager.train_shots, _SCORED_PHOTOS), MAX_PIXELS)
-        self.datamanager.held_out_photos = [photo for photo in photos if not photo.wholly_masked]
-        return super().get_average_eval_image_metrics(*arguments, **options)
+        photos = load_photos(
+            evenly_spaced(self.datamanager.views.train_shots, _SCORED_PHOTOS), FeatureOptions.max_pixels
+        )
+        return [photo for photo in photos if not photo.wholly_masked]
 
     def own_figures(self) -> dict[str, float]:
         return dict(self.model.findings.get("figures", {}))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ns_ground.photos import MAX_PIXELS
+from ns_ground.options import FeatureOptions
 from ns_splat.files.captures import Capture, colmap, colmap_models, find_points, load_photos
 from ns_splat.files.captures.layout import transforms_file
 from ns_splat.scene.photo import Points
@@ -28,7 +28,8 @@ def read_tracks(capture: Capture) -> Tracks:
     import pycolmap
 
     if capture.points is None:
-        return Tracks(find_points(load_photos(evenly_spaced(capture.shots, _TRIANGULATED_PHOTOS), MAX_PIXELS)), {})
+        photos = load_photos(evenly_spaced(capture.shots, _TRIANGULATED_PHOTOS), FeatureOptions.max_pixels)
+        return Tracks(find_points(photos), {})
     if transforms_file(capture.path):
         return Tracks(capture.points, {})
     (folder,) = colmap_models(capture.path)
@@ -39,7 +40,8 @@ def read_tracks(capture: Capture) -> Tracks:
     points = {number: point for number, point in model.points3D.items() if np.isfinite(point.xyz).all()}
     if not points:
         return Tracks(capture.points, {})
-    rows, shots = {number: row for row, number in enumerate(points)}, {shot.name: shot for shot in capture.shots}
+    rows = {number: row for row, number in enumerate(points)}
+    shots = {shot.name: shot for shot in capture.shots}
     # pycolmap cuts a text model's names at the first space, so the pose helps to tell which photo is meant.
     names = {_key(e.name, e.camera_from_world.translation): e.name for e in colmap.read_entries(folder)}
     observations = {}

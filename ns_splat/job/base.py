@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from ns_splat import ranks
+from ns_splat import ranks, sfm
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import write_capture
@@ -171,10 +171,19 @@ class Job(ABC):
     def open_capture(
         self, path: Path | None, holdout: int | None = None, held_out: Sequence[str] | None = None
     ) -> Views:
-        """The user's capture. Unless `holdout` or the `held_out` names are given, `--holdout` splits it."""
+        """The user's capture. Plain photos or a video are posed first, into the run's folder.
+
+        Unless `holdout` or the `held_out` names are given, `--holdout` splits it.
+        """
         if path is None:
             raise InputError("no capture was given; name one with --data")
-        return self._views_of(path, holdout, held_out=held_out, check=path == self.options.data)
+        given = path in (self.options.data, *self.options.inputs())
+        if sfm.is_unposed(path):
+            source = path
+            path = self.store.unused("capture")
+            sfm.pose(source, path, self.options.seed)
+            self.log.lap("pose")
+        return self._views_of(path, holdout, held_out=held_out, check=given and not path.is_relative_to(self.folder))
 
     def keep_views(self, training: Sequence[Photo], held_out: Sequence[Photo], generated: bool = True) -> Views:
         """Writes the pictures into the run's folder, as a capture of its own."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from ns_splat.align.gauss_newton import Pivot
 from ns_splat.align.score import errors
 from ns_splat.demo.tracing import Solid, Thing, photograph
 from ns_splat.scene.camera import Camera
@@ -93,6 +94,11 @@ class Room:
 def any_frame(seed):
     random = np.random.default_rng(seed)
     return Similarity(Rotation.random(random_state=seed).as_matrix(), 5 * random.normal(size=3), random.uniform(0.3, 3))
+
+
+def moved_by(step):
+    """A Sim(3) update about the room's middle."""
+    return Pivot(np.zeros(3), DISTANCE).update(step)
 
 
 def with_passer_by(photo):

@@ -1,7 +1,6 @@
-import functools
 import json
 import os
-import re
+import shutil
 import signal
 from unittest import mock
 
@@ -10,7 +9,12 @@ import pycolmap
 import pytest
 
 from ns_ground import grounding
-from ns_ground.reporting import TRIMMED
+from ns_ground.collection import read_collections
+from ns_ground.export import export
+from ns_ground.optimisation.search import Search
+from ns_ground.options import FeatureOptions
+from ns_ground.report import TRIMMED
+from ns_ground.views import rendered_views
 from ns_splat.align.score import score_run
 from ns_splat.errors import InputError
 from ns_splat.files.splats import read_splat, write_splat
@@ -19,7 +23,6 @@ from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import Room, any_frame, is_accurate, with_passer_by
 from tests.host.browsing import browser, share_of, viewing  # noqa: F401
 from tests.host.conftest import no_downloads, report, run, train  # noqa: F401
-from tests.test_docs import ROOT
 
 TRUTH = {"east [b] <i>": any_frame(1), "west": any_frame(2)}
 
@@ -27,8 +30,14 @@ TRUTH = {"east [b] <i>": any_frame(1), "west": any_frame(2)}
 @pytest.fixture(scope="module", autouse=True)
 def same_model(dino):
     """Loaded once, and while it can be downloaded."""
-    with mock.patch("ns_ground.trainer.Dino", lambda *_: dino):
+    with mock.patch("ns_ground.method.Dino", lambda *_: dino):
         yield dino.model
+
+
+def few_views():
+    return mock.patch(
+        "ns_ground.inputs.rendered_views", lambda splat: rendered_views(splat, FeatureOptions(views=(2, 2)))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +56,7 @@ def site(tmp_path_factory):
 def placed(site, tmp_path_factory):
     flags = ["--reference", site / "room.ply", "--max-num-iterations", 3]
     collections = [site / name for name in ("east [b] <i>", "elsewhere", "west")]
-    with mock.patch("ns_ground.views.view_count", lambda _: 2):
+    with few_views():
         return train(tmp_path_factory.mktemp("ground"), "ground", *flags, "--collections", *collections, code=1)
 
 
@@ -62,7 +71,16 @@ def test_two_collections_are_placed_in_a_bare_splat_and_a_third_is_refused(site,
     assert np.array_equal(read_splat(placed / "splat.ply").means, Room().splat().means)
     assert pycolmap.Reconstruction(placed / "joined/sparse/0").num_reg_images() == 8
     page = (placed / "report.html").read_text()
-    assert "&lt;i&gt;" in page and "<i>" not in page and page.count('alt="overlay"') == 9
+    assert "&lt;i&gt;" in page and "<i>" not in page and "This is the best place that was found" in page
+
+
+def test_a_moved_run_resumes_without_the_original(placed, tmp_path):
+    moved = shutil.copytree(placed, tmp_path / "moved", symlinks=True)
+    again = train(tmp_path, "ground", "--load-dir", moved, code=1)
+    assert report(again)["frame"]["capture"] == str(again / "views")
+    np.testing.assert_allclose(
+        *(report(each)["transforms"][0]["world_from_source"] for each in (placed, again)), atol=1e-3
+    )
 
 
 def test_the_other_commands_take_the_run(placed, tmp_path):
@@ -83,13 +101,14 @@ def resumed(tmp_path_factory):
     tmp_path = tmp_path_factory.mktemp("resumed")
     largest = Room().write(tmp_path / "largest", Room().walk(35, 5, stride=0.4), any_frame(5))
     other = Room().write(tmp_path / "other", Room().walk(20), any_frame(6))
-    advance, flags = grounding.advance, ["--budget", 3000, "--max-num-iterations", 320, "--search", "gdls"]
+    advance = Search.advance
+    flags = ["--budget", 3000, "--max-num-iterations", 320, "--search", "gdls"]
 
-    def interrupted(outcomes, time):
-        advance(outcomes, time)
+    def interrupted(search, time):
         os.kill(os.getpid(), signal.SIGINT)
+        return advance(search, time)
 
-    with mock.patch.object(grounding, "advance", interrupted):
+    with mock.patch.object(Search, "advance", interrupted):
         first = train(tmp_path / "first", "ground", "--collections", other, largest, *flags, code=130)
     return train(tmp_path / "second", "ground", "--load-dir", first, "--max-num-iterations", 303)
 
@@ -105,7 +124,6 @@ def test_the_largest_collection_is_trained_and_the_run_resumes(resumed):
 
 
 def test_two_processes_conclude_a_run_that_has_no_step_left(resumed, tmp_path):
-    # The reference's own collection has no stored search, so the ranks share it out again.
     again = train(tmp_path, "ground", "--load-dir", resumed, "--machine.num-devices", 2, "--machine.device-type", "cpu")
     assert report(again)["steps"] == 303
     np.testing.assert_allclose(places(again)[0].matrix, places(resumed)[0].matrix, atol=0.01)
@@ -113,7 +131,7 @@ def test_two_processes_conclude_a_run_that_has_no_step_left(resumed, tmp_path):
 
 def test_a_reference_from_data_outlives_a_failure_and_load_config(site, tmp_path):
     flags = ["--data", site / "west", "--collections", site / "elsewhere", "--budget", 300, "--max-num-iterations", 4]
-    with mock.patch("ns_ground.trainer.chosen_views", side_effect=InputError("no views")):
+    with mock.patch("ns_ground.method.chosen_views", side_effect=InputError("no views")):
         first = train(tmp_path, "ground", *flags, code=1)
         assert [path.name for path in (first / "nerfstudio_models").iterdir()] == ["step-000000001.ckpt"]
         assert run("ns-train", "ground", "--load-config", first / "config.yml") == 1
@@ -126,7 +144,7 @@ def test_a_run_that_places_nothing_leaves_only_its_reports(site, placed, tmp_pat
         json.dumps({"point_pairs": {"1": dict.fromkeys(("source", "world"), np.eye(3).tolist())}})
     )
     flags = ["--start", tmp_path / "start.json", "--search", "none", "--max-num-iterations", 1]
-    with mock.patch("ns_ground.views.view_count", lambda _: 2):
+    with few_views():
         folder = train(tmp_path, "ground", "--reference", placed, "--collections", site / "elsewhere", *flags, code=1)
     (entry,) = report(folder)["transforms"]
     assert not entry["accepted"] and entry["start"] == "given" and "elsewhere" in report(folder)["error"]
@@ -140,6 +158,7 @@ def test_a_run_that_places_nothing_leaves_only_its_reports(site, placed, tmp_pat
         (["--collections", "west", "--search=none"], "give --start"),
         (["--collections", "west", "--reference", "room.ply", "--data", "west"], "give one of them"),
         (["--collections", "west", "--reference", "room.ply", "--budget=500"], "a splat already"),
+        (["--collections", "west", "--reference", "room.ply", "--strategy=mcmc"], "--strategy would have no effect"),
         (["--collections", "west", "--start", "truth.json"], "is no input's"),
     ],
 )
@@ -175,12 +194,9 @@ def test_the_panel_shows_the_cameras_the_features_and_a_photo(browser, placed, t
         user.sees(lambda picture: share_of(picture, (200, 40, 160), 0.08) > 0.3)
 
 
-def test_the_manual_s_python_example_places_a_collection(site, tmp_path, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ground.md").read_text(), re.DOTALL)
-    (tmp_path / "city.ply").symlink_to(site / "room.ply")
-    (tmp_path / "front").symlink_to(site / "west")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ns_ground.views.rendered_views", lambda _: Room().views())
-    monkeypatch.setattr("ns_ground.grounding.ground", functools.partial(grounding.ground, rounds=1))
-    exec(example, {})
-    assert pycolmap.Reconstruction(tmp_path / "out/joined/sparse/0").num_reg_images() == 4
+def test_the_steps_can_be_called_one_by_one(reference, site, tmp_path):
+    outcomes = grounding.ground(
+        reference, read_collections([site / "west"], tmp_path / "posed", reference.dino), rounds=1
+    )
+    export(tmp_path, [(each.collection, each.world_from_source) for each in outcomes])
+    assert pycolmap.Reconstruction(tmp_path / "joined/sparse/0").num_reg_images() == 4

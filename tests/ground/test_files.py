@@ -3,17 +3,13 @@ import shutil
 import numpy as np
 import pycolmap
 import pytest
-import torch
 from PIL import Image
 
 from ns_ground.collection import read_collections
 from ns_ground.export import export
-from ns_ground.grounding import begin
-from ns_ground.options import Options
-from ns_ground.reconstruction import photos_in
+from ns_ground.grounding import ground
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
-from ns_splat.vision.features import Dino
 from tests.ground.rooms import any_frame
 
 
@@ -34,7 +30,7 @@ def write_model(root, number, text=False, rename=lambda name: name, lens="SIMPLE
 
 
 def exported(tmp_path, *folders):
-    collections = read_collections(folders, tmp_path / "work", None)
+    collections = read_collections(folders, tmp_path / "work")
     placed = [(each, any_frame(index)) for index, each in enumerate(collections)]
     (tmp_path / "run").mkdir(exist_ok=True)
     export(tmp_path / "run", placed)
@@ -104,16 +100,16 @@ def test_what_is_no_collection_is_named(tmp_path, names, cause):
         (tmp_path / name).mkdir()
     (tmp_path / "broken/1.jpg").write_text("not a photo")
     with pytest.raises(InputError, match=f"{names[0]}.*{cause}"):
-        read_collections([tmp_path / name for name in names], tmp_path / "work", None)
+        read_collections([tmp_path / name for name in names], tmp_path / "work")
 
 
-def test_photos_that_do_not_overlap_are_refused_alone(tmp_path):
+def test_photos_that_do_not_overlap_are_refused_alone(reference, tmp_path):
     for index in range(3):
         Image.fromarray(np.random.default_rng(index).integers(0, 255, (60, 80, 3), np.uint8)).save(
             tmp_path / f"{index}.png"
         )
-    (collection,) = read_collections([tmp_path], tmp_path / "work", Dino(torch.device("cpu")))
-    assert "reconstruct" in begin(None, collection, None, Options()).reason
+    (collection,) = read_collections([tmp_path], tmp_path / "work")
+    assert "overlap too little" in ground(reference, [collection])[0].reason
 
 
 @pytest.mark.parametrize("linked", [False, True])
@@ -127,12 +123,3 @@ def test_a_folder_that_holds_an_input_s_photos_is_not_replaced(tmp_path, linked)
     with pytest.raises(InputError, match="inputs are never written to"):
         exported(tmp_path, tmp_path / "front" if linked else folder)
     assert sorted((folder / "images").iterdir()) == photos and not (tmp_path / "run/joined").exists()
-
-
-def test_the_pictures_of_a_run_below_plain_photos_are_not_photos(tmp_path):
-    run = tmp_path / "outputs/e/ground/t"
-    for path in (tmp_path / "a.png", tmp_path / "day 2/b.png", run / "views/images/000.png"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (8, 6)).save(path)
-    (run / "config.yml").touch()
-    assert photos_in(tmp_path)[1] == [tmp_path / "a.png", tmp_path / "day 2/b.png"]

@@ -6,18 +6,18 @@ import torch
 from PIL import ExifTags, Image
 
 from ns_ground.collection import read_collections
+from ns_ground.features.meta_image import describe
+from ns_ground.features.patches import turned
+from ns_ground.features.renderer import Renderer
 from ns_ground.grounding import SHARED, ground
-from ns_ground.joint import Member, refine_jointly, surface_links
-from ns_ground.lightglue import LightGlue
-from ns_ground.options import Options
-from ns_ground.photos import turned
+from ns_ground.initialisation.lightglue import LightGlue
+from ns_ground.optimisation.joint import Member, refine_jointly, surface_links
+from ns_ground.options import JointOptions, Options
 from ns_ground.reference import distil
-from ns_ground.sample import describe
-from ns_splat.align.solving import nudge
 from ns_splat.errors import InputError
 from ns_splat.scene.similarity import Similarity
 from tests import scenes
-from tests.ground.rooms import DISTANCE, Room, any_frame, is_accurate, miss
+from tests.ground.rooms import DISTANCE, Room, any_frame, is_accurate, miss, moved_by
 
 TRUE = any_frame(1)
 
@@ -32,7 +32,7 @@ def test_each_kind_of_start_places_a_collection(reference, collect, search):
 def test_photos_that_are_stored_on_their_side_are_turned(reference, collect):
     photos = [turned(photo, quarters) for photo, quarters in zip(Room().walk(20), (1, 3, 1, 2), strict=True)]
     (outcome,) = ground(reference, [collect("a", photos, TRUE)], options=Options("patches"), rounds=2)
-    assert all(np.array_equal(a.rgb, b.rgb) for a, b in zip(outcome.sample.photos, Room().walk(20), strict=True))
+    assert all(np.array_equal(a.rgb, b.rgb) for a, b in zip(outcome.search.meta.photos, Room().walk(20), strict=True))
     assert is_accurate(outcome.world_from_source, TRUE)
 
 
@@ -51,14 +51,14 @@ def test_a_room_of_the_same_shape_is_refused_even_from_its_true_start(reference,
 
 
 def test_a_wrong_start_does_not_decide_the_place(reference, collect):
-    wrong = nudge(np.array([0, 0, 2.0, 0, 0, 0, 0]), np.zeros(3), 1) @ TRUE
+    wrong = moved_by(np.array([0, 0, 2.0, 0, 0, 0, 0])) @ TRUE
     collection = collect("a", Room().walk(20), TRUE)
     assert is_accurate(ground(reference, [collection], [wrong], rounds=2)[0].world_from_source, TRUE)
     assert ground(reference, [collection], [wrong], Options("none"), rounds=2)[0].world_from_source is None
 
 
 def test_a_start_that_is_several_patches_off_is_enough(reference, collect):
-    rough = nudge(np.array([0.05, -0.06, 0.15, 0.05, 0.07, -0.05, 0.1]), np.zeros(3), DISTANCE) @ TRUE
+    rough = moved_by(np.array([0.05, -0.06, 0.15, 0.05, 0.07, -0.05, 0.1])) @ TRUE
     (outcome,) = ground(reference, [collect("a", Room().walk(20), TRUE)], [rough], Options("none"), rounds=4)
     assert is_accurate(outcome.world_from_source, TRUE) and outcome.evidence.error < outcome.error_before
 
@@ -71,8 +71,8 @@ def test_a_symmetric_room_needs_a_start(dino, collect):
     )
     assert "fits two places" in ground(reference, [collection], rounds=2)[0].reason
     for turn in (0, np.pi):
-        true = nudge(np.array([0, 0, turn, 0, 0, 0, 0]), np.zeros(3), 1) @ TRUE
-        rough = nudge(np.full(7, 0.2), np.zeros(3), DISTANCE) @ true
+        true = moved_by(np.array([0, 0, turn, 0, 0, 0, 0])) @ TRUE
+        rough = moved_by(np.full(7, 0.2)) @ true
         assert is_accurate(ground(reference, [collection], [rough], Options("gdls"), 1)[0].world_from_source, true)
 
 
@@ -90,9 +90,9 @@ def test_one_photo_that_fits_does_not_place_those_that_do_not(reference, collect
 
 def test_shared_photos_place_what_the_reference_does_not_show(reference, collect):
     # The two shared photos face a wall that this reference lacks, like all of the second collection's.
-    kept = reference.gaussians.means[:, 0] > 0
-    left = reference.gaussians[kept]
-    half = replace(reference, whole=left, gaussians=left, features=reference.features[kept])
+    kept = reference.whole.gaussians.means[:, 0] > 0
+    left = Renderer(reference.whole.gaussians[kept], reference.options)
+    half = replace(reference, whole=left, carriers=left, features=reference.features[kept])
     back = [replace(photo, name=f"back {photo.name}") for photo in Room().walk(190)]
     first, second = collect("a", [*Room().walk(20), *back[::3]], TRUE), collect("b", back, any_frame(2))
     a, b = ground(half, [first, second], options=Options("gdls"), rounds=2)
@@ -102,12 +102,12 @@ def test_shared_photos_place_what_the_reference_does_not_show(reference, collect
 
 def test_shared_surfaces_pull_a_collection_into_place(reference, collect):
     (first,) = ground(reference, [collect("a", Room().walk(20), TRUE)], options=Options("gdls"), rounds=1)
-    off = nudge(np.array([0.006, -0.006, 0.004, 0, 0, 0.004, 0]), np.zeros(3), DISTANCE)
+    off = moved_by(np.array([0.006, -0.006, 0.004, 0, 0, 0.004, 0]))
     members = [
-        Member(TRUE, first.sample, first.evidence.corners, DISTANCE, fixed=True),
+        Member(TRUE, first.search.meta, first.evidence.corners, DISTANCE, fixed=True),
         Member(off, describe(reference, Room().walk(35, stride=0.5)), None, DISTANCE),
     ]
-    fixed, moved = refine_jointly(members, surface_links(members))
+    fixed, moved = refine_jointly(members, surface_links(members, JointOptions()))
     assert fixed is TRUE and miss(moved, Similarity())[0] < miss(off, Similarity())[0] / 2
 
 
@@ -120,12 +120,13 @@ def test_lightglue_loads_and_gives_pixels_of_each_picture(reference, tmp_path):
     settings = {"descriptor_dim": 16, "num_hidden_layers": 2, "filter_threshold": 0.0}
     config = transformers.LightGlueConfig(keypoint_detector_config=detector, **settings)
     transformers.LightGlueForKeypointMatching(config).save_pretrained(tmp_path / "tiny")
-    sample = describe(reference, Room().views()[:3])
-    matches = LightGlue(reference.dino.device, str(tmp_path / "tiny"))(sample, 0, reference.views[0])
+    transformers.LightGlueImageProcessor(size={"height": 120, "width": 160}).save_pretrained(tmp_path / "tiny")
+    meta = describe(reference, Room().views()[:3])
+    matches = LightGlue(reference.dino.device, str(tmp_path / "tiny"))(meta, 0, reference.views[0])
     assert len(matches.in_photo) and np.array_equal(matches.in_photo, matches.in_view)
     assert (matches.in_photo < [208, 156]).all() and matches.in_photo.max() > 50
     with pytest.raises(InputError, match="--match-model"):
-        LightGlue(reference.dino.device, str(tmp_path))(sample, 0, reference.views[0])
+        LightGlue(reference.dino.device, str(tmp_path))(meta, 0, reference.views[0])
 
 
 def test_plain_photos_are_reconstructed_and_placed(reference, tmp_path, without_links):
@@ -135,13 +136,13 @@ def test_plain_photos_are_reconstructed_and_placed(reference, tmp_path, without_
     (folder / "images" / "._0 é.png").write_bytes(b"left by macOS")
     sideways = Image.Exif()
     sideways[ExifTags.Base.Orientation] = 6
-    photos[2] = replace(turned(photos[2], 1), name="2.JPG")
+    photos[2] = replace(photos[2], name="2.JPG")
     (folder / "images" / "2 é.png").unlink()
-    Image.fromarray(photos[2].rgb).save(folder / "images" / "2.JPG", exif=sideways, quality=95)
+    Image.fromarray(turned(photos[2], 1).rgb).save(folder / "images" / "2.JPG", exif=sideways, quality=95)
     before = sorted(folder.rglob("*"))
     (collection,) = read_collections([folder], tmp_path / "work", reference.dino)
     assert [shot.name for shot in collection.capture.shots] == [photo.name for photo in photos]
     assert collection.name == "plain_photos" and sorted(folder.rglob("*")) == before
     (outcome,) = ground(reference, [collection], options=Options("gdls"), rounds=2)
-    eyes = outcome.world_from_source.apply(outcome.sample.eyes)
-    assert np.abs(eyes - [photo.camera.centre for photo in photos]).max() < 0.1 * DISTANCE
+    centres = outcome.world_from_source.apply(outcome.search.meta.centres)
+    assert np.abs(centres - [photo.camera.centre for photo in photos]).max() < 0.1 * DISTANCE

@@ -1,4 +1,4 @@
-"""The photos of a collection that place it, turned like the reference's views and described."""
+"""The paper's meta-image: those photos of a collection that place it, with their cameras and features."""
 
 from __future__ import annotations
 
@@ -12,24 +12,22 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ns_ground.photos import patches_of, resized, tops, turned, upright, usable
-from ns_ground.reference import KEYPOINTS, Reference
+from ns_ground.features.patches import patches_of, resized, sift, tops, turned, upright, usable
+from ns_ground.reference import Reference
 from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.similarity import Similarity, Vectors
 from ns_splat.scene.viewing import evenly_spaced
-from ns_splat.vision.keypoints import Keypoints, keypoints
-
-_PROBES, _PROBE_PATCHES = 3, 200
+from ns_splat.vision.keypoints import Keypoints
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class MetaImage:
     photos: list[Photo]
-    """In the collection's frame."""
+    """In the collection's frame, and turned the same way up as the reference's views."""
     patches: list[Float[Tensor, "rows columns c"]]
-    """Reduced like the reference's."""
+    """Components along the reference's principal axes."""
     _resized: dict[int, list[Photo]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -37,20 +35,20 @@ class Sample:
         return [photo.camera for photo in self.photos]
 
     @cached_property
-    def eyes(self) -> np.ndarray:
+    def centres(self) -> Vectors:
         return np.stack([camera.centre for camera in self.cameras])
 
     @cached_property
-    def shown(self) -> list[Float[Tensor, "rows columns"]]:
+    def masks(self) -> list[Float[Tensor, "rows columns"]]:
         """How much of each patch counts."""
         return [usable(photo, *grid.shape[:2]).to(grid) for photo, grid in zip(self.photos, self.patches, strict=True)]
 
     @cached_property
     def keypoints(self) -> list[Keypoints]:
-        return [keypoints(photo.rgb, KEYPOINTS, photo.mask) for photo in self.photos]
+        return [sift(photo) for photo in self.photos]
 
     def within(self, pixels: int) -> list[Photo]:
-        """The photos at about that size. Every round and every hypothesis asks for the same few."""
+        """The photos at about that size. They are kept, as every hypothesis asks for the same few sizes."""
         if pixels not in self._resized:
             self._resized[pixels] = [resized(photo, pixels) for photo in self.photos]
         return self._resized[pixels]
@@ -59,19 +57,21 @@ class Sample:
         return [camera.transformed(world_from_source) for camera in self.cameras]
 
 
-def describe(reference: Reference, photos: Sequence[Photo]) -> Sample:
+def describe(reference: Reference, photos: Sequence[Photo]) -> MetaImage:
     photos = upright(photos, _up(reference, photos))
-    patches = [reference.reduced(patches_of(photo, reference.dino)) for photo in track(photos, "Describing photos")]
-    return Sample(photos, patches)
+    grids = (
+        patches_of(photo, reference.dino, reference.options.patches) for photo in track(photos, "Describing photos")
+    )
+    return MetaImage(photos, [reference.reduced(grid) for grid in grids])
 
 
-def _up(reference: Reference, photos: Sequence[Photo]) -> np.ndarray:
-    """Where the photos' tops point when they are turned to look most like the reference's views."""
+def _up(reference: Reference, photos: Sequence[Photo]) -> Vectors:
+    """Where the tops of three photos point when each is turned to look most like the reference's views."""
     known = F.normalize(torch.cat([view.patches[::2, ::2].flatten(0, 1) for view in reference.views]), dim=1)
     votes = np.zeros(3)
-    for photo in evenly_spaced(photos, _PROBES):
-        grids = (patches_of(turned(photo, quarters), reference.dino, _PROBE_PATCHES) for quarters in range(4))
+    for photo in evenly_spaced(photos, 3):
+        grids = (patches_of(turned(photo, turns), reference.dino, reference.options.patches // 4) for turns in range(4))
         rows = (F.normalize(reference.reduced(grid).flatten(0, 1), dim=1) for grid in grids)
-        likeness = np.array([float((each @ known.T).amax(dim=1).mean()) for each in rows])
-        votes += (likeness.max() - likeness.mean()) * tops(photo.camera)[likeness.argmax()]
+        similarities = np.array([float((each @ known.T).amax(dim=1).mean()) for each in rows])
+        votes += (similarities.max() - similarities.mean()) * tops(photo.camera)[similarities.argmax()]
     return votes

@@ -1,4 +1,4 @@
-"""Photos as DINOv2 needs them: the same way up, since its features change when a picture is turned."""
+"""DINOv2's patches of photos, which are first turned the same way up, since its features change with a turn."""
 
 from __future__ import annotations
 
@@ -19,17 +19,16 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
 from ns_splat.vision.features import Dino
+from ns_splat.vision.keypoints import Keypoints, keypoints
 from ns_splat.vision.loading import fingerprint
 
-MAX_PIXELS = 500_000
-_PATCHES = 800
 _PATCH_PIXELS = 100  # A patch holds at least this many of a photo's pixels.
 _THUMBNAIL = 25_000  # pixels
 _QUARTER = Similarity(np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]))
 
 
 def turned(photo: Photo, quarters: int) -> Photo:
-    """Anticlockwise, with its camera."""
+    """The photo and its camera after that many quarter turns, anticlockwise."""
     for _ in range(quarters):
         c = photo.camera
         camera = Camera(_QUARTER @ c.camera_from_world, c.fy, c.fx, c.cy, c.width - c.cx, c.height, c.width)
@@ -49,7 +48,7 @@ def upright(photos: Sequence[Photo], up: NDArray[np.float64]) -> list[Photo]:
 
 
 def resized(photo: Photo, pixels: int) -> Photo:
-    """To about that many, enlarging only a thumbnail. What is transparent becomes masked."""
+    """The photo in about that many pixels. Only a thumbnail is enlarged. What is transparent is masked."""
     camera = photo.camera
     own = camera.width * camera.height
     factor = (min(pixels, max(own, _THUMBNAIL)) / own) ** 0.5
@@ -66,11 +65,15 @@ def usable(photo: Photo, rows: int, columns: int) -> Float[Tensor, "rows columns
     return F.adaptive_avg_pool2d(torch.from_numpy(shown)[None] / 255, (rows, columns))[0]
 
 
-def patches_of(photo: Photo, dino: Dino, most: int = _PATCHES) -> Float[Tensor, "rows columns c"]:
+def patches_of(photo: Photo, dino: Dino, most: int) -> Float[Tensor, "rows columns c"]:
     count = min(most, max(_THUMBNAIL, photo.rgb[..., 0].size) // _PATCH_PIXELS)
 
     def compute() -> dict[str, np.ndarray]:
         return {"patches": dino.patches(torch.tensor(photo.rgb) / 255, count).half().numpy(force=True)}
 
-    stored = cached("ground-patches-1", [photo.rgb, count, fingerprint(dino.name)], compute)
+    stored = cached("ground-patches", [photo.rgb, count, fingerprint(dino.name)], compute)
     return torch.from_numpy(stored["patches"]).to(dino.device).float()
+
+
+def sift(photo: Photo) -> Keypoints:
+    return keypoints(photo.rgb, 2000, photo.mask)

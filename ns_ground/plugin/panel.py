@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ns_ground.drawing import cell_centres
+from ns_ground.features.renderer import cell_centres
 from ns_ground.findings import camera_of
-from ns_ground.reporting import TRIMMED
+from ns_ground.report import TRIMMED
 from ns_splat.host.viewer.marks import Marks, marked
 from ns_splat.host.viewer.panel import MethodPanel, legend
 from ns_splat.report.plan import Colour, tint
@@ -20,7 +20,8 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 
 _NONE = "none"
-_FRUSTUM, _HEADROOM = 0.06, 0.25  # viewing distances
+_FRUSTUM = 0.06  # viewing distances
+_HEADROOM = 0.25  # viewing distances
 _EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)]
 
 
@@ -39,7 +40,7 @@ class Collections(MethodPanel):
         self._update(self.model.findings)
 
     def show(self, findings: dict[str, Any]) -> None:
-        """While the collections are being placed."""
+        """Follows the collections while they are being placed."""
         if self.opened:
             self._update(findings)
             self.redraw()
@@ -48,7 +49,8 @@ class Collections(MethodPanel):
         collections = findings.get("collections", [])
         colours = {collection["name"]: tint(index) for index, collection in enumerate(collections)}
         views = [(collection["name"], view) for collection in collections for view in collection["views"]]
-        self._colours, self._cameras = findings.get("colours"), [camera_of(view) for _, view in views]
+        self._colours = findings.get("colours")
+        self._cameras = [camera_of(view) for _, view in views]
         self._photos = {f"{name}/{view['name']}": view for name, view in views if view["rgb"] is not None}
         self._frustums = [self._frustum(view, TRIMMED if view["trimmed"] else colours[name]) for name, view in views]
         if tuple(self._photo.options) != (_NONE, *self._photos):
@@ -66,11 +68,12 @@ class Collections(MethodPanel):
         return gaussians
 
     def overlaid(self, rgb: Tensor, depths: Tensor, camera: Camera) -> Tensor:
-        """With the cameras, or the chosen photo. That is cast onto the surfaces, so it fits from any viewpoint."""
+        """Adds the cameras, or the chosen photo, which is cast onto the surfaces and so fits from any viewpoint."""
         if (view := self._photos.get(self._photo.value)) is None:
             frustums = self._frustums if self._show_cameras.value else ()
             return marked(rgb / 2 if frustums and self._above.value else rgb, camera, frustums)
-        taken, local = camera_of(view), camera.rays(cell_centres(camera, camera.height, camera.width))
+        taken = camera_of(view)
+        local = camera.rays(cell_centres(camera, camera.height, camera.width))
         points = camera.camera_from_world.inverse().apply(local * depths.reshape(-1, 1).numpy(force=True))
         pixels, ahead = taken.project(points)
         places = np.where(ahead[:, None] > 0, 2 * pixels / [taken.width, taken.height] - 1, 2.0).clip(-2, 2)
@@ -96,8 +99,9 @@ class Collections(MethodPanel):
         if not (self._above.value and self._cameras):
             return
         self._photo.value = _NONE
-        eyes, up = np.stack([camera.centre for camera in self._cameras]), self.model.scene_view.up
-        middle = (eyes.min(axis=0) + eyes.max(axis=0)) / 2
-        radius = np.linalg.norm(eyes - middle, axis=1).max() + self._reach / 2
+        centres = np.stack([camera.centre for camera in self._cameras])
+        up = self.model.scene_view.up
+        middle = (centres.min(axis=0) + centres.max(axis=0)) / 2
+        radius = np.linalg.norm(centres - middle, axis=1).max() + self._reach / 2
         outwards = 0.9 * up + 0.4 * np.linalg.svd(up[None])[2][1]
         self.model.scene_view.go_to(Camera.looking_at(middle + 2 * radius * outwards, middle, up, 1.0, 1, 1))

@@ -1,0 +1,1 @@
+"""From rough places to exact ones: the feature loss, then corners, then all collections together."""

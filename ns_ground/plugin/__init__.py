@@ -1,0 +1,1 @@
+"""What `ns-train ground` and the viewer add to the method."""

@@ -1,0 +1,52 @@
+"""What speaks for a place: each photo's feature error, and the corners that are where the render has them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ns_ground.correspondences import Correspondences
+from ns_ground.features.meta_image import MetaImage
+from ns_ground.optimisation.corners import find_corners
+from ns_ground.optimisation.descent import Hypothesis, photo_weights, trimmed_mean
+from ns_ground.optimisation.loss import feature_errors
+from ns_ground.options import Options
+from ns_ground.reference import Reference
+from ns_splat.scene.similarity import Similarity, Vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    hypothesis: Hypothesis
+    errors: Vectors
+    """Each photo's feature error."""
+    error: float
+    """The trimmed mean of the photos' feature errors."""
+    shares: Vectors
+    """Each photo's share of corners that are in place."""
+    corners: Correspondences
+    """The corners that are in place."""
+
+    @property
+    def world_from_source(self) -> Similarity:
+        return self.hypothesis.world_from_source
+
+    @property
+    def share(self) -> float:
+        """The mean share of the best quarter of the photos, and of two at least. The reference need not reach all."""
+        return float(np.sort(self.shares)[-max(2, math.ceil(len(self.shares) / 4)) :].mean())
+
+
+def examine(
+    reference: Reference, meta: MetaImage, hypothesis: Hypothesis, at: Similarity, options: Options
+) -> Evidence:
+    """The evidence for a hypothesis that has moved to the `world_from_source` `at`."""
+    found, counts = find_corners(reference, meta, at, options.corners.coarse[-1], options.corners)
+    corners = found[found.errors(at) < options.verification.tolerance]
+    shares = np.bincount(corners.photos, minlength=len(counts)) / np.maximum(counts, options.verification.min_corners)
+    errors = feature_errors(reference, meta, at)
+    weights = hypothesis.weights if len(hypothesis.weights) else photo_weights(errors, options)
+    moved = replace(hypothesis, world_from_source=at, weights=weights)
+    return Evidence(moved, errors, trimmed_mean(errors, options), shares, corners)

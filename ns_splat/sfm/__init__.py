@@ -1,0 +1,5 @@
+"""Structure from motion: cameras for a folder of plain photos or for a video, by pycolmap."""
+
+from ns_splat.sfm.posing import NotPosed, is_unposed, pose
+
+__all__ = ["NotPosed", "is_unposed", "pose"]

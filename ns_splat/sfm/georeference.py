@@ -1,0 +1,133 @@
+"""Fits a model to the GPS fixes of its photos."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+
+from ns_splat.align.closed_form import fit_similarity
+from ns_splat.scene.similarity import Similarity, Vectors
+from ns_splat.sfm.photos import PlainPhoto
+
+
+@dataclass(frozen=True)
+class GpsOptions:
+    """When GPS is believed."""
+
+    min_fixes: int = 4
+    """Fewer cannot outvote a bad one."""
+    min_error: float = 2.0
+    """Metres. A receiver's error drifts slowly, so that a short walk can fit its fixes far better than they are."""
+    min_spread: float = 2.5
+    """The fixes must lie this many times their error from their middle, or they tell neither scale nor north."""
+    max_tilt: float = 3.0
+    """Degrees. If the fixes leave the vertical more open than this, the photos give it."""
+    outlier: float = 4.0
+    """A fix that misses by this many times the median miss is left out."""
+    trials: int = 200
+    """Pairs of fixes that are tried. With half of all fixes bad, one pair in four is good."""
+
+
+@dataclass(frozen=True, eq=False)
+class GpsFit:
+    """How a model lies among its fixes."""
+
+    local_from_model: Similarity
+    inliers: NDArray[np.bool_]
+    median_error: float
+    """In metres, over all the fixes."""
+
+
+def local_positions(photos: Sequence[PlainPhoto]) -> tuple[Vectors, Vectors | None]:
+    """The fixes (n, 3) in metres east, north and up, NaN where unknown, and their origin, which is one of them."""
+    import pycolmap
+
+    fixes = np.array([photo.fix or [np.nan] * 3 for photo in photos])
+    known = np.isfinite(fixes[:, 0])
+    if not known.any():
+        return fixes, None
+    filled = np.nan_to_num(fixes[known])
+    origin = filled[np.abs(filled - np.median(filled, axis=0)).argsort(axis=0).argsort(axis=0).sum(axis=1).argmin()]
+    positions = np.full_like(fixes, np.nan)
+    positions[known] = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84).ellipsoid_to_enu(filled, *origin)
+    positions[np.isnan(fixes[:, 2]), 2] = np.nan
+    return positions, origin
+
+
+def levelled(up: Vectors) -> Similarity:
+    """The smallest turn that makes z point up."""
+    return Similarity(Rotation.align_vectors([[0, 0, 1]], [up])[0].as_matrix())
+
+
+def fit_to_gps(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOptions) -> GpsFit | None:
+    """Puts the camera centres on the `positions` of their fixes, or gives None if those do not tell scale and north.
+
+    `up` is the vertical that the photos suggest. The fixes overrule it only if they are exact and cover an area.
+    """
+    known = np.isfinite(positions[:, 0])
+    centres, positions = centres[known], positions[known]
+    if len(centres) < options.min_fixes:
+        return None
+    fit = _fit_freely(centres, positions, options) or _fit_level(centres, positions, up, options)
+    if fit is None or fit.inliers.sum() < options.min_fixes:
+        return None
+    placed = fit.local_from_model.apply(centres[fit.inliers])[:, :2]
+    spread = np.sqrt(placed.var(axis=0).sum())
+    return fit if spread > options.min_spread * max(fit.median_error, options.min_error) else None
+
+
+def _fit_freely(centres: Vectors, positions: Vectors, options: GpsOptions) -> GpsFit | None:
+    """All seven parameters, if the fixes determine them."""
+    if np.isnan(positions).any():
+        return None
+    fit = _least_median(lambda rows: fit_similarity(centres[rows], positions[rows]), 3, centres, positions, options)
+    if fit is None:
+        return None
+    placed = fit.local_from_model.apply(centres[fit.inliers])
+    width = np.sqrt(np.linalg.eigvalsh(np.cov(placed.T))[1].clip(min=0))
+    error = max(fit.median_error, options.min_error / np.sqrt(len(placed)))
+    return fit if error < np.radians(options.max_tilt) * width else None
+
+
+def _fit_level(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOptions) -> GpsFit | None:
+    """Scale, heading and shift only. On the ground plane, that is a straight line through complex numbers."""
+    level = levelled(up)
+    flat = level.apply(centres)
+    source = flat[:, :2] @ [1, 1j]
+    target = positions[:, :2] @ [1, 1j]
+
+    def solve(rows: np.ndarray) -> Similarity:
+        (factor, shift), *_ = np.linalg.lstsq(np.column_stack([source[rows], np.ones(len(rows))]), target[rows], None)
+        heights = positions[:, 2] - abs(factor) * flat[:, 2]
+        height = np.nanmedian(heights) if np.isfinite(heights).any() else -abs(factor) * np.median(flat[:, 2])
+        heading = Rotation.from_rotvec([0, 0, np.angle(factor)]).as_matrix()
+        return Similarity(heading, np.array([shift.real, shift.imag, height]), abs(factor)) @ level
+
+    return _least_median(solve, 2, centres, positions[:, :2], options)
+
+
+def _least_median(
+    solve: Callable[[np.ndarray], Similarity], minimal: int, centres: Vectors, positions: Vectors, options: GpsOptions
+) -> GpsFit | None:
+    """Least median of squares, which needs no threshold, and then least squares on its inliers."""
+
+    def misses(fit: Similarity) -> Vectors:
+        return np.linalg.norm(fit.apply(centres)[:, : positions.shape[1]] - positions, axis=1)
+
+    random = np.random.default_rng(0)
+    proposals = []
+    for _ in range(options.trials):
+        with suppress(ValueError):  # The sample lies on a line.
+            proposals.append(solve(random.choice(len(centres), minimal, replace=False)))
+    rank = min(len(centres) - 1, (len(centres) + minimal) // 2)  # The median of those that were not sampled.
+    with suppress(ValueError):
+        best = misses(min(proposals, key=lambda fit: np.sort(misses(fit))[rank]))
+        inliers = best <= max(options.outlier * np.sort(best)[rank], options.min_error)
+        refitted = solve(np.flatnonzero(inliers))
+        return GpsFit(refitted, inliers, float(np.median(misses(refitted))))
+    return None

@@ -131,6 +131,7 @@ class Job(ABC):
         self.write_config()
         self.save_checkpoint()
         self.report.facts |= capture_facts(self.folder, *self.splat_capture())
+        sfm.report_posing(self.report, self.splat_capture()[0], self.folder)
         self.report.facts |= {"steps": self.steps, "device": str(self.device), "foreign_split": self.foreign_split}
         return write_results(self.folder, self.options, self.splat, self.before, self.views, self.log, self.report)
 

@@ -56,7 +56,8 @@ def write_results(
 ) -> Result:
     """Writes `splat.ply`, scores it beside `before`, and writes the reports and the `--output` copy."""
     gaussians = splat.expanded() if isinstance(splat, InstancedScene) else splat
-    write_splat(gaussians, folder / "splat.ply")
+    place = report.facts.get("geodetic_origin")
+    write_splat(gaussians, folder / "splat.ply", geodetic_origin=place)
     log.lap("write")
 
     held_out = views.held_out_photos if report.scored else []
@@ -87,7 +88,7 @@ def write_results(
     say("\n".join(["", *closing_lines(report), f"It took {sum(log.seconds.values()):.0f} s."]))
     if options.output is not None:  # Last, so that a format which cannot hold the result costs nothing else.
         with say_replaced(options.output):
-            write_splat(splat, options.output)
+            write_splat(splat, options.output, geodetic_origin=place)
         say(f"{'Copy:':<10} {options.output}")
     psnr = scores["held_out"]["result"]["psnr"] if held_out else None
     return Result(folder, gaussians, psnr, facts, report.failures)

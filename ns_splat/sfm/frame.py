@@ -44,4 +44,4 @@ def _up(model: Any, images: Sequence[Any]) -> Vectors:
     points = np.array([point.xyz for point in model.points3D.values()], np.float32)
     zeros = np.zeros_like(points)
     rotations = np.tile(np.float32([1, 0, 0, 0]), (len(points), 1))
-    return up_of(Gaussians(points, zeros - 12, rotations, zeros[:, 0], zeros[..., None]).to("cpu"), cameras)
+    return up_of(Gaussians(points, zeros - 12, rotations, zeros[:, 0], zeros[..., None]), cameras)

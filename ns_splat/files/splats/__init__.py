@@ -5,6 +5,7 @@ A format's module is imported when it is needed. Its errors give the cause, and 
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -27,6 +28,7 @@ __all__ = [
     "SpzOptions",
     "check_output",
     "is_instanced",
+    "read_geodetic_origin",
     "read_scene",
     "read_splat",
     "write_shared_meshes",
@@ -63,6 +65,14 @@ def read_splat(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> Gaussians[np.ndarra
         return import_module(f"{__name__}.{name}").read(file, *([spz] if name == "spz" else []))
 
 
+def read_geodetic_origin(path: Path) -> tuple[float, float, float] | None:
+    """The latitude, longitude and altitude from which a PLY's x, y and z are metres east, north and up, if it says."""
+    if path.suffix.lower() != ".ply":
+        return None
+    with blaming(path, InputError):
+        return import_module(f"{__name__}.ply").read_geodetic_origin(path)
+
+
 def is_instanced(path: Path) -> bool:
     """Whether the name is that of the one format that keeps templates and instances."""
     return _MODULES.get(path.suffix.lower()) == "instanced"
@@ -78,11 +88,16 @@ def read_scene(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> InstancedScene[np.n
 
 @working("Writing the splat")
 def write_splat(
-    splat: Gaussians[Any] | InstancedScene[Any], path: Path, spz: SpzOptions = DEFAULT_SPZ, exact: bool = False
+    splat: Gaussians[Any] | InstancedScene[Any],
+    path: Path,
+    spz: SpzOptions = DEFAULT_SPZ,
+    exact: bool = False,
+    geodetic_origin: Sequence[float] | None = None,
 ) -> None:
     """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder.
 
     Instances are expanded for every format but `.instgs`. Its background is compressed as a SOG, unless `exact`.
+    Only a standard PLY states the `geodetic_origin`: the other formats are for sharing, and must not give away a place.
     """
     check_output(path)
     with blaming(path, InputError):
@@ -101,7 +116,9 @@ def write_splat(
         else:
             with replacing(path) as temporary:
                 content = replace(scene, background=arrays) if name == "instanced" else arrays
-                module.write(content, temporary, *{"spz": [spz], "instanced": [exact]}.get(name, []))
+                module.write(
+                    content, temporary, *{"spz": [spz], "instanced": [exact], "ply": [geodetic_origin]}.get(name, [])
+                )
     if name == "splat" and (arrays.sh_degree or arrays.antialiased):
         logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
 

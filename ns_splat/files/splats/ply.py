@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _RGB = ["red", "green", "blue"]
 _SCALES = ["scale_0", "scale_1", "scale_2"]
 _ROTATION = ["rot_0", "rot_1", "rot_2", "rot_3"]
 _FILTER = "filter_3D"
+_GEODETIC_TAG = "ns_splat_enu_origin_lat_lon_alt"
 _ENOUGH_ROWS = 32  # to tell from their values how they are stored
 
 Run = tuple[str, slice, str]
@@ -83,7 +85,15 @@ def read(path: Path) -> Gaussians[np.ndarray]:
     return ply.tagged(replace(gaussians, origin=origin))
 
 
-def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
+def read_geodetic_origin(path: Path) -> tuple[float, float, float] | None:
+    for comment in open_ply(path).comments:
+        if comment.startswith(_GEODETIC_TAG):
+            latitude, longitude, altitude = map(float, comment.split()[1:])
+            return latitude, longitude, altitude
+    return None
+
+
+def write(gaussians: Gaussians[np.ndarray], path: Path, geodetic_origin: Sequence[float] | None = None) -> None:
     # The original layout, with its unused normals, is the only one that some importers take for a splat.
     names = [*_XYZ, *_NORMALS, *_DC, *rest_names(gaussians.sh_degree), "opacity", *_SCALES, *_ROTATION]
     dtype = np.dtype([(name, "<f4") for name in names])
@@ -98,8 +108,9 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
             copy_rows(_bytes(stored, name, source.shape[1]), source)
         return stored.view(np.uint8).data
 
+    comments = [" ".join([_GEODETIC_TAG, *map(str, geodetic_origin)])] if geodetic_origin else []
     with path.open("wb") as file:
-        file.write(header(gaussians, [("vertex", len(gaussians), "float", names)]))
+        file.write(header(gaussians, [("vertex", len(gaussians), "float", names)], comments))
         file.writelines(in_threads(encode, blocks(len(gaussians))))
 
 

@@ -18,7 +18,9 @@ RESIDENT_BYTES = 256 << 20
 
 def spilled(photos: Iterable[Photo]) -> list[Photo]:
     """All of them. Only the first `RESIDENT_BYTES` must stay in memory."""
-    photos, held, size = iter(photos), [], 0
+    photos = iter(photos)
+    held = []
+    size = 0
     for photo in photos:
         held.append(photo)
         size += sum(layer.nbytes for layer in _layers(photo).values())

@@ -117,6 +117,7 @@ def test_absent_or_empty_seed_points_are_no_obstacle(tmp_path, caplog):
         ({"camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR"),
         ({"camera_model": "FISHEYE624"}, "FISHEYE624"),
         ({"k4": 0.1}, "k4"),
+        ({"fl_y": "n/a"}, "fl_y is not a number"),
         ({"fl_x": -1}, "focal length"),
         ({"cx": math.nan}, "finite"),
         ({"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}, "not a rotation"),
@@ -198,5 +199,5 @@ def test_damage_ends_in_a_clear_error(tmp_path, name):
 @pytest.mark.parametrize("model", ["opencv", " PINHOLE ", "", None])
 def test_a_camera_model_as_people_type_it(tmp_path, model):
     cameras = scattered_cameras()
-    write_transforms(tmp_path, cameras, camera_model=model)
+    edit_json(write_transforms(tmp_path, cameras), lambda content: content.update(camera_model=model, k3=None))
     assert_same_cameras(read_capture(tmp_path), cameras)

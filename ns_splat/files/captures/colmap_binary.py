@@ -40,7 +40,8 @@ class _Records:
             raise ValueError(_DAMAGED)
 
     def take(self, size: int) -> bytes:
-        start, self._at = self._at, self._at + size
+        start = self._at
+        self._at += size
         if self._at > len(self._bytes):
             raise ValueError(_DAMAGED)
         return self._bytes[start : self._at]

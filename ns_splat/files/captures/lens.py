@@ -113,14 +113,17 @@ def _unit_camera(lens: Lens) -> Any:
 @np.errstate(over="ignore", invalid="ignore")
 def _inscribed_pinhole(lens: Lens) -> tuple[float, float, float, float]:
     """Grows a rectangle of rays about the photo's middle until it leaves the photo or the distortion folds back."""
-    size, focal = np.array([lens.width, lens.height]), np.array([lens.fx, lens.fy])
+    size = np.array([lens.width, lens.height])
+    focal = np.array([lens.fx, lens.fy])
     middle = _unit_camera(lens).cam_from_img(((size / 2 - [lens.cx, lens.cy]) / focal)[None])[0]
-    along, edge = np.linspace(-1, 1, 33), np.ones(33)
+    along = np.linspace(-1, 1, 33)
+    edge = np.ones(33)
     sides = [(along, edge), (along, -edge), (edge, along), (-edge, along)]
     outline = np.concatenate([np.column_stack(side) for side in sides]) * size / 2 / focal
 
     limit = math.tan(math.radians(MAX_DIAGONAL_DEGREES / 2)) / math.hypot(*outline[0])
-    fits, fails = 0.0, min(_MAX_WIDENING, limit if lens.fisheye else max(limit, 1.0))
+    fits = 0.0
+    fails = min(_MAX_WIDENING, limit if lens.fisheye else max(limit, 1.0))
     for _ in range(4):
         widenings = np.linspace(fits, fails, 17)
         offsets = lens.project(middle + widenings[:, None, None] * outline) - size / 2

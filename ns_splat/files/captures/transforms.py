@@ -89,23 +89,32 @@ def _entry(where: str, frame: Any, content: dict[str, Any], axes: str) -> Entry:
     return Entry(name, camera_from_world, partial(_lens, where, ChainMap(frame, content)), mask, frame.get(HELD_OUT))
 
 
-def _lens(where: str, keys: Mapping[str, Any], stored_width: int, stored_height: int) -> Lens:
+def _lens(where: str, stated: Mapping[str, Any], stored_width: int, stored_height: int) -> Lens:
+    """A key whose value is null counts as absent."""
+    keys = {key: value for key, value in stated.items() if value is not None}
     with blaming(where):
-        width = round(float(keys.get("w", stored_width)))
-        height = round(float(keys.get("h", stored_height)))
+        width = round(_number(keys, "w", stored_width))
+        height = round(_number(keys, "h", stored_height))
         model, coefficients = _distortion(keys)
         fx, fy = _focal(keys, "x", width), _focal(keys, "y", height)
         if (either := fx or fy) is None:
             raise ValueError("no focal length: neither 'fl_x' nor 'camera_angle_x' is given")
-        cx, cy = float(keys.get("cx", width / 2)), float(keys.get("cy", height / 2))
+        cx, cy = _number(keys, "cx", width / 2), _number(keys, "cy", height / 2)
         return Lens(either, fy or either, cx, cy, width, height, model, coefficients)
+
+
+def _number(keys: Mapping[str, Any], key: str, default: float = 0.0) -> float:
+    try:
+        return float(keys.get(key, default))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"its {key} is not a number") from error
 
 
 def _focal(keys: Mapping[str, Any], axis: str, size: int) -> float | None:
     if f"fl_{axis}" in keys:
-        return float(keys[f"fl_{axis}"])
+        return _number(keys, f"fl_{axis}")
     if f"camera_angle_{axis}" in keys:
-        return size / 2 / math.tan(float(keys[f"camera_angle_{axis}"]) / 2)
+        return size / 2 / math.tan(_number(keys, f"camera_angle_{axis}") / 2)
     return None
 
 
@@ -115,7 +124,7 @@ def _distortion(keys: Mapping[str, Any]) -> tuple[str, tuple[float, ...]]:
     named = {**keys, **dict(zip(_PACKED, keys.get("distortion_params", ()), strict=False))}
 
     def values(*names: str) -> tuple[float, ...]:
-        return tuple(float(named.get(name, 0)) for name in names)
+        return tuple(_number(named, name) for name in names)
 
     if model == "OPENCV_FISHEYE":
         return model, values("k1", "k2", "k3", "k4")

@@ -63,9 +63,12 @@ def find_points(photos: Sequence[Photo], pixels: float = math.inf) -> Points:
 
 
 def _rays(features: list[Features], origin: NDArray[np.float64]) -> _Rays:
-    origins, directions, tolerances = [], [], []
+    origins = []
+    directions = []
+    tolerances = []
     for each in features:
-        camera, count = each.camera, len(each.pixels)
+        camera = each.camera
+        count = len(each.pixels)
         local = camera.rays(each.pixels)
         directions.append(local / np.linalg.norm(local, axis=1, keepdims=True) @ camera.camera_from_world.rotation)
         origins.append(np.tile(camera.centre - origin, (count, 1)))
@@ -77,13 +80,14 @@ def _intersect(
     rays: _Rays, members: NDArray[np.intp], groups: NDArray[np.intp]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.float64]]:
     """For each group of rays: the nearest point, whether all pass through it, and the angle that they span."""
-    origins, directions = rays.origins[members], rays.directions[members]
+    origins = rays.origins[members]
+    directions = rays.directions[members]
     across = np.eye(3) - directions[:, :, None] * directions[:, None, :]
     normal = _means(across, groups)
     # Solving relative to the group's cameras keeps the term that makes parallel rays solvable free of any unit.
     middles = _means(origins, groups)
-    pull = _means(across @ (origins - middles[groups])[:, :, None], groups)
-    points = middles + np.linalg.solve(normal + 1e-12 * np.eye(3), pull)[:, :, 0]
+    right_side = _means(across @ (origins - middles[groups])[:, :, None], groups)
+    points = middles + np.linalg.solve(normal + 1e-12 * np.eye(3), right_side)[:, :, 0]
 
     offsets = points[groups] - origins
     misses = np.linalg.norm(np.cross(offsets, directions), axis=1)

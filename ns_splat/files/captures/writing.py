@@ -24,7 +24,8 @@ def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Ph
     """A `transforms.json` that states its own split, with lossless pictures. Names are made safe and distinct."""
 
     names: dict[Photo, str] = {}
-    taken, aside = set[str](), set(held_out)
+    taken = set[str]()
+    aside = set(held_out)
     for photo in (*training, *held_out):
         stem = "/".join("_" if part in ("", ".", "..") else part for part in photo.name.removesuffix(".png").split("/"))
         while stem.casefold() in taken:
@@ -38,7 +39,8 @@ def write_capture(folder: Path, training: Sequence[Photo], held_out: Sequence[Ph
         return name
 
     def frame(photo: Photo) -> dict[str, Any]:
-        camera, pixels = photo.camera, photo.rgb
+        camera = photo.camera
+        pixels = photo.rgb
         if photo.alpha is not None:
             straight = np.rint(pixels * (np.float32(255) / np.maximum(photo.alpha, 1))[..., None]).clip(max=255)
             pixels = np.dstack([straight.astype(np.uint8), photo.alpha])

@@ -59,7 +59,8 @@ def palette(sh: np.ndarray) -> tuple[NDArray[np.float32], NDArray[np.uint16]]:
     cells = [rows for rows in np.split(cell_of.argsort(kind="stable"), ends) if len(rows)]
     shares = [min(_MAX_CELL_ENTRIES, 1 + len(rows) * (size - len(cells)) // count) for rows in cells]
     labels = np.empty(count, np.uint16)
-    found, used = [], 0
+    found = []
+    used = 0
     results = in_threads(lambda cell: quantise(cells[cell], shares[cell]), range(len(cells)))
     for rows, (centres, nearest) in zip(cells, results, strict=True):
         labels[rows] = nearest + used

@@ -18,7 +18,8 @@ from ns_splat.files.splats.rows import read_rows
 GLB_HEADER = struct.Struct("<4sIII4s")
 """Magic, version and length, then the length and type of the JSON chunk."""
 CHUNK_HEADER = struct.Struct("<I4s")
-FLOAT, UNSIGNED_BYTE = 5126, 5121
+FLOAT = 5126
+UNSIGNED_BYTE = 5121
 WIDTHS = {"SCALAR": 1, "VEC3": 3, "VEC4": 4}
 _COMPONENTS = {5120: "i1", UNSIGNED_BYTE: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", FLOAT: "<f4"}
 
@@ -49,7 +50,8 @@ class Gltf:
         """A buffer view's bytes, and how many there are."""
         view = self.json["bufferViews"][index]
         read, size = self._buffer(view["buffer"])
-        start, length = view.get("byteOffset", 0), view["byteLength"]
+        start = view.get("byteOffset", 0)
+        length = view["byteLength"]
         if not 0 <= start <= start + length <= size:
             raise InputError("it is truncated: a buffer view lies outside its buffer")
         return lambda span: read(slice(start + span.start, start + span.stop)), length
@@ -59,9 +61,11 @@ class Gltf:
         accessor = self.json["accessors"][index]
         if "sparse" in accessor:
             raise InputError("sparse accessors are not supported")
-        dtype, width = np.dtype(_COMPONENTS[accessor["componentType"]]), WIDTHS[accessor["type"]]
+        dtype = np.dtype(_COMPONENTS[accessor["componentType"]])
+        width = WIDTHS[accessor["type"]]
         read, size = self.view(accessor["bufferView"])
-        start, row = accessor.get("byteOffset", 0), width * dtype.itemsize
+        start = accessor.get("byteOffset", 0)
+        row = width * dtype.itemsize
         stride = self.json["bufferViews"][accessor["bufferView"]].get("byteStride", row)
         fits = start >= 0 and stride >= row and start + (count - 1) * stride + row <= size
         if accessor["count"] != count or width not in widths or not fits:
@@ -77,13 +81,15 @@ class Gltf:
 
     def _open_buffer(self, index: int) -> tuple[Span, int]:
         uri = self.json["buffers"][index].get("uri")
-        path, offset = self.path, self._binary_offset
+        path = self.path
+        offset = self._binary_offset
         if uri and uri.startswith("data:"):
             content = np.frombuffer(base64.b64decode(uri.partition(",")[2]), np.uint8)
             return content.__getitem__, len(content)
         if uri:
             relative = Path(unquote(uri))
-            path, offset = self.path.parent / relative, 0
+            path = self.path.parent / relative
+            offset = 0
             if relative.is_absolute() or ".." in relative.parts or not path.is_file():
                 raise InputError(f"its buffer {uri[:80]!r} is not a file in its own folder")
         return lambda span: read_rows(path, offset, np.dtype(np.uint8), span), path.stat().st_size - offset

@@ -72,19 +72,19 @@ def from_smallest_three(largest: np.ndarray, three: Floats) -> Floats:
 
 
 def spatial_order(means: np.ndarray) -> NDArray[np.uint32]:
-    """Row numbers along a Morton curve through the bulk of the splat, so that neighbours compress together.
+    """Row numbers along a Morton curve through the splat, so that neighbours compress together.
 
     Strays beyond 100 radii come last, where they widen the fewest quantisation ranges.
     """
     centre, radius = bounding_sphere(means)
     bits = np.arange(11, dtype=np.uint64)
-    spread = (((np.arange(2048, dtype=np.uint64)[:, None] >> bits) & 1) << (3 * bits + 28)).sum(axis=1)
+    interleaved = (((np.arange(2048, dtype=np.uint64)[:, None] >> bits) & 1) << (3 * bits + 28)).sum(axis=1)
     keys = np.arange(len(means), dtype=np.uint64)  # The low 28 bits: sorting keys is faster than sorting by them.
 
     def add_key(rows: slice) -> None:
         offsets = (planes(means[rows]) - centre.astype(np.float32)[:, None]) / radius
         size = np.abs(offsets)
-        x, y, z = spread.take(rounded((offsets / (1 + size) + 1) * 1023.5, 2047, np.int32))
+        x, y, z = interleaved.take(rounded((offsets / (1 + size) + 1) * 1023.5, 2047, np.int32))
         keys[rows] |= x | y << 1 | z << 2 | (size.max(axis=0) > 100).astype(np.uint64) << 61
 
     for_blocks(add_key, len(means))

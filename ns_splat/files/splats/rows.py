@@ -56,7 +56,8 @@ def _has_rotation(block: Gaussians[np.ndarray]) -> NDArray[np.bool_]:
 
 def _repair(block: Gaussians[np.ndarray]) -> NDArray[np.bool_]:
     """Clamps in place, and returns which rows to keep."""
-    scales, logits = block.log_scales, block.logit_opacities
+    scales = block.log_scales
+    logits = block.logit_opacities
     scales[scales <= -_HUGE] = -LOG_SCALE_LIMIT
     scales[(scales > LOG_SCALE_LIMIT) & (scales < np.inf)] = LOG_SCALE_LIMIT
     np.copysign(LOGIT_LIMIT, logits, out=logits, where=np.abs(logits) >= _HUGE)

@@ -73,9 +73,9 @@ def thinned(scene: Scene, keep: NDArray[np.bool_], exactly: bool) -> Scene:
         end = start + len(template) * len(template.placements)
         kept = keep[start:end].reshape(-1, len(template))
         start = end
-        shared = kept.any(axis=0)
+        shared = np.asarray(kept.any(axis=0))
         cut = kept.any(axis=1) & (kept != shared).any(axis=1) & exactly
-        for index in np.flatnonzero(cut):
+        for index in np.flatnonzero(cut).tolist():
             plain.append(template.gaussians(index)[kept[index]].transformed(template.placements[index]))
         if len(whole := np.flatnonzero(kept.any(axis=1) & ~cut)):
             templates.append(_with_rows(template.with_instances(whole.tolist()), shared))

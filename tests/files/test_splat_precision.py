@@ -37,7 +37,7 @@ def as_seen_from(centre, splat):
 
 
 @lossy
-@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (0.02, 0), (30, 0), (1, 150)])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (0.03, 0), (30, 0), (1, 150)])
 def test_a_sky_costs_the_scene_no_precision_and_looks_the_same(tmp_path, suffix, scale, shift):
     moved = Similarity(translation=np.array([shift, 0.0, 0]), scale=scale)
     scene = SCENE.transformed(moved)

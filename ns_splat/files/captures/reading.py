@@ -62,7 +62,7 @@ def _from_transforms(path: Path, file: Path) -> Capture:
 
     # The photos of a second file do not change the names of those in the first.
     folders = [os.path.normpath(photo.parent) for photo in photos[: len(entries)] if photo]
-    common = os.path.commonpath(folders or [root])
+    common = os.path.commonpath(folders or [str(root)])
     found = [(_name(photo, common, root), entry, photo) for entry, photo in present]
     shots = _shots(file, found, MaskFinder(finder, root, plain_names=False))
 

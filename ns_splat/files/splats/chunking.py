@@ -31,21 +31,28 @@ def chunked_order(gaussians: Gaussians[np.ndarray]) -> tuple[np.ndarray, NDArray
         return packing.spatial_order(gaussians.means), np.zeros(len(gaussians), bool)
     parts = []
     spare = []
-    for rows in groups[:-1]:
-        visibility = packing.opacities(gaussians.logit_opacities[rows].astype(np.float64).clip(-30))
-        visibility *= np.exp(2 * gaussians.log_scales[rows].max(axis=1).astype(np.float64))
-        visibility = np.minimum(visibility, np.quantile(sample(visibility), 0.9))
-        faintest = np.argpartition(visibility, len(rows) % CHUNK - 1)[: len(rows) % CHUNK]
-        if visibility[faintest].sum() < _NEGLIGIBLE * visibility.sum():
-            spare.append(rows[faintest])
-            rows = np.delete(rows, faintest)
-        parts.append(np.pad(_sorted(gaussians, rows), (0, -len(rows) % CHUNK), "edge"))
+    for group in groups[:-1]:
+        rows = _sorted(gaussians, group)
+        if (places := _dispensable(gaussians, rows, len(rows) % CHUNK)) is not None:
+            spare.append(rows[places])
+            rows = np.delete(rows, places)
+        parts += [rows, rows[-1:].repeat(-len(rows) % CHUNK)]
     order = np.concatenate([*parts, *spare, _sorted(gaussians, groups[-1])])
-    return order, np.diff(order, prepend=-1) == 0
+    return order, np.append(False, order[1:] == order[:-1])
+
+
+def _dispensable(gaussians: Gaussians[np.ndarray], rows: Rows, count: int) -> Rows | None:
+    """The places in `rows` of that many Gaussians that add next to nothing to the picture, if there are any."""
+    places = sample(np.arange(len(rows)), 50_000)
+    areas = np.exp(2 * gaussians.log_scales[rows[places]].max(axis=1).astype(np.float64))
+    visibility = areas * packing.opacities(gaussians.logit_opacities[rows[places]].clip(-30))
+    order = visibility.argsort()
+    total = len(rows) * visibility.clip(max=visibility[order[len(order) * 9 // 10]]).mean()
+    return places[order[:count]] if visibility[order[:count]].sum() < _NEGLIGIBLE * total else None
 
 
 def _sorted(gaussians: Gaussians[np.ndarray], rows: Rows) -> Rows:
-    return rows[packing.spatial_order(gaussians.means.take(rows, axis=0))]
+    return rows.take(packing.spatial_order(gaussians.means.take(rows, axis=0)))
 
 
 def _groups(means: np.ndarray) -> list[Rows]:

@@ -79,7 +79,7 @@ def _with_background_nearer(gaussians: Splat) -> Iterator[tuple[Splat, list[str]
     yield gaussians, []
     centre, radius = bounding_sphere(gaussians.means)
     distances = distances_from(centre, gaussians.means)
-    sky = np.count_nonzero(is_sky(gaussians))
+    sky = int(is_sky(gaussians).sum())
     if np.count_nonzero(distances > FAR * radius) - sky > max(sky, 8, _STRAYS * len(gaussians)):
         return
     for start in radius * np.array(_PULLS):

@@ -208,7 +208,7 @@ def _check_range(gaussians: Gaussians[np.ndarray]) -> None:
                 f"SPZ holds a scene within {_USUAL_RANGE} units of zero, and this one reaches {reach:,.0f}: write"
                 " another format, or use ns-splat transform (--recentre, --scale) first"
             )
-    if (size := typical_size(gaussians)) < math.exp(spz_rows.MIN_LOG_SCALE + 1):
+    if (size := typical_size(gaussians)) < math.exp(spz_rows.MIN_LOG_SCALE + 2):
         raise InputError(
             f"these Gaussians, typically {size:.1g} units across, are too small for SPZ: write another format, or"
             " use ns-splat transform --scale first"

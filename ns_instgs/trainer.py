@@ -1,5 +1,5 @@
 """The name that runs of 0.2.0 hold in their `config.yml`."""
 
-from ns_splat.host.job_trainer import JobTrainer
+from ns_splat.host.trainer import JobTrainer
 
 InstgsTrainer = JobTrainer

@@ -1,4 +1,4 @@
-"""A run's folder: the version of its format, its own views, and what an earlier run left in it."""
+"""A run's folder: the version of its format, and what an earlier run left in it."""
 
 from __future__ import annotations
 
@@ -23,12 +23,6 @@ def check_format(stated: object, source: object) -> None:
     if str(stated or 1) not in map(str, range(1, FORMAT + 1)):
         later = f"it was written by a later version of ns-splat, in format {stated}"
         raise InputError(f"{source}: {later}; this one reads up to {FORMAT}, so upgrade it")
-
-
-def unused_views(run: Path, stem: str = "views") -> Path:
-    """Where a run keeps its views or models. Those of an earlier run in the folder stay, as its result needs them."""
-    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return next(run / name for name in names if not (run / name).exists())
 
 
 def holds_run(folder: Path) -> bool:

@@ -21,10 +21,9 @@ from ns_splat.host.callers import variable_of
 from ns_splat.host.console import refusing
 from ns_splat.host.flags import specification
 from ns_splat.host.frame import HostFrame
-from ns_splat.host.legacy import Legacy
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.host.step_table import STEPS_PER_LOG, StepTable
-from ns_splat.job.options import NESTED_FLAGS, Options, flag  # noqa: F401
+from ns_splat.job.options import NESTED_FLAGS, Options
 from ns_splat.job.views import Views
 from ns_splat.training.recipe import Strategy
 from shared_cuda import DeviceChoice, Rasteriser
@@ -38,7 +37,7 @@ _HOST_SETTINGS = (
 
 def _trainer(config: SplatTrainerConfig, **_: Any) -> Any:
     """Every `ns-*` command imports this file, and only training needs the trainer and the method."""
-    from ns_splat.host.job_trainer import JobTrainer
+    from ns_splat.host.trainer import JobTrainer
 
     return JobTrainer(config)
 
@@ -57,7 +56,7 @@ class AutoMachineConfig(MachineConfig):
 
 
 @dataclass
-class SplatTrainerConfig(Legacy, TrainerConfig):
+class SplatTrainerConfig(TrainerConfig):
     """Train a Gaussian splat from a capture, on a GPU or without one."""
 
     _target: Any = field(default_factory=lambda: _trainer)

@@ -101,21 +101,6 @@ class CaptureDataManager(VanillaDataManager):
     def train_shots(self) -> list[Shot]:
         return self.views.train_shots
 
-    # LEGACY
-    capture = property(lambda self: self.views.capture)
-    train_photos = property(lambda self: self.views.train_photos)
-    train_cameras = property(lambda self: self.views.train_cameras)
-
-    @property
-    def held_out_photos(self) -> list[Photo]:
-        return self.views.held_out_photos
-
-    @held_out_photos.setter
-    def held_out_photos(self, photos: list[Photo]) -> None:
-        vars(self.views)["held_out_photos"] = photos
-
-    # END
-
     @cached_property
     def train_dataset(self) -> PhotoSet:
         with refusing():

@@ -8,8 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from datetime import timedelta
 from multiprocessing.connection import wait
 from typing import Any, NoReturn
@@ -19,7 +18,6 @@ import torch.distributed as dist
 from nerfstudio.configs.base_config import MachineConfig
 from nerfstudio.engine.trainer import TrainerConfig
 
-from ns_splat import ranks
 from ns_splat.errors import InputError
 from ns_splat.host.console import refusing
 from ns_splat.job.stopping import handling
@@ -113,16 +111,6 @@ def _train(config: TrainerConfig, local: int, rank: int, count: int, url: str) -
     train_loop(local, count, config)
     dist.destroy_process_group()
     sys.exit(0)
-
-
-@contextmanager
-def quiet_unless_first() -> Iterator[None]:
-    with ExitStack() as stack:
-        if ranks.rank():
-            nowhere = stack.enter_context(open(os.devnull, "w"))
-            stack.enter_context(redirect_stdout(nowhere))
-            stack.enter_context(redirect_stderr(nowhere))
-        yield
 
 
 def let_first_report() -> None:

@@ -15,7 +15,7 @@ from tyro.conf import Suppress
 
 import shared_cuda
 from ns_splat.errors import InputError
-from ns_splat.files.run_folder import FORMAT, check_format
+from ns_splat.files.run_folder import check_format
 from ns_splat.host.console import refusing, say
 from ns_splat.host.data import CaptureDataManager, CaptureDataManagerConfig
 from ns_splat.host.haste import spare_garbage_searches
@@ -24,12 +24,11 @@ from ns_splat.host.model import SplatModelConfig
 from ns_splat.host.outputs import guard_outputs
 from ns_splat.job.log import printing
 from ns_splat.scene.frame_rate import frame_rates
-from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
 from ns_splat.training import scoring
 from ns_splat.training.scoring import FOREIGN_SPLIT
-from ns_splat.training.state import packed, unpacked
+from ns_splat.training.state import unpacked
 
 
 @dataclass
@@ -56,21 +55,9 @@ class SplatPipeline(Pipeline):
             # The host's commands pass any GPU that torch sees. Only the trainer's device has been checked.
             self._device = shared_cuda.choose_device(device if test_mode == "val" else "auto")
         self.datamanager = config.datamanager.setup(device=self._device, test_mode=test_mode)
-        self.build_model()
-
-    def build_model(self) -> None:
-        """In the frame that the config holds now."""
-        frame = self.config.datamanager.dataparser.frame
+        frame = config.datamanager.dataparser.frame
         box = SceneBox(frame.distance * torch.tensor([[-1.0] * 3, [1.0] * 3]))
-        self._model = self.config.model.setup(scene_box=box, num_train_data=0, frame=frame).to(self._device)
-
-    def stored(self) -> dict[str, Any]:
-        """The pipeline's part of a checkpoint. A method that has templates adds them."""
-        held = self.model.held()
-        plain = held.background if isinstance(held, InstancedScene) else held
-        before = None if self.model.before is None else packed(self.model.before)
-        splats = {"gaussians": packed(plain), "before": before}
-        return {"format": FORMAT, **splats, "foreign_split": self.foreign_split, "findings": self.model.findings}
+        self._model = config.model.setup(scene_box=box, num_train_data=0, frame=frame).to(self._device)
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         with refusing():

@@ -1,92 +1,154 @@
-"""`ns-train splat`: a Course inside nerfstudio's loop."""
+"""`ns-train`: any method's job, inside nerfstudio's loop with its viewer and loggers."""
 
 from __future__ import annotations
 
-import dataclasses
-import logging
-import math
-from typing import Any
+import copy
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
-from torch import Tensor
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.engine.trainer import Trainer, TrainerConfig
+from nerfstudio.utils import writer
 
-from ns_splat.files.captures import find_points
-from ns_splat.host.console import say
-from ns_splat.host.loop import MethodTrainer
-from ns_splat.scene.gaussians import Gaussians
-from ns_splat.training.budget import parse_budget
-from ns_splat.training.course import Course, Stage
-from ns_splat.training.defaults import allowance
-from ns_splat.training.recipe import Recipe
-from ns_splat.training.seeding import seed_gaussians
-from ns_splat.training.targets import Targets
-
-logger = logging.getLogger(__name__)
-
-_SEARCHED = 0.01  # Pixels searched for points, for each that training draws. One of those costs about ten of these.
+from ns_splat import ranks
+from ns_splat.host.console import fail, refusing, say
+from ns_splat.host.launch import launch, let_first_report, wants_processes
+from ns_splat.job.base import Job, StepFigures
+from ns_splat.job.runner import FAILURES, Runner
 
 
-class SplatTrainer(MethodTrainer):
-    """Plain training. A method that trains Gaussians in stages overrides `first_gaussians` and `stages`."""
+class JobTrainer:
+    """What `ns-train` builds from a method's config. It starts the processes, and runs the job in each."""
 
-    course: Course
-    budget: int
+    def __init__(self, config: TrainerConfig) -> None:
+        self.config = config
 
-    def first_gaussians(self) -> Gaussians[Tensor]:
-        """Also sets `budget`. Not called on a resume."""
-        config, data = self.config, self.pipeline.datamanager
-        self.budget = parse_budget(config.budget or str(allowance(self.pipeline.device).budget(data.train_cameras)))
-        points = data.capture.points
-        if points is None:
-            logger.info("The capture has no points, so they are triangulated from the training photos.")
-            work = (config.max_num_iterations or math.inf) * data.get_train_rays_per_batch()
-            points = find_points(data.train_photos, _SEARCHED * work)
-        return seed_gaussians(points, data.train_photos, self.budget // 2, config.machine.seed)
+    def setup(self) -> None:
+        """nerfstudio's part is set up in `train`, once the job has a folder, photos and Gaussians."""
 
-    def stages(self) -> list[Stage]:
-        model = self.config.pipeline.model
-        recipe = Recipe(bands_from=Recipe.bands_from[: model.sh_degree], strategy=self.config.strategy, rim=model.rim)
-        return [Stage("train", recipe)]
+    def train(self) -> None:
+        if wants_processes(self.config.machine):
+            with refusing():
+                launch(self.config)
+        job: Job = pkgutil.resolve_name(self.config.JOB)(self.config.options())
+        job.host_settings = self.config.host_settings()
+        runner = Runner(job, say)
+        with _exiting(job), _quiet_unless_first(), runner.guarded():
+            runner.start()
+            if ranks.rank():
+                while runner.running:
+                    runner.step()
+                runner.finish()
+                return
+            loop = HostLoop(self.config, runner)
+            loop.setup()
+            job.log.lap("load")
+            loop.train()
+            result = runner.finish()
+        if result.failures:
+            fail(" ".join(result.failures))
+        loop.keep_viewer_open()
 
-    def step_count(self, stages: list[Stage]) -> int:
-        cameras, trainings = self.pipeline.datamanager.train_cameras, sum(stage.share for stage in stages)
-        return self.config.max_num_iterations or allowance(self.pipeline.device).steps(cameras, self.budget, trainings)
 
-    def begin(self) -> None:
-        targets, model = self._targets(), self.config.pipeline.model
-        gaussians = self.first_gaussians().to(self.device)
-        model.rasterize_mode = model.rasterize_mode or ("antialiased" if gaussians.antialiased else "classic")
-        gaussians = gaussians.with_sh_degree(min(gaussians.sh_degree, model.sh_degree))
-        gaussians = dataclasses.replace(gaussians, antialiased=model.rasterize_mode == "antialiased")
-        stages = self.stages()
-        self.course = Course(gaussians, targets, stages, self.step_count(stages), self.budget)
-        self.show(gaussians)
-        if self.course.steps:
-            photos = f"{len(targets.photos)} photos ({len(self.pipeline.datamanager.held_out_photos)} more held out)"
-            say(f"{photos}, {self.budget:,} Gaussians, {self.course.steps:,} steps on {self.pipeline.device}.")
+SplatTrainer = JobTrainer
+"""The name that runs of 0.2.0 hold in their `config.yml`."""
 
-    def resume(self, state: dict[str, Any]) -> None:
-        self.budget = state["budget"]
-        self.course = Course(self.pipeline.model.gaussians, self._targets(), self.stages(), 1, self.budget)
-        self.course.load_state_dict(state["course"])
 
-    def stored(self) -> dict[str, Any]:
-        return {"budget": self.budget}
+class HostLoop(Trainer):
+    """nerfstudio's training loop, for its viewer, its table of steps and its loggers. The runner takes the steps."""
 
-    def is_sound(self) -> bool:
-        return self.course.is_sound()
+    def __init__(self, flags: TrainerConfig, runner: Runner) -> None:
+        job = self.job = runner.job
+        self.runner = runner
+        config = copy.deepcopy(flags)
+        config.open_run(job.folder, job.options, job.views, job.frame)
+        config.data = None  # The viewer then saves camera paths in the run, and not in the capture.
+        config.max_num_iterations = job.steps
+        config.machine.device_type = job.device.type
+        super().__init__(config, world_size=ranks.count())
+        self.device = str(job.device)
+        self._start_step = job.steps_done
+        self._shut_down = False
+        job.unlocked = self._unlocked
 
-    def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
-        if step >= self.course.step:  # Several ranks take as many of the host's steps at once.
-            self._comparison = self.course.advance()
-            self.pipeline.model.gaussians = self.course.gaussians
-            self.journal.note_step(self.course, self._comparison.mse)
-            if self.course.between_stages:
-                self.keeper.clock.ring()
-        comparison = self._comparison
-        metrics = {"psnr": -10 * comparison.mse.log10(), "gaussians": len(self.course.gaussians)}
-        return comparison.loss, {"l1": comparison.l1, "ssim": 1 - comparison.ssim}, metrics
+    def setup_optimizers(self) -> Optimizers:
+        """The host calls this between building the pipeline and the viewer. The job has its own optimiser."""
+        self.pipeline.datamanager.views = self.job.views
+        self.pipeline.foreign_split = self.job.foreign_split
+        self._show()
+        return Optimizers({}, {})
 
-    def _targets(self) -> Targets:
-        data = self.pipeline.datamanager
-        _ = data.held_out_photos  # A broken one is found now, not after the training.
-        return Targets(data.train_photos, self.pipeline.device, self.config.machine.seed)
+    def train_iteration(self, step: int) -> StepFigures:
+        if step >= self.job.steps_done:  # Several ranks take as many of the host's steps at once.
+            self._figures = self.runner.step()
+            self._show()
+        return self._figures
+
+    @property
+    def stop_training(self) -> bool:
+        paused_and_signalled = self.training_state == "paused" and self.job.stop.number > 0
+        return self._shut_down or paused_and_signalled or not self.runner.running
+
+    @stop_training.setter
+    def stop_training(self, stop: bool) -> None:
+        self._shut_down = stop
+
+    def keep_viewer_open(self) -> None:
+        """Serves the result until Ctrl-C, if the flags ask for that."""
+        if not self.config.viewer.quit_on_train_completion:
+            self._show()
+            self._train_complete_viewer()
+
+    def save_checkpoint(self, step: int) -> None:
+        """The runner saves the checkpoints."""
+
+    def _load_checkpoint(self) -> None:
+        """The runner has loaded it."""
+
+    def _check_viewer_warnings(self) -> None:
+        """The host warns that nothing is evaluated, but every run ends with its held-out scores."""
+
+    def _after_train(self) -> None:
+        self.training_state = "completed"
+        if self.job.steps_done > self._start_step:  # The host's log fails without a step.
+            writer.write_out_storage()
+
+    def _show(self) -> None:
+        self.pipeline.model.show(self.job.splat, self.job.before, self.job.findings)
+
+    @contextmanager
+    def _unlocked(self) -> Iterator[None]:
+        self.train_lock.release()
+        try:
+            yield
+        finally:
+            self.train_lock.acquire()
+
+
+@contextmanager
+def _exiting(job: Job) -> Iterator[None]:
+    """Turns a stop or a failure into an exit code. The host would print a traceback, and exit with 0 on Ctrl-C."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(job.stop.exit_code)
+    except FAILURES as error:
+        if not ranks.rank():
+            fail(str(error))
+        let_first_report()
+        if isinstance(error, ConnectionError):
+            sys.exit(1)
+        fail(f"rank {ranks.rank()}: {error}")
+
+
+@contextmanager
+def _quiet_unless_first() -> Iterator[None]:
+    with ExitStack() as stack:
+        if ranks.rank():
+            nowhere = stack.enter_context(open(os.devnull, "w"))
+            stack.enter_context(redirect_stdout(nowhere))
+            stack.enter_context(redirect_stderr(nowhere))
+        yield

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ns_splat.host.account import Account
-from ns_splat.report import Bars, Picture, Section, write_reports
+from ns_splat.report import Bars, Picture, Report, Section, write_reports
 from ns_splat.report.plan import plan
 from ns_splat.scene.camera import Camera
 from tests.host.conftest import report, run, train
@@ -32,7 +31,7 @@ class Page(HTMLParser):
 def test_users_text_stays_text_wherever_it_stands(tmp_path):
     picture, bars = Picture(ODD, np.zeros((4, 4, 3), np.uint8), {ODD: (1, 2, 3)}), Bars(ODD, [(ODD, 0.0)])
     section = Section(ODD, ODD, [[ODD], [ODD]], [[picture]], [bars])
-    account = Account({}, [section], [bars], [picture], [ODD], {"File": Path(ODD)}, {"Run": ODD})
+    account = Report({}, [section], [bars], [picture], [ODD], {"File": Path(ODD)}, {"Run": ODD})
     facts = {"capture": ODD, "error": ODD, "failures": [ODD], "notices": [ODD], "seconds": {"load": 0.0}}
     write_reports(tmp_path, facts, account)
     page = Page(tmp_path / "report.html")

@@ -116,9 +116,8 @@ def write_splat(
         else:
             with replacing(path) as temporary:
                 content = replace(scene, background=arrays) if name == "instanced" else arrays
-                module.write(
-                    content, temporary, *{"spz": [spz], "instanced": [exact], "ply": [geodetic_origin]}.get(name, [])
-                )
+                options: dict[str, list[Any]] = {"spz": [spz], "instanced": [exact], "ply": [geodetic_origin]}
+                module.write(content, temporary, *options.get(name, []))
     if name == "splat" and (arrays.sh_degree or arrays.antialiased):
         logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
 

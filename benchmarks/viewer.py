@@ -16,7 +16,7 @@ from nerfstudio.viewer.render_state_machine import RenderStateMachine
 from nerfstudio.viewer.utils import CameraState
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 
-from ns_splat.files.runs import load_splat
+from ns_splat.files.posed_scene import read_posed_scene
 from ns_splat.host.viewer import bare
 from ns_splat.host.viewer.tuning import keep_sharp
 
@@ -29,7 +29,7 @@ def measure(viewer: Viewer) -> str:
     machine = RenderStateMachine(viewer, VISER_NERFSTUDIO_SCALE_RATIO, page)
     keep_sharp(machine)
     machine.state = "low_move"
-    pose, clocks, heights = model.frame.to_host([model.scene_view.opening[0]]).camera_to_worlds[0], [], []
+    pose, clocks, heights = model.frame.to_host([model.scene_view.opening.camera(160, 90)]).camera_to_worlds[0], [], []
     for angle in np.linspace(-0.3, 0.3, SETTLING + TIMED):
         cos, sin = math.cos(angle), math.sin(angle)
         turn = torch.tensor([[cos, 0, sin, 0], [0, 1, 0, 0], [-sin, 0, cos, 0], [0, 0, 0, 1]])
@@ -44,6 +44,6 @@ def measure(viewer: Viewer) -> str:
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        opened = bare.opened(load_splat(Path(name)).gaussians, None, "127.0.0.1", None)
+        opened = bare.opened(read_posed_scene(Path(name)), (), "127.0.0.1", None)
         print(f"{name}: {measure(opened)}")
         opened.viser_server.stop()

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -13,8 +12,8 @@ from tyro.conf import FlagCreatePairsOff, Positional
 
 from ns_splat.errors import InputError
 from ns_splat.files.refusal import blaming
-from ns_splat.files.rewriting import cameras_of, convert, load, load_for, may_be_run, save
-from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_splat
+from ns_splat.files.rewriting import cameras_of, convert, load, load_for, save
+from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
 from ns_splat.page import convert_to_page, is_page
 from ns_splat.scene import cleaning, extent, levelling, scene_edits
 from ns_splat.scene.axis_flip import AxisFlip
@@ -225,15 +224,12 @@ class View:
     spz: SpzOptions = DEFAULT_SPZ
 
     def run(self) -> None:
-        from ns_splat.files.captures import Shot, read_capture
-        from ns_splat.files.runs import Source, load_splat
+        from ns_splat.files.posed_scene import read_posed_scene
 
-        source = load_splat(self.input) if may_be_run(self.input) else Source(read_splat(self.input, self.spz))
-        shots: tuple[Shot, ...] = ()
-        with suppress(InputError):  # They only say where up is.
-            shots = read_capture(source.capture).shots if source.capture else ()
+        posed = read_posed_scene(self.input, direction_of(self.up) if self.up else None, self.spz)
         # The viewer imports splatfacto, whose torch.compile would load a compiler for seconds.
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
         from ns_splat.host.viewer.bare import show
 
-        show(source.gaussians, direction_of(self.up) if self.up else None, self.host, self.port, shots)
+        axes = [] if self.spz.axes == DEFAULT_SPZ.axes else ["--spz.axes", self.spz.axes]
+        show(posed, [self.input.absolute(), *axes], self.host, self.port)

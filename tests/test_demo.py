@@ -12,7 +12,7 @@ from ns_splat.demo import inputs, room, stages
 from ns_splat.demo.command import claim
 from ns_splat.demo.gains import Results, instanced_by_kind
 from ns_splat.demo.paints import plain
-from ns_splat.demo.showing import table_of, write_page
+from ns_splat.demo.showing import table_of, write_pages
 from ns_splat.demo.tracing import Solid, Thing, trace
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
@@ -22,6 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.similarity import Similarity
 from tests import scenes
+from tests.host.browsing import browser  # noqa: F401
 from tests.test_docs import ROOT, commands
 
 
@@ -84,7 +85,7 @@ def test_the_captures_hold_only_photos_and_the_truth_puts_them_in_one_room(gener
     assert np.allclose(truth[inputs.WALKS[1]].apply(given), walked) and np.abs(given - walked).max() > 1
 
 
-def test_the_figures_follow_the_runs_files(generated, furnished, tmp_path):
+def test_the_figures_follow_the_runs_files(browser, generated, furnished, tmp_path):  # noqa: F811
     """The runs are made up, with known errors."""
     results = Results(generated)
     sights = [trace(furnished.things, photo.camera) for photo in results.held_out]
@@ -111,9 +112,22 @@ def test_the_figures_follow_the_runs_files(generated, furnished, tmp_path):
     assert ("Instanced armchairs, of 8", "0", "0") in gains[2].rows and ("3.00 MB", "0.20 MB") in instanced
     assert [after for _, after in grounded] == ["0.000°, 0.000%", "0.000°, 2.000%"]
     assert table_of(gains).row_count == sum(len(gain.rows) for gain in gains)
-    write_page(tmp_path / "demo.html", 0, results.held_out[:3], gains)
-    page = (tmp_path / "demo.html").read_text()
-    assert page.count('src="') == page.count('src="data:image/jpeg') == 19 and "0.000°, 2.000%" in page
+
+    write_pages(generated, 0, gains)
+    for width in (1200, 390):
+        with browser.new_page(viewport={"width": width, "height": 700}) as page:
+            page.goto((generated / "demo.html").as_uri())
+            page.screenshot(path=tmp_path / f"{width}.png", full_page=True)
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+            assert page.get_by_role("heading", name="With 50% of the Gaussians").is_visible()
+            assert page.get_by_text("0.000°, 2.000%").is_visible()
+            links = [
+                [link.get_attribute("href") for link in part.locator("a").all()]
+                for part in page.locator("section").all()
+            ]
+    assert links == [[stage.page, f"{stage.run}/report.html"] for stage in stages.STAGES[2:]]
+    assert all((generated / page).is_file() for page, _ in links)
+    assert "dusk-east/" in (generated / stages.GROUNDED.page).read_text()
 
 
 @pytest.mark.parametrize(("shared", "found"), [(10, "0"), (90, "2")])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from nerfstudio.viewer.viewer_elements import ViewerClick
+from PIL import ImageColor
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
@@ -15,13 +16,14 @@ from ns_instgs import editing
 from ns_splat.align.gauss_newton import Pivot
 from ns_splat.errors import InputError
 from ns_splat.files.splats import write_splat
-from ns_splat.host.viewer.panel import MethodPanel, as_text
+from ns_splat.host.viewer.panel import MethodPanel, Status
 from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.similarity import Similarity
 
 Scene = InstancedScene[Tensor]
 
+_NOTHING_CHOSEN = "Pick an instance, or give its numbers."
 _ON_IT = 0.25  # How far a click may be from an instance's nearest Gaussian, in its radii.
 
 
@@ -47,15 +49,18 @@ class Panel(MethodPanel):
             self._tinted = scene, editing.tinted(scene)
         return self._tinted[1]
 
+    def edited(self, splat: Scene) -> Scene:
+        return self.scene
+
     def build(self, gui: Any) -> None:
         self._tint = self.redrawing(gui.add_checkbox("Tint by instance", False))
-        self._status = gui.add_markdown("Pick an instance, or give its numbers.")
+        self._status = Status(gui, _NOTHING_CHOSEN)
         gui.add_button("Pick an instance").on_click(lambda _: self._ask())
         self._template = gui.add_number("Template", 1, min=1, step=1)
-        self._instance = gui.add_number("Instance", 1, min=1, step=1)
+        self._instance = gui.add_number("Instance", 0, min=0, step=1, hint="0 is none")
         for number in (self._template, self._instance):
             number.on_update(lambda event: self._act(self._describe) if event.client else None)
-        self._colour = gui.add_rgb("Colour", (200, 40, 40))
+        self._colour = gui.add_text("Colour", "#c82828", hint="Such as #c82828, or teal")
         self._add_button("Recolour the template", self._recolour)
         self._shift = gui.add_vector3("Shift", (0.0, 0.0, 0.0), step=0.1, hint="In the object's radii")
         self._turn = gui.add_vector3("Turn", (0.0, 0.0, 0.0), step=5.0, hint="Degrees about x, y and z")
@@ -75,20 +80,18 @@ class Panel(MethodPanel):
     def _act(self, action: Callable[[], str]) -> None:
         with self.viewer.train_lock:
             self._dragged = None
-            try:
-                self._status.content = as_text(action())
-            except (InputError, OSError) as error:
-                self._status.content = as_text(str(error))
+            with self._status.telling_errors():
+                self._status.say(action())
             self._handle.visible = self._dragged is not None
         self.redraw()
 
     def _ask(self) -> None:
         self.await_click(self._pick)
-        self._status.content = "Click an object."
+        self._status.say("Click an object.")
 
     def _pick(self, click: ViewerClick) -> None:
         if (point := self.surface_at(click)) is None:
-            self._act(lambda: "Nothing is there.")
+            self._act(lambda: self._choose_none("Nothing is there."))
             return
         gaps = {}
         for t, template in enumerate(self.scene.templates):
@@ -97,7 +100,7 @@ class Panel(MethodPanel):
             for i, placement in enumerate(template.placements):
                 gaps[t, i] = np.linalg.norm(means - placement.inverse().apply(point), axis=1).min() / radius
         if min(gaps.values(), default=np.inf) > _ON_IT:
-            self._act(lambda: "No instance is there." if self.scene.templates else self._describe())
+            self._act(lambda: self._choose_none("No instance is there.") if self.scene.templates else self._describe())
             return
         self._template.value, self._instance.value = (index + 1 for index in min(gaps, key=gaps.__getitem__))
         self._act(self._describe)
@@ -125,8 +128,12 @@ class Panel(MethodPanel):
         self.redraw()
 
     def _recolour(self) -> str:
-        self._edits.append(editing.recoloured(self.scene, self._chosen()[0], [c / 255 for c in self._colour.value]))
-        return f"Recoloured. {self._describe()}"
+        try:
+            rgb = ImageColor.getrgb(self._colour.value.strip())[:3]
+        except ValueError:
+            raise InputError(f"{self._colour.value} is not a colour. Type one such as #c82828, or teal.") from None
+        self._edits.append(editing.recoloured(self.scene, self._chosen_template(), [c / 255 for c in rgb]))
+        return f"Recoloured. {self._describe()}" if self._instance.value else "Recoloured."
 
     def _move(self) -> str:
         self._edits.append(editing.moved(self.scene, *self._chosen(), self._change()))
@@ -141,22 +148,35 @@ class Panel(MethodPanel):
 
     def _remove(self) -> str:
         self._edits.append(editing.removed(self.scene, *self._chosen()))
-        return "Removed."
+        return self._choose_none("Removed.")
 
     def _undo(self) -> str:
-        return "Undone." if self._edits and self._edits.pop() is not None else "Nothing to undo."
+        if not self._edits:
+            return "Nothing to undo."
+        self._edits.pop()
+        return self._choose_none("Undone.")
+
+    def _choose_none(self, said: str) -> str:
+        """For after a change that gives the instances other numbers, so that no button acts on one by chance."""
+        self._instance.value = 0
+        return said
 
     def _save(self) -> str:
-        """Writes the edited scene into the run's folder, under a new name."""
+        """Writes the edited scene under a new name."""
         names = (self.folder / f"edited-{number}.instgs" for number in itertools.count(1))
         path = next(name for name in names if not name.exists())
         write_splat(self.scene, path)
-        return f"Saved {path.name} in the run's folder. ns-splat convert makes any other format of it."
+        return f"Saved {path.name} in {self.folder}. The Export tab has the other formats."
 
-    def _chosen(self) -> tuple[int, int]:
+    def _chosen_template(self) -> int:
         if not self.scene.templates:
             raise InputError("The scene has no instances, or none has been found yet.")
-        template = _index(self._template.value, len(self.scene.templates), "template")
+        return _index(self._template.value, len(self.scene.templates), "template")
+
+    def _chosen(self) -> tuple[int, int]:
+        template = self._chosen_template()
+        if not self._instance.value:
+            raise InputError(_NOTHING_CHOSEN)
         return template, _index(self._instance.value, len(self.scene.templates[template].placements), "instance")
 
     def _change(self) -> Similarity:

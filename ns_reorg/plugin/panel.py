@@ -12,11 +12,14 @@ from torch import Tensor
 
 from ns_reorg.blending_depth import blending_depth, heat, top_of
 from ns_splat.host.model import cropped
+from ns_splat.host.viewer.marks import divided
 from ns_splat.host.viewer.panel import MethodPanel
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 
-_BEFORE, _AFTER, _BOTH = "Before", "After", "Before | after"
+_BEFORE = "Before"
+_AFTER = "After"
+_BOTH = "Before | after"
 _HEIGHT = 720  # Small pictures blend more Gaussians a pixel, so all are counted as if they had this many rows.
 _COARSER = 4  # The heat map's cells, in the viewer's pixels.
 
@@ -30,12 +33,14 @@ class Panel(MethodPanel):
         self._divide = self.redrawing(gui.add_slider("Divider", 0.0, 1.0, 0.01, 0.4, visible=False))
         hint = f"How many Gaussians each pixel blends, in a picture {_HEIGHT} pixels high"
         self._heat = self.redrawing(gui.add_checkbox("Blending depth", False, hint=hint), self._arrange)
-        self._legend, self._figures = gui.add_markdown("", visible=False), gui.add_markdown("")
+        self._legend = gui.add_markdown("", visible=False)
+        self._figures = gui.add_markdown("")
 
     def outputs(
         self, draw: Callable[..., dict[str, Tensor]], camera: Camera, box: OrientedBox | None
     ) -> dict[str, Tensor]:
-        before, after = self.model.before, self.model.gaussians
+        before = self.model.before
+        after = self.model.gaussians
         splats = {_AFTER: after} if before is None else {_BEFORE: before, _AFTER: after}
         shown = [self._show.value] if self._show.value in splats else list(splats)
         lines = {name: f"{name}: {len(splat):,} Gaussians" for name, splat in splats.items()}
@@ -52,16 +57,17 @@ class Panel(MethodPanel):
             return outputs[0]
         column = round(self._divide.value * camera.width)
         both = {key: torch.cat([left[:, :column], outputs[1][key][:, column:]], 1) for key, left in outputs[0].items()}
-        both["rgb"][:, max(0, column - 1) : column + 1] = 1
+        both["rgb"] = divided(both["rgb"], column, *shown)
         return both
 
     def _arrange(self) -> None:
-        self._divide.visible, self._legend.visible = self._show.value == _BOTH, self._heat.value
+        self._divide.visible = self._show.value == _BOTH
+        self._legend.visible = self._heat.value
         if not self._heat.value:
             self._top = 0
 
     def _set_scale(self, top: int) -> None:
-        """It stays while the map is on, so that a colour means the same in every view."""
+        """Sets the top of the heat map. It stays while the map is on, so that a colour means the same in every view."""
         if self._top:
             return
         self._top = top

@@ -33,7 +33,7 @@ class Demo:
 
         from ns_splat.demo.gains import Results
         from ns_splat.demo.inputs import TRUTH, write_inputs
-        from ns_splat.demo.showing import table_of, write_page
+        from ns_splat.demo.showing import table_of, write_pages
         from ns_splat.demo.stages import INSTANCED, STAGES, run_stages
 
         if not (folder / TRUTH).exists():
@@ -41,9 +41,8 @@ class Demo:
             write_inputs(folder, self.seed)
         run_stages(STAGES, folder, since=(folder / TRUTH).stat().st_mtime)
         with working("Measuring"):
-            results = Results(folder)
-            gains = results.gains()
-            write_page(folder / "demo.html", self.seed, results.held_out[2:7:2], gains)
+            gains = Results(folder).gains()
+        write_pages(folder, self.seed, gains)
         Console().print(table_of(gains))
         print(f"Page: {folder / 'demo.html'}")
         print(f"View: ns-viewer --load-config {shlex.quote(str(folder / INSTANCED.run / 'config.yml'))}")

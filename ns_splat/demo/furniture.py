@@ -9,8 +9,10 @@ from scipy.spatial.transform import Rotation
 from ns_splat.demo.paints import PALETTE, abstract, pictured, plain, stripes
 from ns_splat.demo.tracing import Solid
 
-_WALNUT, _OAK = plain((0.33, 0.2, 0.13)), stripes((0.74, 0.55, 0.35), 0.16, 0, 0.08)
-_BLACK, _WHITE = plain((0.12, 0.12, 0.14)), plain((0.95, 0.94, 0.9))
+_WALNUT = plain((0.33, 0.2, 0.13))
+_OAK = stripes((0.74, 0.55, 0.35), 0.16, 0, 0.08)
+_BLACK = plain((0.12, 0.12, 0.14))
+_WHITE = plain((0.95, 0.94, 0.9))
 
 
 def _turn(axes: str, *degrees: float) -> np.ndarray:
@@ -47,7 +49,8 @@ def table(random: np.random.Generator) -> list[Solid]:
 def plant() -> list[Solid]:
     solids = [Solid("drum", (0, 0, 0.19), (0.19, 0.19, 0.19), stripes((0.72, 0.38, 0.25), 0.13, 2, 0.6))]
     for leaf in range(13):
-        rotation, length = _turn("yz", 8 + 3.2 * leaf, 137.5 * leaf), 0.46 - 0.016 * leaf
+        rotation = _turn("yz", 8 + 3.2 * leaf, 137.5 * leaf)
+        length = 0.46 - 0.016 * leaf
         green = plain(np.array([0.2, 0.46, 0.24]) * (0.8 + 0.2 * (leaf % 3)))
         solids.append(Solid("ball", rotation[:, 2] * length + (0, 0, 0.33), (0.02, 0.08, length), green, rotation))
     return solids

@@ -20,7 +20,8 @@ from ns_splat.scene.similarity import Similarity
 TRUTH = "truth.json"
 WALKS = ("walk-1", "walk-2")
 DUSK = ("dusk-west", "dusk-east")
-_WALK_PHOTOS, _DUSK_PHOTOS = 33, 5
+_WALK_PHOTOS = 33
+_DUSK_PHOTOS = 5
 
 
 def any_frame(random: np.random.Generator) -> Similarity:
@@ -31,7 +32,8 @@ def any_frame(random: np.random.Generator) -> Similarity:
 
 def write_inputs(folder: Path, seed: int) -> None:
     """Captures of photos and cameras alone. All but the first are in frames of their own. The truth comes last."""
-    room, random = Room.furnished(seed), np.random.default_rng([seed, 1])
+    room = Room.furnished(seed)
+    random = np.random.default_rng([seed, 1])
     paths = [walk(side, _WALK_PHOTOS) for side in (-1, 1)] + [facing_end(side, _DUSK_PHOTOS) for side in (-1, 1)]
     frames = [Similarity(), *(any_frame(random) for _ in paths[1:])]
     for name, cameras, world_from_source in zip(WALKS + DUSK, paths, frames, strict=True):

@@ -36,7 +36,8 @@ def courses(
     random: np.random.Generator, shape: tuple[int, int], piece: tuple[int, int], *colours: ArrayLike
 ) -> np.ndarray:
     """Texels of planks or bricks of about `piece` texels. The colours are two extremes and the joints'."""
-    (height, length), (light, dark, joint) = piece, map(np.asarray, colours)
+    height, length = piece
+    light, dark, joint = map(np.asarray, colours)
     texels = np.tile(joint, (*shape, 1))
     for top in range(0, shape[0], height):
         left = -random.integers(length)
@@ -44,7 +45,8 @@ def courses(
             right = left + int(length * random.uniform(0.7, 1.3))
             area = texels[top + 1 : top + height, max(0, left + 1) : max(0, right)]
             grain = 1 + 0.025 * random.normal(size=(len(area), 1, 1))
-            area[:], left = grain * (dark + (light - dark) * random.random()), right
+            area[:] = grain * (dark + (light - dark) * random.random())
+            left = right
     return texels
 
 
@@ -55,7 +57,8 @@ def abstract(random: np.random.Generator, width: int, height: int, shapes: int) 
     draw = ImageDraw.Draw(canvas)
     for size in min(width, height) * np.geomspace(0.4, 0.06, shapes):
         x, y = random.uniform(0, [width, height])
-        fill, start = colours[random.integers(len(colours))], 90 * int(random.integers(4))
+        fill = colours[random.integers(len(colours))]
+        start = 90 * int(random.integers(4))
         if random.random() < 0.65:
             draw.pieslice(
                 [x - size, y - size, x + size, y + size], start, start + 90 * int(random.integers(1, 5)), fill

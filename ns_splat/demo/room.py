@@ -104,7 +104,8 @@ def _shell(random: np.random.Generator) -> list[Thing]:
 def _shadows(things: list[Thing], lamps: int = 16) -> Paint:
     """Each of a spiral of distant lamps is a camera, and lights the points of the floor where it sees nothing."""
     y, x = np.mgrid[-_HALF[1] : _HALF[1] : 270j, -_HALF[0] : _HALF[0] : 370j]
-    floor, lit = np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()]), np.zeros(x.size)
+    floor = np.column_stack([x.ravel(), y.ravel(), 0 * x.ravel()])
+    lit = np.zeros(x.size)
     for lamp in range(lamps):
         slant = 0.6 * np.sqrt((lamp + 0.5) / lamps) * np.array([np.cos(2.4 * lamp), np.sin(2.4 * lamp), 0])
         camera = Camera.looking_at(50 * np.add(slant, (0.2, -0.15, 1)), (0, 0, 0), (0, 1, 0), 2500.0, 440, 360)

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Stage:
+    """One `ns-train` command of the demo."""
+
     name: str
     method: str
     flags: str
@@ -28,16 +30,21 @@ class Stage:
 
     @property
     def run(self) -> str:
-        """Its folder."""
+        """The run's folder, within the demo's."""
         return f"runs/{self.name}/{self.method}/run"
 
     @property
+    def page(self) -> str:
+        """The file that shows the result in a browser, within the demo's folder."""
+        return f"{self.name}.html"
+
+    @property
     def command(self) -> str:
-        """But for the flags that name its folder."""
+        """The command, without the flags that name its folder."""
         return f"ns-train {self.method} {self.flags} --max-num-iterations {self.steps}"
 
     def report(self, folder: Path) -> dict[str, Any]:
-        """Empty if the run has none."""
+        """The run's `report.json`, or nothing if it has none."""
         path = folder / self.run / "report.json"
         return json.loads(path.read_bytes()) if path.is_file() else {}
 
@@ -46,7 +53,7 @@ class Stage:
         return report.get("error") or " ".join(report.get("failures", ()))
 
     def finished_at(self, folder: Path) -> float:
-        """Minus infinity, unless the run left its whole result."""
+        """When the run left its whole result, or minus infinity if it has not."""
         finished = self.report(folder) and not self.refusal(folder)
         return (folder / self.run / "report.json").stat().st_mtime if finished else float("-inf")
 
@@ -74,7 +81,7 @@ STAGES = (FIRST, SECOND, MERGED, REBUILT, INSTANCED, GROUNDED)
 
 
 def run_stages(stages: Sequence[Stage], folder: Path, since: float) -> None:
-    """Skips those that finished after `since` and after the stage before them."""
+    """Runs the stages in order, but skips those that finished after `since` and after the stage before them."""
     for number, stage in enumerate(stages, 1):
         done = stage.finished_at(folder) >= since
         logger.info(f"[{number}/{len(stages)}] {stage.command}{' (done earlier)' * done}")

@@ -43,8 +43,10 @@ class Solid:
 
     def distances(self, origin: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """How many of each of the rays (3, ...) lead to its surface, from outside or inside. Infinite for a miss."""
-        unit_from_thing, curved = np.linalg.inv(self.thing_from_unit), _ROUND_AXES[self.kind]
-        origin, rays = unit_from_thing @ (origin - self.centre), np.tensordot(unit_from_thing, rays, 1)
+        unit_from_thing = np.linalg.inv(self.thing_from_unit)
+        curved = _ROUND_AXES[self.kind]
+        origin = unit_from_thing @ (origin - self.centre)
+        rays = np.tensordot(unit_from_thing, rays, 1)
         with np.errstate(divide="ignore", invalid="ignore"):
             spans = [(-origin[axis] / rays[axis], 1 / np.abs(rays[axis])) for axis in range(curved, 3)]
             if curved:
@@ -59,7 +61,8 @@ class Solid:
 
     def normals(self, points: np.ndarray) -> np.ndarray:
         """Outwards, at points (n, 3) of its surface."""
-        unit_from_thing, curved = np.linalg.inv(self.thing_from_unit), _ROUND_AXES[self.kind]
+        unit_from_thing = np.linalg.inv(self.thing_from_unit)
+        curved = _ROUND_AXES[self.kind]
         unit = unit_from_thing @ (points - self.centre).T
         reach = np.square(unit)
         reach[:curved] = reach[:curved].sum(axis=0)
@@ -99,7 +102,9 @@ def trace(things: Sequence[Thing], camera: Camera, light: Light | None = None) -
     pixels = np.mgrid[: camera.height, : camera.width].reshape(2, -1)[::-1].T + 0.5
     rays = camera.rays(pixels) @ camera.camera_from_world.rotation
     planes = np.ascontiguousarray(rays.T).reshape(3, camera.height, camera.width)
-    depths, owners, seen = np.full(planes.shape[1:], np.inf), np.full(planes.shape[1:], -1), []
+    depths = np.full(planes.shape[1:], np.inf)
+    owners = np.full(planes.shape[1:], -1)
+    seen = []
     for number, (label, solid, window) in enumerate(_in_view(things, camera)):
         back = things[label - 1].world_from_thing.inverse()
         found = solid.distances(back.apply(camera.centre), np.tensordot(back.matrix[:3, :3], planes[:, *window], 1))
@@ -108,16 +113,19 @@ def trace(things: Sequence[Thing], camera: Camera, light: Light | None = None) -
         seen.append((label, solid, window))
 
     points = camera.centre + rays * np.where(owners < 0, 0, depths).reshape(-1, 1)
-    colours, labels = np.zeros_like(points), np.zeros(len(points), np.uint8)
+    colours = np.zeros_like(points)
+    labels = np.zeros(len(points), np.uint8)
     indices = np.arange(len(points)).reshape(owners.shape)
     for number, (label, solid, window) in enumerate(seen):
-        rows, pose = indices[window][owners[window] == number], things[label - 1].world_from_thing
+        rows = indices[window][owners[window] == number]
+        pose = things[label - 1].world_from_thing
         met = points[rows]
         local = pose.inverse().apply(met)
         painted = solid.paint(local)
         if light is not None:
             painted = painted * light(met, solid.normals(local) @ pose.rotation.T)
-        colours[rows], labels[rows] = painted, label
+        colours[rows] = painted
+        labels[rows] = label
     return Sight(points, colours, labels)
 
 
@@ -127,7 +135,8 @@ def _in_view(things: Sequence[Thing], camera: Camera) -> Iterator[tuple[int, Sol
     for label, thing in enumerate(things, 1):
         for solid in thing.solids:
             pixels, depths = camera.project(thing.world_from_thing.apply(solid.corners))
-            scaled, ahead = pixels * depths[:, None], size * depths[:, None]
+            scaled = pixels * depths[:, None]
+            ahead = size * depths[:, None]
             if (depths <= 0).all() or (scaled < 0).all(axis=0).any() or (scaled > ahead).all(axis=0).any():
                 continue
             bounds = [pixels.min(axis=0), pixels.max(axis=0) + 1] if (depths > 0).all() else [0 * size, size]

@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from ns_splat.errors import InputError
-from ns_splat.files.captures import Shot, read_capture, up_of_shots
+from ns_splat.files.captures import Shot, cameras_as_held, read_capture
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.rewriting import may_be_run
 from ns_splat.files.runs import load_scene, load_splat
@@ -40,8 +40,7 @@ class PosedScene:
     @cached_property
     def up(self) -> Vector:
         """The user's, or else that of the photos, or else a guess from the splat's shape."""
-        up = up_of_shots(self.shots) if self.given_up is None else self.given_up
-        return up_of(self.gaussians, []) if up is None else up
+        return up_of(self.gaussians, cameras_as_held(self.shots)) if self.given_up is None else self.given_up
 
     def first_view(self) -> Viewpoint:
         return first_view(self.gaussians, self.up, [shot.camera for shot in self.shots])

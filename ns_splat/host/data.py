@@ -18,8 +18,10 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from tyro.conf import Suppress
 
 from ns_splat.files.captures import Shot, load_photos, working_camera
+from ns_splat.host.callers import variable_of
 from ns_splat.host.console import refusing, say
 from ns_splat.host.frame import HostFrame
+from ns_splat.host.viewer import startup
 from ns_splat.job.views import Views
 from ns_splat.scene.photo import Photo
 
@@ -89,6 +91,18 @@ class CaptureDataManager(VanillaDataManager):
         self.device = device
         self.test_mode = test_mode
         self.world_size = 1
+
+    @property
+    def includes_time(self) -> bool:
+        """The viewer asks this just before it starts its server, and asks nothing else of a method by then."""
+        viewer = variable_of("Viewer.__init__", "self")
+        if viewer is not None and not hasattr(viewer, "viser_server"):
+            startup.begin()
+        return False
+
+    def __dir__(self) -> list[str]:
+        """The viewer reads whatever is listed here, and a property may read the capture."""
+        return [name for name in super().__dir__() if not isinstance(getattr(type(self), name, None), property)]
 
     @cached_property
     def views(self) -> Views:

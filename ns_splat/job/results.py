@@ -10,11 +10,13 @@ from typing import Any
 from torch import Tensor
 
 from ns_splat.files.outputs import say_replaced
+from ns_splat.files.posed_scene import read_posed_scene
 from ns_splat.files.run_folder import FORMAT
 from ns_splat.files.splats import write_splat
 from ns_splat.job.log import RunLog
 from ns_splat.job.options import Options
 from ns_splat.job.views import Views
+from ns_splat.page import is_page, write_page
 from ns_splat.progress import say, working
 from ns_splat.report import Report, Section, closing_lines, command, write_reports
 from ns_splat.report.summary import add_scores
@@ -88,7 +90,10 @@ def write_results(
     say("\n".join(["", *closing_lines(report), f"It took {sum(log.seconds.values()):.0f} s."]))
     if options.output is not None:  # Last, so that a format which cannot hold the result costs nothing else.
         with say_replaced(options.output):
-            write_splat(splat, options.output, geodetic_origin=place)
+            if is_page(options.output):
+                write_page(read_posed_scene(folder), options.output)
+            else:
+                write_splat(splat, options.output, geodetic_origin=place)
         say(f"{'Copy:':<10} {options.output}")
     psnr = scores["held_out"]["result"]["psnr"] if held_out else None
     return Result(folder, gaussians, psnr, facts, report.failures)
@@ -123,7 +128,7 @@ def _score(
     wipes = compared_views(splats, splits[shown], views.train_cameras, per_photo[shown]["result"]["psnr"])
     if not report.pictures:
         report.pictures.append(wipes.pop(0))
-    report.sections.append(Section("Views", pictures=[[wipe] for wipe in wipes]))
+    report.sections.append(Section("Views", pictures=[wipes]))
 
     rates = frame_rates({**inputs, "result": splat}, [photo.camera for photo in splits[shown]])
     return {
@@ -139,6 +144,7 @@ def _add_files_and_commands(report: Report, folder: Path, held_out: bool, output
     if held_out:
         report.commands["Score"] = command("ns-eval", "--load-config", folder / "config.yml")
     if not report.failures and output is None:
+        report.commands["Share"] = command("ns-splat", "convert", folder, folder / "page.html")
         report.commands["Compress"] = command("ns-splat", "convert", folder / "splat.ply", folder / "splat.sog")
 
 

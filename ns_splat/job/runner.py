@@ -25,6 +25,7 @@ from ns_splat.job.resuming import Resumed, resume
 from ns_splat.job.stopping import handling
 from ns_splat.job.store import RunStore
 from ns_splat.job.views import Views
+from ns_splat.page import check_page_output, is_page
 from ns_splat.report import command
 from ns_splat.training.divergence import Diverged
 from shared_cuda import KernelError, choose_device, choose_rasteriser
@@ -156,7 +157,10 @@ class Runner:
             check_not_read(job.folder / "splat.ply", source)
         if output is None:
             return
-        check_output(output)
+        if is_page(output):
+            check_page_output(output)
+        else:
+            check_output(output)
         for source in inputs if resumed is None else [*inputs, resumed.folder]:
             check_not_read(output, source)
         check_replaceable(output)

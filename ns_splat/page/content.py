@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import base64
 import gzip
+import json
 import tempfile
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +44,8 @@ def content_of(posed: PosedScene) -> dict[str, Any]:
     background = posed.scene.background
     parts = [_template(template, frame, background.antialiased) for template in posed.scene.templates]
     if len(background):
-        parts.append({"sog": _sog(background.transformed(frame).with_origin(np.zeros(3))), "instances": [{}]})
+        sog, part_from_sog = _sog(background.transformed(frame).with_origin(np.zeros(3)))
+        parts.append({"sog": sog, "instances": [_pose(part_from_sog)]})
     photos = [{"name": name, **_view(view, frame)} for name, view in posed.photo_views().items()]
     return {"parts": parts, "first": _view(first, frame), "photos": photos}
 
@@ -56,11 +59,19 @@ def _view(view: Viewpoint, frame: Similarity) -> dict[str, Any]:
     return {"eye": eye, "pivot": pivot, "fov": round(view.fov, 5)}
 
 
-def _sog(gaussians: Gaussians[np.ndarray]) -> str:
+def _pose(pose: Similarity) -> dict[str, Any]:
+    xyzw = Rotation.from_matrix(pose.rotation).as_quat()
+    return {"position": pose.translation.tolist(), "rotation": xyzw.tolist(), "scale": pose.scale}
+
+
+def _sog(gaussians: Gaussians[np.ndarray]) -> tuple[str, Similarity]:
+    """The file as text, and the shift that puts it back where the writer has centred it to keep its detail."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "part.sog")
         write_splat(gaussians, path)
-        return as_text(path.read_bytes())
+        with zipfile.ZipFile(path) as archive:
+            origin = json.loads(archive.read("meta.json")).get("ns_splat_origin", [0.0, 0.0, 0.0])
+        return as_text(path.read_bytes()), Similarity(translation=np.array(origin))
 
 
 def _template(template: Template, frame: Similarity, antialiased: bool) -> dict[str, Any]:
@@ -69,21 +80,15 @@ def _template(template: Template, frame: Similarity, antialiased: bool) -> dict[
     part_from_template = Similarity(first.rotation, scale=first.scale)
     shared = template.gaussians().transformed(part_from_template).with_origin(np.zeros(3))
     order = packing.spatial_order(shared.means)  # A SOG's rows are in this order.
+    sog, part_from_sog = _sog(replace(shared, antialiased=antialiased))
     instances = []
     for index, placement in enumerate(template.placements):
         pose = frame @ placement @ part_from_template.inverse()
         offsets = template.offsets[index].decoded().T[order]
         moves = pose.scale * part_from_template.apply(offsets[:, POSITION]) @ pose.rotation.T
         opacities = packing.opacities(template.gaussians(index).logit_opacities[order])
-        instances.append(
-            {
-                "position": pose.translation.tolist(),
-                "rotation": Rotation.from_matrix(pose.rotation).as_quat().tolist(),
-                "scale": pose.scale,
-                **_offsets(moves, harmonics.DC * offsets[:, COLOUR], opacities),
-            }
-        )
-    return {"sog": _sog(replace(shared, antialiased=antialiased)), "instances": instances}
+        instances.append(_pose(pose @ part_from_sog) | _offsets(moves, harmonics.DC * offsets[:, COLOUR], opacities))
+    return {"sog": sog, "instances": instances}
 
 
 def _offsets(moves: np.ndarray, tints: np.ndarray, opacities: np.ndarray) -> dict[str, Any]:

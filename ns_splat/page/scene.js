@@ -77,10 +77,10 @@ async function addPart(app, { sog, instances }, number) {
   for (const instance of instances) {
     const entity = new pc.Entity();
     const component = entity.addComponent("gsplat", { asset });
+    entity.setPosition(...instance.position);
+    entity.setRotation(...instance.rotation);
+    entity.setLocalScale(instance.scale, instance.scale, instance.scale);
     if (instance.offsets) {
-      entity.setPosition(...instance.position);
-      entity.setRotation(...instance.rotation);
-      entity.setLocalScale(instance.scale, instance.scale, instance.scale);
       component.setWorkBufferModifier({ glsl: OFFSET_SHADER });
       component.setParameter("offsets", await offsetTexture(app.graphicsDevice, instance.offsets));
       component.setParameter("offsetSteps", instance.steps);

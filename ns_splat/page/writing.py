@@ -14,12 +14,10 @@ from ns_splat.errors import InputError
 from ns_splat.files.inputs import check_not_read
 from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
 from ns_splat.files.refusal import blaming
-from ns_splat.files.rewriting import load
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
 from ns_splat.page import library
 from ns_splat.progress import working
-from ns_splat.scene.blocks import joined
-from ns_splat.scene.instanced import InstancedScene
+from ns_splat.scene import scene_edits
 
 if TYPE_CHECKING:
     from ns_splat.files.posed_scene import PosedScene
@@ -58,7 +56,7 @@ def convert_to_page(
     spz: SpzOptions = DEFAULT_SPZ,
     sh_degree: int | None = None,
 ) -> None:
-    """From splat files or runs in one frame. The first gives the photos. Joining or cutting expands instances."""
+    """From splat files or runs in one frame. The first gives the photos."""
     from ns_splat.files.posed_scene import read_posed_scene
 
     check_page_output(output)
@@ -66,10 +64,8 @@ def convert_to_page(
     for path in inputs:
         check_not_read(output, path)
     posed = read_posed_scene(inputs[0], up, spz)
-    if len(inputs) > 1 or sh_degree is not None:
-        gaussians = joined([posed.scene.expanded(), *(load(path, spz) for path in inputs[1:])])
-        degree = gaussians.sh_degree if sh_degree is None else min(sh_degree, gaussians.sh_degree)
-        posed = replace(posed, scene=InstancedScene(gaussians.with_sh_degree(degree)))
+    scene = scene_edits.united([posed.scene, *(read_posed_scene(path, up, spz).scene for path in inputs[1:])])
+    posed = replace(posed, scene=scene if sh_degree is None else scene_edits.within_sh_degree(scene, sh_degree))
     with say_replaced(output):
         write_page(posed, output)
     logger.info(f"{output}: a page of {len(posed.scene):,} Gaussians, {output.stat().st_size / 1e6:.1f} MB")

@@ -14,6 +14,8 @@ from ns_splat.errors import InputError
 from ns_splat.files.inputs import check_not_read
 from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
 from ns_splat.files.posed_scene import PosedScene, read_posed_scene
+from ns_splat.files.rewriting import may_be_run
+from ns_splat.files.splats import read_geodetic_origin
 from ns_splat.progress import track
 from ns_splat.render import encoding, orthophoto
 from ns_splat.render.options import RenderOptions
@@ -34,6 +36,7 @@ _TURN_SECONDS = 8.0
 _STEADYING = 0.3  # seconds that a flight along photos is averaged over
 _FLAGS = {
     "a picture": {"photo", "turn"},
+    "a picture from a camera path": {"path"},
     "an orthophoto": {"below"},
     "a turntable": {"photo", "turn", "path", "seconds", "fps"},
     "a flight": {"path", "seconds", "fps"},
@@ -63,7 +66,8 @@ def _checked_kind(options: RenderOptions) -> str:
     """Which of `_FLAGS` the options ask for. One that would be ignored, or is out of range, is refused."""
     suffix = options.output.suffix.lower()
     if suffix in encoding.PICTURES:
-        kind = "an orthophoto" if options.ortho else "a picture"
+        from_file = options.path not in (None, "turntable", "photos")
+        kind = "an orthophoto" if options.ortho else "a picture from a camera path" if from_file else "a picture"
     elif suffix in encoding.VIDEOS and not options.ortho:
         kind = "a turntable" if options.path in (None, "turntable") else "a flight"
     else:
@@ -105,8 +109,12 @@ def _write_views(options: RenderOptions, posed: PosedScene, device: torch.device
     def drawn(camera: Camera) -> np.ndarray:
         return as_bytes(render(scene, camera, background).image)
 
-    if kind == "a picture":
-        camera = _start(options, posed).camera(*options.size or _SIZE)
+    if options.output.suffix.lower() in encoding.PICTURES:
+        camera = (
+            _video_cameras(options, posed)[0][0]
+            if options.path
+            else _start(options, posed).camera(*options.size or _SIZE)
+        )
         encoding.write_picture(options.output, drawn(camera))
         return f"a picture of {camera.width} by {camera.height} pixels"
     cameras, fps = _video_cameras(options, posed)
@@ -157,7 +165,9 @@ def _video_cameras(options: RenderOptions, posed: PosedScene) -> tuple[list[Came
 
 def _write_orthophoto(options: RenderOptions, posed: PosedScene, device: torch.device) -> str:
     gaussians = posed.gaussians.to(device)
-    place = None
+    run = options.input if options.input.is_dir() else options.input.parent
+    file = run / "splat.ply" if may_be_run(options.input) else options.input
+    place = read_geodetic_origin(file) if file.is_file() else None
     georeferenced = (place is not None or orthophoto.has_survey_coordinates(gaussians)) and options.up in (None, "z")
     axes = orthophoto.EAST_NORTH_UP if georeferenced else orthophoto.axes_along_subject(gaussians, posed.up)
     photo = orthophoto.orthophoto(gaussians, axes, max(options.size or [_ORTHO_SIDE]), options.below)

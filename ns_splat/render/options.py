@@ -25,7 +25,8 @@ class RenderOptions:
     turn: float | None = None
     """Orbit by this many degrees first."""
     path: str | None = None
-    """A video's way: "turntable" (the default), "photos" to fly along a run's photos, or a camera path's JSON file."""
+    """A video's way: "turntable" (the default), "photos" to fly along a run's photos, or a camera path's JSON file.
+    A picture takes the first frame of such a file."""
     seconds: float | None = None
     """A video's length. By default 8 for a turntable, and for a flight as long as its way needs."""
     fps: float | None = None

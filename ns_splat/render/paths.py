@@ -51,7 +51,7 @@ class Flight:
         self._first = views[0]
         self._unit = float(np.median([view.distance for view in views]))
         up = self._first.up
-        ahead = np.stack([(view.pivot - view.eye) / view.distance for view in views])
+        ahead = np.stack([view.offset / view.distance for view in views])
         x, y = level_axes(up) @ ahead.T
         eyes = np.stack([view.eye - self._first.eye for view in views]) / self._unit
         angles = [np.unwrap(np.arctan2(y, x)), np.arcsin((ahead @ up).clip(-1, 1)), [view.fov for view in views]]

@@ -9,31 +9,37 @@ from PIL import Image, ImageDraw
 
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
+from ns_splat.scene.overview import is_subject, level_axes
 
 Colour = tuple[int, int, int]
 
 _TINTS = ((25, 140, 240), (245, 165, 25), (50, 200, 80), (190, 80, 230), (25, 205, 205), (225, 225, 70))
-_SIZE, _GROUND, _ARROW = np.array([900, 600]), (24, 26, 32), 26
+_SIZE = np.array([900, 600])
+_GROUND = (24, 26, 32)
+_ARROW = 26
 
 
 def tint(index: int) -> Colour:
-    """Of an input, in the reports and the viewer. None is red."""
+    """The colour of an input in the reports and the viewer. Red is kept for what was refused."""
     return _TINTS[index % len(_TINTS)]
 
 
 def plan(
     up: np.ndarray, clouds: Sequence[tuple[np.ndarray, Colour]], cameras: Sequence[tuple[Camera, Colour]] = ()
 ) -> np.ndarray:
-    """RGB bytes. Each cloud holds points (n, 3) of the world, and shines where they are dense."""
+    """The map as RGB bytes, framed without the sky. Each cloud holds points (n, 3) of the world, and shines where they are dense."""
     samples = [sample(points, 100_000) for points, _ in clouds]
-    everything, level = np.concatenate(samples), np.linalg.svd(up[None])[2][1:]
+    everything = np.concatenate(samples)
+    everything = everything[is_subject(everything)]
+    level = level_axes(up)
     flat = everything @ level.T
     flat = flat.clip(*np.quantile(flat, [0.05, 0.95], axis=0))
     right = np.linalg.svd(flat - flat.mean(axis=0), full_matrices=False)[2][0] @ level
     axes = np.stack([right, np.cross(right, up)])
     eyes = np.reshape([camera.centre for camera, _ in cameras], (-1, 3)) @ axes.T
     bounds = np.concatenate([np.quantile(everything @ axes.T, [0.02, 0.98], axis=0), eyes])
-    middle, spans = (bounds.min(axis=0) + bounds.max(axis=0)) / 2, np.ptp(bounds, axis=0)
+    middle = (bounds.min(axis=0) + bounds.max(axis=0)) / 2
+    spans = np.ptp(bounds, axis=0)
     scale = 0.85 / (float((spans / _SIZE).max()) or 1.0)
 
     image = np.full((*_SIZE[::-1], 3), _GROUND, float)

@@ -13,7 +13,7 @@ from ns_splat.report.parts import Bars, Report
 _HERE = Path(__file__).parent
 
 
-def write_reports(folder: Path, facts: dict[str, Any], report: Any, _unused: object = None) -> None:
+def write_reports(folder: Path, facts: dict[str, Any], report: Report) -> None:
     """`facts` is all of `report.json`. With the key `error`, the run was refused and has no result."""
     with replacing(folder / "report.json") as temporary:
         temporary.write_text(json.dumps(facts, indent=2))

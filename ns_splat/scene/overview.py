@@ -50,8 +50,13 @@ class Viewpoint:
     """The angle across the picture's shorter side, in radians."""
 
     @property
+    def offset(self) -> Vector:
+        """From the eye to the pivot."""
+        return self.pivot - self.eye
+
+    @property
     def distance(self) -> float:
-        return float(np.linalg.norm(self.eye - self.pivot))
+        return float(np.linalg.norm(self.offset))
 
     def camera(self, width: int, height: int) -> Camera:
         focal = min(width, height) / 2 / math.tan(self.fov / 2)

@@ -129,12 +129,6 @@ def up_of_cameras(cameras: Sequence[Camera]) -> Vector | None:
     return up
 
 
-def up_of_tops(tops: Vector) -> Vector:
-    """The mean of the directions (n, 3) in which the photos' tops point."""
-    up = tops.sum(axis=0) + 1e-3 * tops[0]  # They may cancel.
-    return up / np.linalg.norm(up)
-
-
 def ups_of_shape(gaussians: Gaussians[Any]) -> list[Vector]:
     """Both ways along the three axes that most surfaces are square to, the likeliest up first."""
     return guess_up(Surfaces.of(gaussians)).ups

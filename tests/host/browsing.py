@@ -12,8 +12,8 @@ from PIL import Image
 
 from tests.host.conftest import free_port
 
-WIDTH, HEIGHT = 900, 500
-LEFT, TOP = 580, 52  # The scene is shown to the left of the panel and below the title.
+WIDTH, HEIGHT = 900, 448
+LEFT, TOP = 580, 0  # The scene is shown to the left of the panel.
 # Only this machine is reachable from the page.
 BROWSER_FLAGS = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 PATIENCE = 90  # seconds
@@ -67,18 +67,28 @@ class Visit:
     def ticks(self, label):
         self.page.get_by_label(label, exact=True).dispatch_event("click")  # A hint may lie over it.
 
+    def types(self, label, text):
+        """Into a text box, key by key. viser does not tie those to their labels."""
+        box = self.page.locator(f"xpath=//label[.='{label}']/following::input[1]")
+        box.fill("")
+        box.press_sequentially(text)
+
     def chooses(self, label, option):
         self.page.get_by_label(label, exact=True).first.click()
         self.page.get_by_role("option", name=option, exact=True).click()
 
 
 @contextmanager
-def visiting(browser, port, folder):
-    with browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}) as page:
+def visiting(browser, port, folder, size=(WIDTH, HEIGHT)):
+    """Fails at its end if the page has asked for anything but the viewer's own files."""
+    with browser.new_page(viewport={"width": size[0], "height": size[1]}) as page:
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
         page.set_default_timeout(1000 * PATIENCE)
         user = Visit(page, folder)
         page.goto(f"http://127.0.0.1:{port}")
         yield user
+        assert [url for url in asked if not url.startswith((f"http://127.0.0.1:{port}/", "blob:", "data:"))] == []
 
 
 @contextmanager

@@ -1,15 +1,21 @@
 """The reports and a run's last lines."""
 
+import io
 import shlex
+from contextlib import redirect_stdout
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ns_splat.report import Bars, Picture, Report, Section, write_reports
+from ns_splat import cli
+from ns_splat.report import Bars, Picture, Report, Section, Wipe, write_reports
 from ns_splat.report.plan import plan
+from ns_splat.report.views import compared_views, off_the_path
 from ns_splat.scene.camera import Camera
+from tests.host.browsing import browser  # noqa: F401
 from tests.host.conftest import report, run, train
 
 ODD = '"><script>alert(1)</script> {{ 7 * 7 }} $x$ [b]'
@@ -29,32 +35,80 @@ class Page(HTMLParser):
 
 
 def test_users_text_stays_text_wherever_it_stands(tmp_path):
-    picture, bars = Picture(ODD, np.zeros((4, 4, 3), np.uint8), {ODD: (1, 2, 3)}), Bars(ODD, [(ODD, 0.0)])
-    section = Section(ODD, ODD, [[ODD], [ODD]], [[picture]], [bars])
-    account = Report({}, [section], [bars], [picture], [ODD], {"File": Path(ODD)}, {"Run": ODD})
-    facts = {"capture": ODD, "error": ODD, "failures": [ODD], "notices": [ODD], "seconds": {"load": 0.0}}
-    write_reports(tmp_path, facts, account)
-    page = Page(tmp_path / "report.html")
-    assert page.text.count(ODD) == 19 and "script" not in dict(page.tags)
-    assert [(each["alt"], each["src"][:5]) for tag, each in page.tags if tag == "img"] == [(ODD, "data:")] * 2
+    def page_with(text):
+        picture = Picture(text, np.zeros((4, 4, 3), np.uint8), {text: (1, 2, 3)})
+        bars = Bars(text, [(text, 0.0)])
+        wipes = [Wipe(text, picture, picture), Wipe(text, picture, picture, picture)]
+        section = Section(text, text, [[text], [text]], [wipes], [bars])
+        files = {text: tmp_path / text.replace("/", ""), "Other": Path("/") / text}
+        told = Report({}, [section], [bars], [picture], [text], files, {text: text}, [text], outcome=text)
+        write_reports(tmp_path, {"method": "splat", "capture": text, "notices": [text], "seconds": {text: 0.0}}, told)
+        return Page(tmp_path / "report.html")
+
+    odd = page_with(ODD)
+    plain = page_with("PLAIN")
+    assert [(tag, list(names)) for tag, names in odd.tags] == [(tag, list(names)) for tag, names in plain.tags]
+    assert odd.text.count("{{ 7 * 7 }}") == plain.text.count("PLAIN") > 25
 
 
-def test_a_run_ends_with_its_gain_its_files_and_commands_that_work(splat_run, tmp_path, capsys):
-    from ns_splat import cli
+@pytest.fixture(scope="module")
+def ended(splat_run, tmp_path_factory):
+    """A run of reorg in a folder whose name needs quoting, and its last lines."""
+    folder = tmp_path_factory.mktemp("report") / "my [b] runs"
+    flags = ["--splat", splat_run, "--max-num-iterations", 40, "--budget", "50%"]
+    with redirect_stdout(io.StringIO()) as terminal:
+        folder = train(folder, "reorg", *flags)
+    return folder, terminal.getvalue().rpartition("\n\n")[2].splitlines()
 
-    folder = train(
-        tmp_path / "my [b] runs", "reorg", "--splat", splat_run, "--max-num-iterations", 40, "--budget", "50%"
-    )
-    lines = capsys.readouterr().out.rpartition("\n\n")[2].splitlines()
-    facts, page = report(folder), Page(folder / "report.html")
-    gain = facts["scores"]["held_out"]["result"]["psnr"] - facts["scores"]["held_out"]["input"]["psnr"]
-    (against,) = [line for line in lines if line.startswith(f"Against the input: {gain:+.2f} dB, 50% of the")]
-    assert against in page.text and f"{facts['blending_depth_after']:.1f}" in page.text
+
+def test_a_run_ends_with_its_gain_its_files_and_commands_that_work(ended, tmp_path):
+    folder, lines = ended
+    scores = report(folder)["scores"]["held_out"]
+    assert f"{abs(scores['result']['psnr'] - scores['input']['psnr']):.2f} dB" in lines[0] and "50%" in lines[0]
     named = {name: rest.strip() for name, _, rest in (line.partition(":") for line in lines)}
     assert Path(named["Splat"]).is_file() and Path(named["Report"]).is_file()
     assert run(*shlex.split(named["Score"]), "--output-path", tmp_path / "eval.json") == 0
-    cli.main(shlex.split(named["Compress"])[1:])
-    assert (folder / "splat.sog").is_file()
+    for label, name in (("Compress", "splat.sog"), ("Share", "page.html")):
+        cli.main(shlex.split(named[label])[1:])
+        assert (folder / name).is_file()
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_a_report_opens_with_the_result_and_its_pictures_wipe_and_zoom(browser, ended, tmp_path, width):  # noqa: F811
+    folder, lines = ended
+    with browser.new_page(viewport={"width": width, "height": 700}) as page:
+        page.goto((folder / "report.html").as_uri())
+        page.screenshot(path=tmp_path / "report.png", full_page=True)
+        head = page.locator("header")
+        assert head.locator("h1").inner_text() == lines[0] and head.bounding_box()["height"] < 650
+        assert f"splat.ply, {(folder / 'splat.ply').stat().st_size / 1000:.1f} kB" in head.inner_text()
+        assert head.locator(".command").count() == 1
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert all(cell.bounding_box()["height"] < 60 for cell in page.locator("td").all())
+        assert all(stage.bounding_box()["width"] > 300 for stage in page.locator(".stage").all())
+        assert page.get_by_text("The worst of").is_visible() and page.get_by_text("Off the path").is_visible()
+
+        stage = page.locator(".stage").first
+        stage.get_by_label("Left side").select_option("Photo")
+        assert stage.locator(".left img:visible").get_attribute("alt") == "Photo"
+        stage.get_by_role("slider").drag_to(stage, target_position={"x": stage.bounding_box()["width"] / 5, "y": 99})
+        assert stage.get_by_role("slider").get_attribute("aria-valuenow") == "20"
+        stage.get_by_role("button", name="Zoom").click()
+        assert stage.locator("img").first.bounding_box()["width"] == pytest.approx(2 * stage.bounding_box()["width"])
+
+
+def test_the_worst_view_is_the_worst_and_the_last_is_off_the_path(trained):
+    splat, photos, _ = trained
+    photos = [replace(photo, rgb=255 - photo.rgb) if index == 4 else photo for index, photo in enumerate(photos)]
+    cameras = [photo.camera for photo in photos]
+    assert compared_views({"result": splat}, photos, cameras)[1].caption.endswith(photos[4].name)
+    centre = off_the_path(splat, cameras[0], cameras)[1].centre
+    assert min(np.linalg.norm(centre - camera.centre) for camera in cameras) > 0.5
+
+
+def test_an_output_may_be_a_page(capture, tmp_path):
+    train(tmp_path, "splat", "--data", capture, "--max-num-iterations", 2, "--output", tmp_path / "a.html")
+    assert '"name": "03.png"' in (tmp_path / "a.html").read_text()
 
 
 @pytest.mark.parametrize(("method", "flag"), [("graphreg", "--splats"), ("ground", "--collections")])

@@ -1,5 +1,6 @@
 """`ns-splat render`."""
 
+import re
 import subprocess
 import sys
 
@@ -112,6 +113,16 @@ def test_a_world_file_puts_the_ground_and_a_mast_s_top_where_they_stand(tmp_path
     ns_render(tmp_path / "site.ply", tmp_path / "map.png", "--ortho", "--size", 80, 80, "--up", "z", "--below", 0.5)
     assert not (tmp_path / "map.pgw").exists()
     assert np.ptp(np.asarray(Image.open(tmp_path / "map.png"))[..., 1:3], axis=2).max() == 0  # The mast is gone.
+
+
+def test_a_splat_that_gps_has_placed_gets_a_coordinate_system_and_its_page_does_not(tmp_path):
+    write_splat(site([0.0, 0, 0])[0], tmp_path / "site.ply", geodetic_origin=(46.8425, -91.9939, 160.0))
+    ns_render(tmp_path / "site.ply", tmp_path / "map.tif", "--ortho", "--size", 80, 80)
+    assert np.loadtxt(tmp_path / "map.tfw")[4:] == pytest.approx([-2.6, 22.2], abs=0.5)
+    system = (tmp_path / "map.tif.aux.xml").read_text()
+    assert re.search(r'latitude_of_origin",46\.8425.*central_meridian",-91\.9939', system)
+    cli.main(["convert", str(tmp_path / "site.ply"), str(tmp_path / "site.html")])
+    assert "46.84" not in (tmp_path / "site.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def tint(index: int) -> Colour:
 def plan(
     up: np.ndarray, clouds: Sequence[tuple[np.ndarray, Colour]], cameras: Sequence[tuple[Camera, Colour]] = ()
 ) -> np.ndarray:
-    """The map as RGB bytes, framed without the sky. Each cloud holds points (n, 3) of the world, and shines where they are dense."""
+    """The map as RGB bytes, without the sky. Each cloud of world points (n, 3) shines where it is dense."""
     samples = [sample(points, 100_000) for points, _ in clouds]
     everything = np.concatenate(samples)
     everything = everything[is_subject(everything)]

@@ -264,7 +264,7 @@ def test_a_slow_splat_stays_sharp_in_motion_and_is_thinned_only_then(splat_run, 
             height, width = machine._calculate_image_res(2.0)
             camera = model.scene_view.opening.camera(width, height)
             counts[height] = len(model.scene_view.lightened(model.gaussians, camera))
-    assert counts == {270: pytest.approx(280, abs=20), 600: len(model.gaussians)}
+    assert counts == {270: pytest.approx(280, abs=20), LEFT // 2: len(model.gaussians)}
 
 
 def test_photos_are_hung_once_a_page_has_opened(browser, splat_run, tmp_path):

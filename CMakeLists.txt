@@ -98,4 +98,6 @@ get_property(backends GLOBAL PROPERTY SPLAT_BACKENDS)
 list(JOIN backends ", " backends)
 install(CODE "message(STATUS \"Back ends built: ${backends}\")")
 
-include(cmake/page_library.cmake)
+if(SKBUILD)  # A build of the kernels alone needs no network.
+  include(cmake/page_library.cmake)
+endif()

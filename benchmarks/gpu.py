@@ -27,6 +27,7 @@ from ns_splat.training.fit import Fit
 from ns_splat.training.recipe import CONTINUE
 from ns_splat.training.targets import Targets
 from shared_cuda import choose_rasteriser, nearest
+from shared_cuda.gsplat_build import load_gsplat_kernels
 from shared_cuda.projection import REACH
 
 _PROGRESS = 0.5  # through the recipe
@@ -182,6 +183,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not options.without_gsplat:
         import gsplat
 
+        load_gsplat_kernels()
         report["gsplat"] = gsplat.__version__
     print(report)
     for count in options.counts:

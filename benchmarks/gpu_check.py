@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -32,10 +31,11 @@ class Check:
     """Runs commands with their output in log files, and remembers how each ended."""
 
     def __init__(self, packages: Path, output: Path, architecture: tuple[int, int]) -> None:
-        self.output, self.architecture, self.started = output, architecture, time.monotonic()
+        self.output = output
+        self.architecture = architecture
+        self.started = time.monotonic()
         self.passed: dict[str, bool] = {}
         self.environment = {
-            "CUDA_HOME": toolkit(),
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), str(packages), os.environ.get("PYTHONPATH")])),
             "PYTHONUNBUFFERED": "1",
@@ -44,13 +44,6 @@ class Check:
             "TORCH_CUDA_ARCH_LIST": "{}.{}".format(*architecture),
             "TORCH_EXTENSIONS_DIR": str(BUILD / "extensions"),
         }
-        # Each of gsplat's CUDA files includes all of torch and pybind11 but needs only tensors. The kernels are the
-        # same with this header in that one's place, and nvcc has much less to read.
-        header = BUILD / "lean" / "torch" / "extension.h"
-        if not header.exists():
-            header.parent.mkdir(parents=True, exist_ok=True)
-            header.write_text("#include <torch/types.h>\n")
-        self.environment["NVCC_PREPEND_FLAGS"] = f'-I"{header.parents[1]}" {os.environ.get("NVCC_PREPEND_FLAGS", "")}'
 
     def start(self, name: str, *command: str | Path) -> subprocess.Popen[bytes]:
         with (self.output / f"{name}.log").open("w") as log:
@@ -85,19 +78,12 @@ class Check:
         }
         return (
             self.run("configure", "cmake", "-B", BUILD, "-G", "Ninja", *(f"-D{k}={v}" for k, v in options.items()))
-            # Naming _cuda makes it an error that nvcc was not found.
-            and self.run("build", "cmake", "--build", BUILD, "--target", "_cuda", "all")
+            and self.run("build", "cmake", "--build", BUILD)
             and self.run("install", "cmake", "--install", BUILD, "--prefix", ROOT)
         )
 
     def test(self, name: str, *arguments: str) -> bool:
         return self.run(name, sys.executable, "-m", "pytest", "-q", "--tb=short", "-rsfE", *arguments)
-
-
-def toolkit() -> str:
-    """nvcc's own word on where it is installed. torch guesses wrongly when the nvcc on the PATH is a wrapper."""
-    plan = subprocess.run(["nvcc", "--dryrun", "-c", "any.cu"], capture_output=True, text=True, check=True).stderr
-    return os.path.normpath(re.findall(r"TOP=(.*)", plan)[0])
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
@@ -117,7 +103,7 @@ def main() -> int:
     options, for_benchmark = parser.parse_known_args()
     if not torch.cuda.is_available():
         parser.error("torch sees no GPU")
-    for program in ("nvcc", "cmake", "ninja"):
+    for program in ("cmake", "ninja"):
         if shutil.which(program) is None:
             parser.error(f"{program} is not on the PATH")
     output = options.output.resolve()
@@ -125,7 +111,7 @@ def main() -> int:
     check = Check(options.packages.resolve(), output, torch.cuda.get_device_capability())
 
     # gsplat takes minutes to compile, so it does that meanwhile. Nothing is timed until it has finished.
-    first_use = "from gsplat.cuda._backend import _C; print(_C.__file__)"
+    first_use = "from shared_cuda.gsplat_build import load_gsplat_kernels; load_gsplat_kernels()"
     compiling = check.start("gsplat", sys.executable, "-c", first_use) if "gsplat" in options.steps else None
     try:
         if "build" in options.steps and not check.build():

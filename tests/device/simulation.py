@@ -122,6 +122,7 @@ def _torch_cuda(places):
         "memory_allocated": 0,
         "memory_reserved": 0,
         "max_memory_allocated": 0,
+        "reset_peak_memory_stats": None,
         "set_device": None,
         "device": nullcontext(),
         "stream": nullcontext(),

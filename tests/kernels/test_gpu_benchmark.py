@@ -9,6 +9,7 @@ pytest.importorskip("gsplat")
 pytest.importorskip("pytorch_msssim")
 
 from benchmarks import gpu
+from tests.device.simulation import simulated_gpu
 from tests.kernels import gsplat_on_cpu
 
 
@@ -26,6 +27,12 @@ def test_both_sides_draw_the_same_picture_and_are_timed(tmp_path):
     assert figures["PSNR between the renders"] > 40
     assert figures["step speed-up"] == figures["gsplat's step"]["ms"] / figures["our step"]["ms"]
     assert "aten::sum" in (tmp_path / "b.txt").read_text()
+
+
+def test_our_side_runs_on_the_simulated_gpu(capsys):
+    with simulated_gpu():
+        gpu.main(["--counts", "100", "--size", "32", "16", "--views", "2", "--rounds", "1", "--without-gsplat"])
+    assert "peak MB" in capsys.readouterr().out
 
 
 def test_both_sides_start_from_the_same_loss_and_lower_it():

@@ -16,6 +16,7 @@ from torch.utils._device import _device_constructors
 
 GPU, HOST, PINNED = "gpu", "host", "pinned"
 DEVICE = torch.device("cuda", 0)
+_STAGED_BYTES = 64 << 10  # CUDA uploads this much from pageable memory without blocking.
 _NOT_THE_CALLER = (str(Path(torch.__file__).parent), __file__, str(Path(__file__).with_name("simulation.py")))
 
 _READS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__format__", "__repr__", "__contains__"}
@@ -155,7 +156,7 @@ class Places(TorchFunctionMode):
         return tensor if place == PINNED else mark(tensor.clone(), PINNED)
 
     def _copy(self, source, target, non_blocking):
-        """Records a copy between two tensors. Only a copy from or to pinned memory leaves the host free."""
+        """Records a copy. A non-blocking one leaves the host free if it is pinned or a small upload."""
         if not isinstance(source, torch.Tensor):
             return
         places = (self.place(source), self.place(target))
@@ -163,7 +164,8 @@ class Places(TorchFunctionMode):
             self._require_arrived(source)
             return
         self.events.append(Event("download" if places[0] == GPU else "upload", _call_site(), source.nbytes))
-        if not (non_blocking and PINNED in places):
+        staged = places[1] == GPU and source.nbytes <= _STAGED_BYTES
+        if not (non_blocking and (PINNED in places or staged)):
             self.wait()
         elif places[0] == GPU:
             _holder(target).arrives_after = self._synchronisations

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from shared_cuda import Adam, choose_device, rasterise
+from shared_cuda import Adam, choose_device, rasterise, upload
 from tests.device.simulation import simulated_gpu, sites
 from tests.device.tensors import DeviceFault
 from tests.kernels.reference import moved, random_scene
@@ -58,13 +58,15 @@ ALLOWED = {
     "a scalar as an index": (lambda x: x[x.argmax()], 1, 0, 0),
     "a list as an index": (lambda x: x[[0, 2]], 1, 1, 0),
     "a constant": (lambda x: x + x.new_tensor([1, 2, 3]), 1, 1, 0),
-    "an upload that is not pinned": (lambda x: x + torch.ones(3).to(x.device, non_blocking=True), 1, 1, 0),
-    "a pinned upload": (lambda x: x + torch.ones(3).pin_memory().to(x.device, non_blocking=True), 0, 1, 0),
+    "a small upload": (lambda x: torch.ones(3).to(x.device, non_blocking=True), 0, 1, 0),
+    "a large upload": (lambda x: torch.ones(20_000).to(x.device, non_blocking=True), 1, 1, 0),
+    "a pinned upload": (lambda x: upload(torch.ones(20_000), x.device), 0, 1, 0),
     "a download": (lambda x: x.cpu().numpy() + x.numpy(force=True), 2, 0, 2),
     "a model on the GPU": (lambda x: torch.nn.Linear(3, 1).to(x.device)(x).sum().backward(), 2, 2, 0),
 }
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_raises_on_the_gpu_and_not_on_the_cpu(fault):
     FAULTS[fault](torch.ones(3))

@@ -26,6 +26,8 @@ _KERNELS_THAT_WAIT = {"blend"}  # for the number of (tile, Gaussian) pairs, as t
 @contextmanager
 def simulated_gpu(allow_faults=False):
     """Yields the `Places` that record what happens. A fault fails the block even if the program caught it."""
+    if torch.cuda.is_available():
+        pytest.skip("the other tests run on this machine's real GPU")
     if not hasattr(torch.overrides, "redispatch_function"):
         pytest.skip("the simulated GPU needs a newer torch")
     places = Places()

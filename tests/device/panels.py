@@ -58,7 +58,6 @@ class _Page:
         axes = self.camera.camera_from_world.rotation.T * [1, -1, -1]
         pose = torch.tensor(np.column_stack([axes, self.camera.centre / self.scale]), dtype=torch.float32)
         outputs = self.machine._render_img(CameraState(1.0, 1.0, pose, CameraType.PERSPECTIVE))
-        assert outputs["rgb"].is_cuda
         self.machine._send_output_to_viewer(outputs)
 
     def work(self, control):

@@ -1,6 +1,8 @@
 """Every method on the simulated GPU: its run and report, the waits and transfers of its steps, and its panel."""
 
+import threading
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -8,11 +10,14 @@ pytest.importorskip("nerfstudio")
 
 from ns_splat import cli
 from ns_splat.files.splats import write_splat
+from ns_splat.host.trainer import HostLoop
+from ns_splat.host.viewer import bare
 from ns_splat.training.course import Course
+from shared_cuda import KernelError, backends
 from tests import scenes
 from tests.device.panels import work_the_controls
 from tests.device.simulation import simulated_gpu, sites
-from tests.host.conftest import run, train
+from tests.host.conftest import free_port, run, train
 from tests.instgs import toys
 from tests.test_readme import write_inputs
 
@@ -23,7 +28,7 @@ RUNS = {
     "reorg": ("reorg --data CAPTURE --splat scene.ply --max-num-iterations 120", "Blending depth"),
     "graphreg": ("graphreg --splats RUN_A RUN_B --max-num-iterations 120 --ablation.nodes keypoints", "Scene graphs"),
     "instgs": ("instgs --data CAPTURE --splat scene.ply --max-num-iterations 160 --masks masks", "Tint by instance"),
-    "ground": ("ground --reference SITE --collections front --max-num-iterations 2 --search gdls", "Enable"),
+    "ground": ("ground --reference SITE --collections front --max-num-iterations 2 --search gdls", "From above"),
 }
 # A frame waits for the number of its (tile, Gaussian) pairs, and for the instances that are in view.
 FRAME_WAITS = ("shared_cuda/backends.py", "shared_cuda/instancing.py")
@@ -50,8 +55,6 @@ def gpu(inputs, monkeypatch):
 @pytest.fixture
 def steps(gpu, monkeypatch):
     """The events of each step of `ns-train`."""
-    from ns_splat.host.job_trainer import HostLoop
-
     recorded = []
     iteration = HostLoop.train_iteration
 
@@ -112,12 +115,31 @@ def test_a_planted_wait_and_a_planted_download_in_the_step_are_caught(steps, tmp
     assert "test_methods.py" in wait and "steps download" in download
 
 
-def test_the_other_commands_and_resuming(gpu, tmp_path):
+@pytest.mark.parametrize("usable", [True, False])
+def test_every_other_command_takes_a_usable_gpu_and_leaves_another_alone(usable, gpu, tmp_path, monkeypatch, capsys):
+    if not usable:
+        monkeypatch.setattr(backends, "check_backend", mock.Mock(side_effect=KernelError("It disagrees.")))
     first = train(tmp_path / "first", *RUNS["splat"][0].replace("120", "10").split())
-    folder = train(tmp_path / "second", "splat", "--load-dir", first, "--max-num-iterations", 20)
-    config = ("--load-config", folder / "config.yml")
-    assert run("ns-export", "gaussian-splat", *config, "--output-dir", tmp_path) == 0
-    assert run("ns-render", "dataset", *config, "--output-path", tmp_path / "renders") == 0
-    gpu.events.clear()
-    cli.main(["render", str(folder), str(tmp_path / "picture.png")])
-    assert sites(gpu.events, "download") and (tmp_path / "picture.png").is_file()
+    config = ("--load-config", first / "config.yml")
+    commands = [
+        lambda: train(tmp_path / "resumed", "splat", "--load-dir", first, "--max-num-iterations", 20),
+        lambda: run("ns-eval", *config, "--output-path", tmp_path / "eval.json"),
+        lambda: run("ns-export", "gaussian-splat", *config, "--output-dir", tmp_path),
+        lambda: run("ns-render", "dataset", *config, "--output-path", tmp_path / "renders"),
+        lambda: cli.main(["render", str(first), str(tmp_path / "picture.png")]),
+        lambda: work_the_controls(first),
+        lambda: _view(first / "splat.ply"),
+    ]
+    for command in commands:
+        gpu.events.clear()
+        command()
+        assert bool(sites(gpu.events, "upload")) == usable
+    assert all((tmp_path / name).exists() for name in ("eval.json", "splat.ply", "renders", "picture.png"))
+    assert capsys.readouterr().err.count("Using the CPU, as the GPU cannot be used. It disagrees.\n") == (not usable)
+    train(tmp_path / "explicit", "splat", "--load-dir", first, "--machine.device-type", "cuda", code=int(not usable))
+
+
+def _view(path):
+    """`ns-splat view`, until it would wait for Ctrl-C."""
+    with mock.patch.object(bare, "threading", Lock=threading.Lock), mock.patch.object(bare, "say"):
+        cli.main(["view", str(path), "--port", str(free_port())])

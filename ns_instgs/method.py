@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -73,11 +74,9 @@ class InstgsJob(ImprovingJob):
                 self._initialise_templates()
         if course.step >= course.steps:  # Nothing repeats.
             return StepFigures(torch.zeros(()), {}, {})
-        shown = self.splat
-        figures = super().step()
-        if course.found is not None:
-            self.splat = shown if course.step % _REFRESH else course.scene
-        return figures
+        if course.step % _REFRESH == 0:
+            self._snapshot.cache_clear()
+        return super().step()
 
     def _initialise_templates(self) -> None:
         """The paper's first phase. Rank 0 does it, and the others take its state."""
@@ -115,7 +114,13 @@ class InstgsJob(ImprovingJob):
         tuning = FineTuneOptions(template_share=self.options.template_share, rendered=self.views.generated)
         return InstancingCourse(gaussians, self.targets(), stages, steps, budget, tuning)
 
+    def shown(self) -> Any:
+        """During fine-tuning, a function that gives the scene. Templates leave their device only if it is drawn."""
+        return self._snapshot if self._fine_tuning else self.splat
+
     def state_dict(self) -> dict[str, Any]:
+        if self._fine_tuning:
+            self.splat = self.course.scene
         state = super().state_dict()
         templates = self.splat.templates if isinstance(self.splat, InstancedScene) else ()
         state["pipeline"]["templates"] = [packed_template(template) for template in templates]
@@ -131,6 +136,15 @@ class InstgsJob(ImprovingJob):
 
     def refusal_facts(self) -> dict[str, Any]:
         return {"templates": [], "bytes_before": 0, "bytes_after": 0}
+
+    @property
+    def _fine_tuning(self) -> bool:
+        """Whether a step has left only the trained part of the background in `splat`."""
+        return self.course.found is not None and not isinstance(self.splat, InstancedScene)
+
+    @cached_property
+    def _snapshot(self) -> Any:
+        return cache(lambda: self.course.scene)
 
     @property
     def _search(self) -> finding.Search:

@@ -25,8 +25,6 @@ class InstgsModel(SplatModel):
     Whoever asks for `gaussians`, as the exporter does, gets an expanded copy.
     """
 
-    scene: InstancedScene[Tensor]
-
     def populate_modules(self) -> None:
         from ns_instgs.plugin.panel import Panel
 
@@ -34,12 +32,18 @@ class InstgsModel(SplatModel):
         self.panel = Panel()
 
     @property
+    def scene(self) -> InstancedScene[Tensor]:
+        return self._scene()
+
+    @property
     def gaussians(self) -> Gaussians[Tensor]:
         return self.scene.expanded()
 
     @gaussians.setter
-    def gaussians(self, splat: Gaussians[Tensor] | InstancedScene[Tensor]) -> None:
-        self.scene = splat if isinstance(splat, InstancedScene) else InstancedScene(splat)
+    def gaussians(self, splat: Any) -> None:
+        """Takes plain Gaussians, an instanced scene, or a function that gives one."""
+        scene = InstancedScene(splat) if isinstance(splat, Gaussians) else splat
+        self._scene = scene if callable(scene) else lambda: scene
 
     @property
     def means(self) -> Tensor:
@@ -65,7 +69,7 @@ class InstgsPipeline(SplatPipeline):
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         super().load_pipeline(loaded_state, step)
         templates = tuple(map(unpacked_template, loaded_state["templates"]))
-        self.model.scene = InstancedScene(self.model.scene.background, templates)
+        self.model.gaussians = InstancedScene(self.model.scene.background, templates)
 
     def own_figures(self) -> dict[str, float]:
         scene = self.model.scene

@@ -84,10 +84,6 @@ class VerificationOptions:
     """The NCC of edges that makes a copy. Objects of one shape with unrelated textures stay below it."""
     min_ncc_gain: float = 0.05
     """The gain that a change of size or proportions must bring, as any freedom gains a little."""
-    min_solid: float = 0.85
-    """The share of the visible template that must lie on a surface, so that a part is not taken for the whole."""
-    min_visible: float = 0.4
-    """The share of the template that the photos must show, or they prove nothing."""
     max_strain: float = 0.04
     """The stretch, in radii, beyond which a better fit means another object, such as a lower window."""
     depth_tolerance: float = 0.2

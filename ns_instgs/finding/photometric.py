@@ -49,14 +49,8 @@ class Match:
     pose: Similarity
     ncc: float
     """The normalised cross-correlation of the edges' directions and strengths, from -1 to 1."""
-    solid: float
-    """The share of the template's visible pixels where the scene has a surface."""
-    visible: float
-    """The share of the template's pixels that nothing hides."""
-
-    @property
-    def score(self) -> float:
-        return self.ncc * self.solid * min(1, self.visible / 0.7)
+    score: float
+    """The NCC, lowered where the template hangs in empty space or is mostly hidden."""
 
 
 class RenderComparison:
@@ -103,8 +97,8 @@ class RenderComparison:
         distinctive = counted * ((blurred((drawn[:, 3:] > 0.25).float(), 7) > 0.9) | self.outlines)
         edges = _edges(drawn, self.options.edge_contrast)
         ncc = min(_ncc(edges, self.edges, weights) for weights in (counted, distinctive))
-        solid = (visible & (behind > -1)).sum() / (visible.sum() + 1)
-        return Match(pose, ncc, float(solid), float(visible.sum() / (covered.sum() + 1)))
+        solid = float((visible & (behind > -1)).sum() / (visible.sum() + 1))
+        return Match(pose, ncc, ncc * solid * min(1, float(visible.sum() / (covered.sum() + 1)) / 0.7))
 
     def refine(self, pose: Similarity, steps: int, rigid: bool) -> Match:
         for _ in range(steps):

@@ -43,7 +43,7 @@ def verify(scene: SearchScene, template: PointCloud, target: Rows, guesses: list
     if abs(np.log(resized.pose.scale / best.pose.scale)) > 0.02 and resized.score > best.score + options.min_ncc_gain:
         best = fine.refine(resized.pose, 4, rigid=False)
 
-    if best.ncc < options.min_ncc or best.solid < options.min_solid or best.visible < options.min_visible:
+    if best.ncc < options.min_ncc:
         return None
     stretched, strain = fine.stretch(best.pose, 8)
     return None if strain > options.max_strain and stretched.ncc > best.ncc + options.min_ncc_gain else best.pose

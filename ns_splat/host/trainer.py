@@ -117,7 +117,7 @@ class HostLoop(Trainer):
             writer.write_out_storage()
 
     def _show(self) -> None:
-        self.pipeline.model.show(self.job.splat, self.job.before, self.job.findings)
+        self.pipeline.model.show(self.job.shown(), self.job.before, self.job.findings)
 
     @contextmanager
     def _unlocked(self) -> Iterator[None]:

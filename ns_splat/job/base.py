@@ -96,6 +96,10 @@ class Job(ABC):
     def reschedule(self, steps: int) -> None:
         """Fits what remains of a resumed run into a new total."""
 
+    def shown(self) -> Any:
+        """What the method's nerfstudio model is handed after each step."""
+        return self.splat
+
     def is_sound(self) -> bool:
         """Whether this step's state is worth a checkpoint. May raise `Diverged`."""
         return True

@@ -22,7 +22,7 @@ class Similarity:
 
     @staticmethod
     def from_matrix(matrix: ArrayLike) -> Similarity:
-        """From a 4x4 or 3x4 matrix. Raises ValueError if it shears, mirrors, projects or is not finite."""
+        """The similarity of a 4x4 or 3x4 matrix. Raises ValueError if it shears, mirrors, projects or is not finite."""
         rows = np.asarray(matrix, dtype=np.float64)
         if rows.shape not in ((3, 4), (4, 4)) or not np.isfinite(rows).all():
             raise ValueError("expected a 4x4 matrix of finite numbers")
@@ -35,7 +35,7 @@ class Similarity:
 
     @property
     def matrix(self) -> NDArray[np.float64]:
-        """As a 4x4 matrix that multiplies column vectors."""
+        """The similarity as a 4x4 matrix that multiplies column vectors."""
         matrix = np.eye(4)
         matrix[:3, :3] = self.scale * self.rotation
         matrix[:3, 3] = self.translation

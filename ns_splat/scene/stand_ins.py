@@ -31,7 +31,7 @@ def own_photos(
 
 @torch.no_grad()
 def rendered_photos(gaussians: Gaussians[Tensor], cameras: Sequence[Camera]) -> list[Photo]:
-    """Transparent where the splat is, and named by their number."""
+    """The splat's renders as photos with its alpha, named by their number."""
     photos = []
     for number, camera in enumerate(track(cameras, "Rendering views")):
         found = render(gaussians, camera)
@@ -41,6 +41,6 @@ def rendered_photos(gaussians: Gaussians[Tensor], cameras: Sequence[Camera]) -> 
 
 
 def split(views: Sequence[Photo]) -> tuple[list[Photo], list[Photo]]:
-    """Every eighth is held out, or else the last of several. The first views show most, and are trained on."""
+    """The views to train on, and those held out: every eighth, or else the last. The first views show most."""
     held_out = list(views[max(1, min(_HOLDOUT, len(views)) - 1) :: _HOLDOUT])
     return [view for view in views if view not in held_out], held_out

@@ -24,20 +24,24 @@ from ns_splat.scene.viewing import evenly_spaced
 from shared_cuda import nearest
 
 WIDTH, HEIGHT, FOCAL = 512, 384, 440.0
-_PROBE = 128 * 96  # The pixels that a view is tried in.
-_TRIED = 400  # of the cameras that are given
-_ROUNDS, _TRIALS, _PARENTS = 5, 72, 12
-_TARGETS, _NEIGHBOURS = 2000, 24
+_PROBE = 128 * 96  # The pixels that a trial view is rendered in.
+_TRIED = 400  # The most of the given cameras that are tried.
+_ROUNDS = 5  # of the evolutionary search
+_TRIALS = 72  # The views that are tried in a round.
+_PARENTS = 12  # The best views of the first round, which the next one varies.
+_TARGETS = 2000  # The surface points that views may look at.
+_NEIGHBOURS = 24  # The Gaussians that give a point its normal.
 _PIXELS = (2.0, 8.0)  # The range of a Gaussian's longest deviation in a first trial.
-# The share of a picture beyond which it shows a Gaussian no better.
-_RESOLVED, _PHOTO_RESOLVED = 3 / (WIDTH * HEIGHT), 2e-5
+_RESOLVED = 3 / (WIDTH * HEIGHT)  # A Gaussian that fills this share of a chosen view is fully resolved.
+_PHOTO_RESOLVED = 2e-5  # The same for a photo.
 _AGAIN = 0.5  # What a Gaussian is worth to each further view, relative to the one before.
 
 
 @torch.no_grad()
 def select_views(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> list[Camera]:
     """Up to `count` views that show the splat well, best first. They agree on an up, which may be upside down."""
-    gaussians, random = subsampled(gaussians), np.random.default_rng(seed)
+    gaussians = subsampled(gaussians)
+    random = np.random.default_rng(seed)
     targets, normals, distances = surfaces(gaussians, random)
     # Without this, a Gaussian below a trial's pixel would be drawn a pixel wide.
     probed = replace(gaussians, antialiased=True)
@@ -68,18 +72,19 @@ def select_views(gaussians: Gaussians[Tensor], count: int, seed: int = 0) -> lis
 
 def best_views(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], count: int) -> list[int]:
     """Up to `count` of the cameras that together show the most Gaussians, each several times. Best first."""
-    probed, tried = replace(gaussians, antialiased=True), evenly_spaced(range(len(cameras)), _TRIED)
+    probed = replace(gaussians, antialiased=True)
+    tried = evenly_spaced(range(len(cameras)), _TRIED)
     shown = [_shown(probed, cameras[index], _PHOTO_RESOLVED) for index in track(tried, "Choosing photos")]
     return [tried[index] for index in cover(shown, len(gaussians), count)]
 
 
 def _shown(gaussians: Gaussians[Tensor], camera: Camera, resolved: float) -> tuple[Tensor, Tensor]:
-    """The rows that it shows, and how well, from 0 to 1. A Gaussian that fills the share `resolved` of it has 1."""
+    """The Gaussians that a camera shows, and how well, from 0 to 1. One that fills the share `resolved` has 1."""
     probe = camera.within(_PROBE)
     shares = gaussians.means.new_full((probe.height, probe.width, 1), 1 / (probe.height * probe.width * resolved))
-    worth = lift(gaussians, probe, shares)[:, 0].clamp_(max=1)
-    rows = (worth > 0.1).nonzero()[:, 0]
-    return rows.int(), worth[rows].half()
+    visibility = lift(gaussians, probe, shares)[:, 0].clamp_(max=1)
+    rows = (visibility > 0.1).nonzero()[:, 0]
+    return rows.int(), visibility[rows].half()
 
 
 def surfaces(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple[NDArray[np.float64], ...]:
@@ -89,7 +94,8 @@ def surfaces(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple
     some = gaussians[torch.from_numpy(np.unique(drawn)).to(gaussians.means.device)]
     places = some.means[:: 1 + len(some) // _TARGETS]
     around = nearest(some.means, places, min(_NEIGHBOURS, len(some)))[1]
-    offsets, shapes = some.means[around] - some.means[around].mean(dim=1, keepdim=True), axes(some)
+    offsets = some.means[around] - some.means[around].mean(dim=1, keepdim=True)
+    shapes = axes(some)
     scatter = offsets.mT @ offsets + (shapes @ shapes.mT)[around].sum(dim=1)
     normals = np.linalg.eigh(scatter.double().numpy(force=True))[1][:, :, 0]
     sizes = some.log_scales.amax(dim=1)[around].median(dim=1).values.double().exp()
@@ -97,16 +103,17 @@ def surfaces(gaussians: Gaussians[Tensor], random: np.random.Generator) -> tuple
 
 
 def cover(shown: list[tuple[Tensor, Tensor]], size: int, count: int) -> list[int]:
-    """Greedily, the trials that add most. A trial's gain only falls, so few need a second look."""
+    """The `count` trials that together show the `size` Gaussians best, by lazy greedy set cover."""
     need = np.ones(size, np.float32)
-    trials = [(rows.numpy(force=True), worth.float().numpy(force=True)) for rows, worth in shown]
-    gains, chosen = np.full(len(shown), np.inf), list[int]()
+    trials = [(rows.numpy(force=True), visibility.float().numpy(force=True)) for rows, visibility in shown]
+    gains = np.full(len(shown), np.inf)
+    chosen: list[int] = []
     while len(chosen) < count and gains.max() > 0:
         index = int(gains.argmax())
-        rows, worth = trials[index]
-        gains[index] = need.take(rows) @ worth
+        rows, visibility = trials[index]
+        gains[index] = need.take(rows) @ visibility
         if gains[index] >= gains.max() and gains[index] > 0:
-            need[rows] *= 1 - (1 - _AGAIN) * worth
+            need[rows] *= 1 - (1 - _AGAIN) * visibility
             gains[index] = 0
             chosen.append(index)
     return chosen
@@ -118,11 +125,11 @@ def squareness(normals: NDArray[np.float64]) -> NDArray[np.float64]:
     return (np.exp(-np.square(cosines / 0.15)) + np.exp((cosines**2 - 1) / 0.15**2)).mean(axis=1)
 
 
-def _up(normals: NDArray[np.float64], sights: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
+def _up(normals: NDArray[np.float64], forwards: NDArray[np.float64] | None = None) -> NDArray[np.float64]:
     """The direction that most surfaces lie along or square to. Of several, the one that the views look across."""
     merits = squareness(normals)
-    if sights is not None and len(sights):
-        merits *= 1 - np.square(normals[::4] @ (sights / np.linalg.norm(sights, axis=1)[:, None]).T).mean(axis=1)
+    if forwards is not None and len(forwards):
+        merits *= 1 - np.square(normals[::4] @ (forwards / np.linalg.norm(forwards, axis=1)[:, None]).T).mean(axis=1)
     return normals[::4][merits.argmax()]
 
 

@@ -113,7 +113,7 @@ class VerifyOptions:
     """Which poses are pursued, and which one is accepted. A distance is a share of the moving splat's size."""
 
     min_ncc: float = 0.3
-    """The least NCC of an accepted pose. Wrong poses reach about 0.2."""
+    """The least NCC of an accepted pose. Blurred or drifting captures reach little more at the right one."""
     decisive_ncc: float = 0.55
     """With this NCC, no further poses are sought."""
     sharp_ncc: float = 0.75

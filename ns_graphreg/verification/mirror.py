@@ -21,12 +21,12 @@ _MIRRORED_SIFT = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 
 def mirror_fits_better(verifier: Verifier, fixed: SceneGraph, moving: SceneGraph, matches: Matches) -> bool:
-    """Whether the moving splat's mirror image is decisively placed, with more inliers and NCC than any candidate."""
+    """Whether the moving splat's mirror image is decisively placed, with more inliers and merit than any candidate.
+
+    NCC alone cannot tell: turned over, the mirror image of a mostly flat place has as much, but on a smaller area.
+    """
     options = verifier.options
     limits = verifier.limits
-    ncc = max((one.ncc for one in verifier.credible), default=0)
-    if ncc > limits.as_good:
-        return False
     inliers = max((agreeing(matches, one.pose, options.matching).sum() for one in verifier.credible), default=0)
     mirrored = match_nodes(fixed, _mirrored_graph(moving), verifier.fixed.gaussians.means.device, options)
     found = [one for one in CliqueSearch(mirrored, options).best(2) if len(one.inliers) > inliers]
@@ -34,7 +34,9 @@ def mirror_fits_better(verifier: Verifier, fixed: SceneGraph, moving: SceneGraph
         return False
     rival = Verifier(verifier.fixed, mirrored_part(verifier.moving), options)
     rival.refine([after_icp(rival.fixed, rival.moving, one, options.rigid) for one in found])
-    return any(one.ncc >= limits.decisive_ncc and limits.as_good * one.ncc > ncc for one in rival.credible)
+    ncc = max([limits.decisive_ncc, *(limits.as_good * one.ncc for one in verifier.credible)])
+    merit = max((one.merit for one in verifier.credible), default=0) / limits.as_good
+    return any(one.ncc >= ncc and one.merit > merit for one in rival.credible)
 
 
 def mirrored_part(part: Part) -> Part:

@@ -39,6 +39,11 @@ class Candidate:
     def ncc(self) -> float:
         return self.agreement.ncc
 
+    @property
+    def merit(self) -> float:
+        """What candidates are ranked by: the NCC, and a little for the area that it holds on."""
+        return self.ncc * self.agreement.coverage**0.25
+
     def is_credible(self, limits: VerifyOptions) -> bool:
         conflict = self.agreement.conflict
         needed = limits.min_ncc + max(0.0, conflict - limits.conflict[0]) / 2
@@ -124,7 +129,7 @@ class Verifier:
         return start is None or (degrees_between(start, pose) < degrees and self.distance(start, pose) < distance)
 
     def _ranked(self, candidates: list[Candidate]) -> list[Candidate]:
-        ranked = sorted(candidates, key=lambda one: -one.ncc * one.agreement.coverage**0.25)
+        ranked = sorted(candidates, key=lambda one: -one.merit)
         tolerance = self.limits.same_pose * self.moving.size
         return distinct(ranked, self.moving.probes, lambda pose: tolerance * pose.scale, pose_of=lambda one: one.pose)
 

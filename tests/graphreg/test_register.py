@@ -5,6 +5,7 @@ import pytest
 
 from ns_graphreg.graph import build_graph, quick_graph
 from ns_graphreg.pair import Pair
+from ns_graphreg.parts import Part
 from ns_graphreg.register import register
 from ns_graphreg.scene_graph.nodes import SceneGraph
 from ns_graphreg.thresholds import PairOptions
@@ -98,7 +99,9 @@ def test_a_symmetric_place_needs_a_start(device):
 
 
 def test_a_mirror_image_is_refused_as_such_without_building_full_graphs(device):
-    parts = yard.part(-2, 2, 0, device=device), mirrored_part(yard.part(-2, 2, 1, yard.frame(2), device=device))
+    """Turned over, its floor fits the other's exactly, and its chosen views show both sides of that."""
+    mirrored = mirrored_part(yard.part(-2, 2, 2, yard.frame(2), device=device))
+    parts = yard.part(-2, 2, 0, photos=4, device=device), Part(mirrored.gaussians)
     layout = register(parts, list(map(quick_graph, parts)), full_graphs=pytest.fail)
     assert layout.refusal(1).mirrored and "mirror image" in layout.reason(1)
 

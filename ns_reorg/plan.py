@@ -43,11 +43,12 @@ SHRINK = replace(
 _ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.
 
 
-def stages(rounds: int = 1, seed: int = 0, rim: bool = True, paper: bool = False) -> list[Stage]:
+def stages(rounds: int = 1, seed: int = 0, rim: bool = False, paper: bool = False) -> list[Stage]:
     """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training."""
     if rounds == 0:
         return [Stage("continue", CONTINUE)]
-    recipe, prepare = (PAPER, reorganise) if paper else (replace(FINE_TUNE, rim=rim), redraw)
+    recipe = PAPER if paper else replace(FINE_TUNE, rim=rim)
+    prepare = reorganise if paper else redraw
     return [
         Stage(f"round {index + 1}", recipe, 1 / rounds, partial(prepare, seed=seed + index)) for index in range(rounds)
     ]

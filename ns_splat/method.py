@@ -64,7 +64,7 @@ class SplatJob(Job):
             steps = options.max_num_iterations or self.default_steps(stages, budget)
         self.splat = gaussians
         self.course = self.new_course(gaussians, stages, steps, budget)
-        held_out = self.views.held_out_photos  # A broken one is found now, and not after the training.
+        held_out = self.views.held_out_photos
         if steps:
             photos = f"{len(self.views.train_photos)} photos ({len(held_out)} more held out)"
             say(f"{photos}, {budget:,} Gaussians, {steps:,} steps on {self.device}.")

@@ -32,7 +32,7 @@ class SplatModelConfig(ModelConfig):
     """The highest degree of spherical harmonics in the result."""
     rasterize_mode: Literal["classic", "antialiased"] | None = None
     """By default that of the input splat, and otherwise classic, which every viewer shows correctly."""
-    rim: bool = True
+    rim: bool = False
     """Continue surfaces a little past the edges of the photos, where they would otherwise end in black."""
     # The host's options that do nothing here are not offered.
     enable_collider: Suppress[bool] = False

@@ -38,7 +38,7 @@ class Options:
     seed: int = 42
     sh_degree: Literal[0, 1, 2, 3] = 3
     rasterize_mode: Literal["classic", "antialiased"] | None = None
-    rim: bool = True
+    rim: bool = False
     camera_res_scale_factor: float = 1.0
 
     output_dir: Path = Path("outputs")

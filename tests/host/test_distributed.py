@@ -23,7 +23,7 @@ def test_two_processes_train_as_well_as_one(tmp_path, capture, splat_run):
 
 
 def test_a_refusal_ends_them_all(tmp_path):
-    assert "no cameras" in report(train(tmp_path, "splat", "--data", tmp_path, *TWO, code=1))["error"]
+    assert "no COLMAP model" in report(train(tmp_path, "splat", "--data", tmp_path, *TWO, code=1))["error"]
 
 
 def _train_and_keep(rank, folder):

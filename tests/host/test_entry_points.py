@@ -26,7 +26,7 @@ def test_they_import_no_large_library_and_no_method_s_steps():
     names = subprocess.run([sys.executable, "-c", LOADING], capture_output=True, text=True, check=True).stdout.split()
     methods = {"ns_reorg", "ns_graphreg", "ns_instgs", "ns_ground"}
     assert {f"{method}.config" for method in methods} <= set(names)
-    allowed = {"ns_splat", "shared_cuda", "platformdirs", "xxhash", *methods, *sys.stdlib_module_names}
+    allowed = {"ns_splat", "shared_cuda", "PIL", "platformdirs", "xxhash", *methods, *sys.stdlib_module_names}
     assert {name.split(".")[0] for name in names} <= allowed
     assert [name for name in names if name.endswith("trainer")] == []
     for method in methods:

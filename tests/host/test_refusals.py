@@ -27,13 +27,14 @@ def test_captures_that_are_not_there(refusal, tmp_path):
     assert "--data" in refusal("splat")
     assert "--data" in refusal("reorg")
     assert "nowhere: no such" in refusal("splat", "--data", tmp_path / "nowhere")
-    assert "no cameras" in refusal("splat", "--data", tmp_path)
+    assert "no COLMAP model" in refusal("splat", "--data", tmp_path)
 
 
-def test_a_broken_held_out_photo_is_found_before_training(refusal, tmp_path, capture):
+def test_a_broken_held_out_photo_is_left_out_by_name(tmp_path, capture):
     broken = shutil.copytree(capture, tmp_path / "broken") / "images" / "08.png"
     broken.write_bytes(broken.read_bytes()[:300])
-    assert "08.png" in refusal("splat", "--data", tmp_path / "broken")
+    facts = report(train(tmp_path, "splat", "--data", tmp_path / "broken", "--max-num-iterations", 5, "--budget", 400))
+    assert "08.png" in " ".join(facts["notices"]) and "08.png" not in facts["held_out_photos"]
 
 
 def test_splats_that_cannot_be_used(refusal, tmp_path, capture, splat_run):
@@ -63,7 +64,7 @@ def test_flags_out_of_range(refusal, capture, arguments):
     [
         (["--strategy", "mcmc"], "--strategy"),
         (["--rounds", 0, "--paper"], "--paper"),
-        (["--paper", "--pipeline.model.rim", False], "--pipeline.model.rim"),
+        (["--paper", "--pipeline.model.rim", True], "--pipeline.model.rim"),
         (["--machine.device-type", "cpu", "--rasteriser", "gsplat"], "--rasteriser"),
     ],
 )

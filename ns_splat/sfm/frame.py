@@ -2,40 +2,79 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity, Vectors
 from ns_splat.scene.upright import up_of
-from ns_splat.sfm.georeference import GpsOptions, fit_to_gps, levelled, local_positions
+from ns_splat.sfm.georeference import GpsFit, fit_to_gps, levelled, local_positions
+from ns_splat.sfm.options import GpsOptions
 from ns_splat.sfm.photos import PlainPhoto
 
 
-def choose_frame(model: Any, photos: Sequence[PlainPhoto]) -> dict[str, Any]:
-    """Moves a `pycolmap.Reconstruction` into its frame, and returns what the capture's summary says of that."""
+def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> tuple[Any, dict[str, Any]]:
+    """A `pycolmap.Reconstruction` in its frame, and what the capture's summary says of that frame."""
     import pycolmap
 
-    images = [model.image(number) for number in sorted(model.reg_image_ids())]
-    positions, origin = local_positions([photos[image.image_id - 1] for image in images])
-    centres = np.array([image.projection_center() for image in images])
-    up = _up(model, images)
-    fit = fit_to_gps(centres, positions, up, GpsOptions())
-    moved = fit.local_from_model if fit else levelled(up)
+    numbers = sorted(model.reg_image_ids())
+    positions, origin = local_positions([photos[number - 1] for number in numbers])
+
+    def fitted(model: Any) -> GpsFit | None:
+        centres = np.array([model.image(number).projection_center() for number in numbers])
+        return fit_to_gps(centres, positions, _up(model), options)
+
+    fit = fitted(model)
+    if fit and fit.exact:
+        fixes = {numbers[index]: positions[index] for index in fit.inliers}
+        model = _undomed(model, fixes, options.prior_share * fit.median_error, options.max_strain)
+        fit = fitted(model)
+    moved = fit.local_from_model if fit else levelled(_up(model))
     model.transform(pycolmap.Sim3d(moved.scale, pycolmap.Rotation3d(moved.rotation), moved.translation))
-    return {
+    return model, {
         "gps_fixes": int(np.isfinite(positions[:, 0]).sum()),
         "gps_error": fit and fit.median_error,
         "geodetic_origin": origin.tolist() if fit and origin is not None else None,
     }
 
 
-def _up(model: Any, images: Sequence[Any]) -> Vectors:
+def _undomed(model: Any, fixes: dict[int, Vectors], deviation: float, max_strain: float) -> Any:
+    """Bundle-adjusted with the fixes as priors. Photos from above cannot tell lens distortion from a domed ground."""
+    import pycolmap
+
+    adjusted = copy.deepcopy(model)
+    config = pycolmap.BundleAdjustmentConfig()
+    for number in model.reg_image_ids():
+        config.add_image(number)
+    priors = [
+        pycolmap.PosePrior(
+            corr_data_id=model.image(number).data_id,
+            position=position,
+            position_covariance=max(deviation, 0.01) ** 2 * np.eye(3),  # No receiver is better than a centimetre.
+            coordinate_system=pycolmap.PosePriorCoordinateSystem.CARTESIAN,
+        )
+        for number, position in fixes.items()
+    ]
+    prior_options = pycolmap.PosePriorBundleAdjustmentOptions()
+    prior_options.alignment_ransac.random_seed = 0
+    settings = pycolmap.BundleAdjustmentOptions(print_summary=False)
+    with working("Adjusting to GPS"):
+        pycolmap.create_pose_prior_bundle_adjuster(settings, prior_options, config, priors, adjusted).solve()
+    for each in (model, adjusted):
+        each.update_point_3d_errors()
+    strain = adjusted.compute_mean_reprojection_error() / model.compute_mean_reprojection_error() - 1
+    return adjusted if strain <= max_strain else model
+
+
+def _up(model: Any) -> Vectors:
+    """The vertical by the photos and the points, which stand in for a splat."""
     cameras = []
-    for image in images:
+    for image in map(model.image, model.reg_image_ids()):
         lens = image.camera
         intrinsics = lens.focal_length_x, lens.focal_length_y, lens.principal_point_x, lens.principal_point_y
         cameras.append(
@@ -44,4 +83,4 @@ def _up(model: Any, images: Sequence[Any]) -> Vectors:
     points = np.array([point.xyz for point in model.points3D.values()], np.float32)
     zeros = np.zeros_like(points)
     rotations = np.tile(np.float32([1, 0, 0, 0]), (len(points), 1))
-    return up_of(Gaussians(points, zeros - 12, rotations, zeros[:, 0], zeros[..., None]), cameras)
+    return up_of(Gaussians(points, zeros, rotations, zeros[:, 0], zeros[..., None]), cameras)

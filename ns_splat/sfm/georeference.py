@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,25 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from ns_splat.align.closed_form import fit_similarity
 from ns_splat.scene.similarity import Similarity, Vectors
+from ns_splat.sfm.options import GpsOptions
 from ns_splat.sfm.photos import PlainPhoto
-
-
-@dataclass(frozen=True)
-class GpsOptions:
-    """When GPS is believed."""
-
-    min_fixes: int = 4
-    """Fewer cannot outvote a bad one."""
-    min_error: float = 2.0
-    """Metres. A receiver's error drifts slowly, so that a short walk can fit its fixes far better than they are."""
-    min_spread: float = 2.5
-    """The fixes must lie this many times their error from their middle, or they tell neither scale nor north."""
-    max_tilt: float = 3.0
-    """Degrees. If the fixes leave the vertical more open than this, the photos give it."""
-    outlier: float = 4.0
-    """A fix that misses by this many times the median miss is left out."""
-    trials: int = 200
-    """Pairs of fixes that are tried. With half of all fixes bad, one pair in four is good."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +21,16 @@ class GpsFit:
     """How a model lies among its fixes."""
 
     local_from_model: Similarity
-    inliers: NDArray[np.bool_]
+    inliers: NDArray[np.intp]
+    """The indices of the fixes that are believed."""
     median_error: float
     """In metres, over all the fixes."""
+    exact: bool = False
+    """Whether the fixes are good enough to give the vertical too."""
 
 
 def local_positions(photos: Sequence[PlainPhoto]) -> tuple[Vectors, Vectors | None]:
-    """The fixes (n, 3) in metres east, north and up, NaN where unknown, and their origin, which is one of them."""
+    """The fixes (n, 3) in metres east, north and up, NaN where unknown, and their origin, which is their median."""
     import pycolmap
 
     fixes = np.array([photo.fix or [np.nan] * 3 for photo in photos])
@@ -52,7 +38,7 @@ def local_positions(photos: Sequence[PlainPhoto]) -> tuple[Vectors, Vectors | No
     if not known.any():
         return fixes, None
     filled = np.nan_to_num(fixes[known])
-    origin = filled[np.abs(filled - np.median(filled, axis=0)).argsort(axis=0).argsort(axis=0).sum(axis=1).argmin()]
+    origin = np.sort(filled, axis=0)[len(filled) // 2]
     positions = np.full_like(fixes, np.nan)
     positions[known] = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84).ellipsoid_to_enu(filled, *origin)
     positions[np.isnan(fixes[:, 2]), 2] = np.nan
@@ -69,16 +55,18 @@ def fit_to_gps(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOp
 
     `up` is the vertical that the photos suggest. The fixes overrule it only if they are exact and cover an area.
     """
-    known = np.isfinite(positions[:, 0])
-    centres, positions = centres[known], positions[known]
+    known = np.flatnonzero(np.isfinite(positions[:, 0]))
+    centres = centres[known]
+    positions = positions[known]
     if len(centres) < options.min_fixes:
         return None
     fit = _fit_freely(centres, positions, options) or _fit_level(centres, positions, up, options)
-    if fit is None or fit.inliers.sum() < options.min_fixes:
+    if fit is None or len(fit.inliers) < options.min_fixes:
         return None
     placed = fit.local_from_model.apply(centres[fit.inliers])[:, :2]
     spread = np.sqrt(placed.var(axis=0).sum())
-    return fit if spread > options.min_spread * max(fit.median_error, options.min_error) else None
+    wide = spread > options.min_spread * max(fit.median_error, options.min_error)
+    return replace(fit, inliers=known[fit.inliers]) if wide else None
 
 
 def _fit_freely(centres: Vectors, positions: Vectors, options: GpsOptions) -> GpsFit | None:
@@ -91,7 +79,7 @@ def _fit_freely(centres: Vectors, positions: Vectors, options: GpsOptions) -> Gp
     placed = fit.local_from_model.apply(centres[fit.inliers])
     width = np.sqrt(np.linalg.eigvalsh(np.cov(placed.T))[1].clip(min=0))
     error = max(fit.median_error, options.min_error / np.sqrt(len(placed)))
-    return fit if error < np.radians(options.max_tilt) * width else None
+    return replace(fit, exact=True) if error < np.radians(options.max_tilt) * width else None
 
 
 def _fit_level(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOptions) -> GpsFit | None:
@@ -127,7 +115,7 @@ def _least_median(
     rank = min(len(centres) - 1, (len(centres) + minimal) // 2)  # The median of those that were not sampled.
     with suppress(ValueError):
         best = misses(min(proposals, key=lambda fit: np.sort(misses(fit))[rank]))
-        inliers = best <= max(options.outlier * np.sort(best)[rank], options.min_error)
-        refitted = solve(np.flatnonzero(inliers))
+        inliers = np.flatnonzero(best <= max(options.outlier * np.sort(best)[rank], options.min_error))
+        refitted = solve(inliers)
         return GpsFit(refitted, inliers, float(np.median(misses(refitted))))
     return None

@@ -1,85 +1,102 @@
-"""From verified matches to COLMAP models."""
+"""From matches to COLMAP models."""
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
-from scipy.spatial.transform import Rotation
 
-from ns_splat.progress import working
+from ns_splat.progress import track, working
+from ns_splat.sfm.matching import Matches
 from ns_splat.sfm.options import SfmOptions
-from ns_splat.sfm.pairs import Pair
-from ns_splat.sfm.photos import PlainPhoto
+from ns_splat.sfm.photos import lens_groups
+from ns_splat.sfm.verification import verify
 
 MIN_PHOTOS = 3
 """Two photos fit almost any lens."""
+_USUAL_FOCAL = 1.2  # COLMAP's guess, as a share of the longer side.
 
 
-def map_photos(database: Path, images: Path, photos: Sequence[PlainPhoto], options: SfmOptions) -> list[Any]:
-    """The `pycolmap.Reconstruction`s that the photos fall into. They are written beside the database."""
+def reconstruct(matches: Matches, images: Path, options: SfmOptions) -> list[Any]:
+    """The `pycolmap.Reconstruction`s that the photos fall into, largest first. An image's id is its index plus one."""
+    cameras = _cameras(matches, images, options)
+    known = np.mean([camera.has_prior_focal_length for camera in cameras])
+    return _map(matches, cameras, images, options, len(cameras) > options.max_incremental and known > 0.5)
+
+
+def _cameras(matches: Matches, images: Path, options: SfmOptions) -> list[Any]:
+    """Each photo's `pycolmap.Camera`. The focal length is from EXIF, or else measured if many photos share it."""
+    import pycolmap
+
+    groups = np.array(lens_groups(matches.photos))
+    lenses = {}
+    for group in np.unique(groups).tolist():
+        photo = matches.photos[int(np.argmax(groups == group))]
+        focal = photo.focal or _USUAL_FOCAL * max(photo.width, photo.height)
+        model = "RADIAL" if (groups == group).sum() >= options.calibration_photos else "SIMPLE_RADIAL"
+        lenses[group] = pycolmap.Camera.create_from_model_name(group + 1, model, focal, photo.width, photo.height)
+        lenses[group].has_prior_focal_length = photo.focal is not None
+    cameras = [lenses[group] for group in groups]
+    for group, lens in lenses.items():
+        own = np.flatnonzero(groups == group)
+        if lens.has_prior_focal_length or len(own) < 2 * options.calibration_photos:
+            continue
+        # Not from fundamental matrices, which say nothing where most of a picture is one wall.
+        focals = []
+        for stretch in track(np.array_split(own, min(3, len(own) // options.calibration_photos)), "Measuring the lens"):
+            models = _map(
+                matches.among(stretch[: options.calibration_photos].tolist()), cameras, images, options, False
+            )
+            focals += [model.camera(lens.camera_id).focal_length for model in models[:1]]
+        if focals:
+            lens.focal_length = float(np.median(focals))
+            lens.has_prior_focal_length = True
+    return cameras
+
+
+def _map(matches: Matches, cameras: Sequence[Any], images: Path, options: SfmOptions, at_once: bool) -> list[Any]:
+    """By the global mapper if `at_once`, and otherwise by the incremental one."""
     import pycolmap
     import torch
 
-    output = database.parent / "models"
-    count = len(photos)
     common = {"min_model_size": MIN_PHOTOS, "num_threads": torch.get_num_threads(), "random_seed": options.seed}
-    if count <= options.max_incremental:
-        with working("Mapping", count) as stage:
+    geometries = verify(matches, cameras, options)
+    if not geometries:
+        return []
+    with tempfile.TemporaryDirectory() as scratch, working("Mapping"):
+        database = Path(scratch, "database.db")
+        with pycolmap.Database.open(database) as store, pycolmap.DatabaseTransaction(store):
+            for index in sorted({index for pair in geometries for index in pair}):
+                _write_image(store, index + 1, matches.photos[index].name, cameras[index])
+                store.write_keypoints(index + 1, matches.pixels[index].astype(np.float32))
+            for (first, second), geometry in geometries.items():
+                store.write_two_view_geometry(first + 1, second + 1, geometry)
+        if at_once:
+            models = pycolmap.global_mapping(database, images, scratch, pycolmap.GlobalPipelineOptions(**common))
+        else:
+            models = pycolmap.incremental_mapping(
+                database, images, scratch, pycolmap.IncrementalPipelineOptions(**common)
+            )
+    return sorted(models.values(), key=lambda model: -model.num_reg_images())
 
-            def advance() -> None:
-                stage.done = min(stage.done + 1, count)
 
-            settings = pycolmap.IncrementalPipelineOptions(**common)
-            return list(pycolmap.incremental_mapping(database, images, output, settings, "", None, advance).values())
-    with working("Calibrating lenses"):
-        pycolmap.calibrate_view_graph(database, pycolmap.ViewGraphCalibrationOptions(random_seed=options.seed))
-        _drop_false_pairs(database, options)
-    with working("Mapping"):
-        return list(
-            pycolmap.global_mapping(database, images, output, pycolmap.GlobalPipelineOptions(**common)).values()
-        )
-
-
-def _drop_false_pairs(database: Path, options: SfmOptions) -> None:
+def _write_image(store: Any, number: int, name: str, camera: Any) -> None:
+    """COLMAP wants each lens in a rig, and each image in a frame of that rig."""
     import pycolmap
 
-    with pycolmap.Database.open(database) as store:
-        stored = zip(*store.read_two_view_geometries(), strict=True)
-        posed = {pycolmap.pair_id_to_image_pair(number): each for number, each in stored if each.cam2_from_cam1}
-        if not posed:
-            return
-        rotations = Rotation.from_matrix([each.cam2_from_cam1.rotation.matrix() for each in posed.values()])
-        inliers = np.array([len(each.inlier_matches) for each in posed.values()])
-        for pair, degrees in zip(posed, disagreements(list(posed), rotations, inliers), strict=True):
-            if degrees > options.max_disagreement:
-                store.delete_two_view_geometry(*pair)
-
-
-def disagreements(pairs: list[Pair], second_from_first: Rotation, inliers: np.ndarray) -> np.ndarray:
-    """Degrees between each pair's rotation and the one that is chained along the strongest pairs.
-
-    Equal windows on two sides of a building match each other, and many such pairs agree among themselves. But the
-    walk between them, which the maximum spanning tree follows, has turned a corner.
-    """
-    firsts, seconds = np.array(pairs).T
-    size = seconds.max() + 1
-    tree = minimum_spanning_tree(coo_array((1 / (1 + inliers), (firsts, seconds)), (size, size)))
-    relative = dict(zip(pairs, second_from_first.as_matrix(), strict=True))
-    relative |= {(second, first): rotation.T for (first, second), rotation in relative.items()}
-    chained = np.full((size, 3, 3), np.nan)
-    for root in range(size):
-        if np.isnan(chained[root, 0, 0]):
-            order, parents = breadth_first_order(tree, root, directed=False)
-            chained[root] = np.eye(3)
-            for node in order[1:]:
-                chained[node] = relative[parents[node], node] @ chained[parents[node]]
-    expected = Rotation.from_matrix(chained[seconds] @ chained[firsts].transpose(0, 2, 1))
-    return np.degrees((expected.inv() * second_from_first).magnitude())
+    if not store.exists_camera(camera.camera_id):
+        store.write_camera(camera, use_camera_id=True)
+        rig = pycolmap.Rig(rig_id=camera.camera_id)
+        rig.add_ref_sensor(camera.sensor_id)
+        store.write_rig(rig, use_rig_id=True)
+    image = pycolmap.Image(name=name, camera_id=camera.camera_id, image_id=number)
+    store.write_image(image, use_image_id=True)
+    frame = pycolmap.Frame(frame_id=number, rig_id=camera.camera_id)
+    frame.add_data_id(image.data_id)
+    store.write_frame(frame, use_frame_id=True)
 
 
 def parallax(model: Any) -> float:

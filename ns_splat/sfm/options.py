@@ -20,6 +20,29 @@ class VideoOptions:
 
 
 @dataclass(frozen=True)
+class GpsOptions:
+    """When GPS is believed."""
+
+    min_fixes: int = 4
+    """Fewer cannot outvote a bad one."""
+    min_error: float = 2.0
+    """Metres. A receiver's error drifts slowly, so that a short walk can fit its fixes far better than they are."""
+    min_spread: float = 2.5
+    """The fixes must lie this many times their error from their middle, or they tell neither scale nor north."""
+    max_tilt: float = 3.0
+    """Degrees. If the fixes leave the vertical more open than this, the photos give it."""
+    outlier: float = 4.0
+    """A fix that misses by this many times the median miss is left out."""
+    trials: int = 200
+    """Pairs of fixes that are tried. With half of all fixes bad, one pair in four is good."""
+    prior_share: float = 0.25
+    """A fix's deviation in bundle adjustment, as a share of the median miss. At 1, many keypoints would outweigh it,
+    although they all share the error of one lens."""
+    max_strain: float = 0.02
+    """The share by which that may raise the reprojection error. Beyond it, the photos contradict the fixes."""
+
+
+@dataclass(frozen=True)
 class SfmOptions:
     """How photos are matched and mapped."""
 
@@ -33,12 +56,19 @@ class SfmOptions:
     """And with this many others that look most like it, which closes loops."""
     nearby: int = 6
     """And with this many that GPS puts nearest to it."""
+    ransac_trials: int = 500
+    """For each pair: enough where half of its matches are right. Only pairs that do not overlap use them all."""
+    calibration_photos: int = 12
+    """An unknown lens is measured on a few stretches of this many photos. They also bear a second radial term."""
+    triangle_degrees: float = 3.0
+    """Three photos' rotations confirm each other if they add up to less. A single pair on a wall can be far off."""
     max_disagreement: float = 45.0
-    """Degrees between a pair's rotation and that along stronger pairs: half the turn between a building's sides."""
+    """Degrees between a pair's rotation and that along trusted pairs: half the turn between a building's sides."""
     max_incremental: int = 40
     """Photos. The incremental mapper is the safer with unknown lenses, and the global one far faster for many."""
     min_parallax: float = 1.5
     """Degrees at the median point. Below it the photos were taken from one spot, and depths are noise."""
     min_posed: float = 0.3
     """The share of the photos that must be in some model. With fewer, a splat would show a scrap of the scene."""
+    gps: GpsOptions = GpsOptions()
     seed: int = 0

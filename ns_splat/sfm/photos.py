@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 MAX_PHOTOS = 2000
 _TAG = ExifTags.Base
 _LENS_TAGS = (_TAG.Make, _TAG.Model, _TAG.BodySerialNumber, _TAG.LensModel, _TAG.FocalLength, _TAG.DigitalZoomRatio)
-_FILM_DIAGONAL = math.hypot(36, 24)  # millimetres
+_FILM_SIDE = 35.0  # Millimetres: 36 for 3:2, and 34.6 for the 4:3 of phones and drones, whose 16:9 keeps that side.
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _described(name: str, size: tuple[int, int], exif: Image.Exif) -> PlainPhoto
     tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
     lens = " ".join(str(tags[tag]) for tag in _LENS_TAGS if tag in tags)
     equivalent = tags.get(_TAG.FocalLengthIn35mmFilm)
-    focal = equivalent * math.hypot(*size) / _FILM_DIAGONAL if isinstance(equivalent, int) and equivalent else None
+    focal = equivalent * max(size) / _FILM_SIDE if isinstance(equivalent, int) and equivalent else None
     return PlainPhoto(
         name, *size, f"{lens} {equivalent or ''}".strip(), focal, _fix(exif.get_ifd(ExifTags.IFD.GPSInfo))
     )

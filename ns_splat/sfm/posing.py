@@ -18,8 +18,8 @@ from ns_splat.files.atomic import replacing
 from ns_splat.files.cache import Arrays, cached
 from ns_splat.files.captures.layout import colmap_models, transforms_file
 from ns_splat.optional import require
-from ns_splat.sfm.frame import choose_frame
-from ns_splat.sfm.mapping import MIN_PHOTOS, map_photos, parallax
+from ns_splat.sfm.frame import in_frame
+from ns_splat.sfm.mapping import MIN_PHOTOS, parallax, reconstruct
 from ns_splat.sfm.matching import match_photos
 from ns_splat.sfm.options import SfmOptions, VideoOptions
 from ns_splat.sfm.photos import PlainPhoto, copy_photos, find_photos
@@ -62,55 +62,44 @@ def pose(source: Path, capture: Path, seed: int = 0) -> list[Path]:
         if len(photos) < MIN_PHOTOS:
             raise NotPosed(source, f"it has only {len(photos)} different views, and it takes {MIN_PHOTOS}")
         content = [fingerprint(str(file)) for file in sorted(folder.rglob("*")) if file.is_file()]
-        files = cached("sfm", [photos, content], lambda: _reconstruct(folder, photos, options), options)
-        models = _usable(source, _models(files), len(photos), options)
-        frames = [choose_frame(model, photos) for model in models]
-        for number, model in enumerate(models):
-            (folder / "sparse" / str(number)).mkdir(parents=True)
-            model.write(folder / "sparse" / str(number))
-        pieces = [sorted(model.image(image).name for image in model.reg_image_ids()) for model in models]
-        left_out = sorted({photo.name for photo in photos}.difference(*pieces))
-        summary = {"source": str(source), "photos": len(photos), "pieces": pieces, "left_out": left_out, **frames[0]}
-        (folder / SUMMARY).write_text(json.dumps(summary, indent=1))
+        files = cached("sfm", [photos, content], lambda: _solve(source, folder, photos, options), options)
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            data.tofile(folder / name)
         if (capture / SUMMARY).exists():
             shutil.rmtree(capture)
-    if left_out:
-        logger.warning(f"{len(left_out)} photos of {source} match too few others, and are left out: {listed(left_out)}")
-    return [capture / "sparse" / str(number) for number in range(len(models))]
+    if left_out := json.loads((capture / SUMMARY).read_text())["left_out"]:
+        logger.warning(f"{source}: these {len(left_out)} match too few others, and are left out: {listed(left_out)}")
+    return colmap_models(capture)
 
 
-def _reconstruct(capture: Path, photos: Sequence[PlainPhoto], options: SfmOptions) -> Arrays:
-    """The bytes of the models' files, by `model/file`."""
+def _solve(source: Path, capture: Path, photos: Sequence[PlainPhoto], options: SfmOptions) -> Arrays:
+    """The bytes of the capture's models and summary, by their paths in it."""
+    matches = match_photos(capture, photos, options)
+    models = _usable(source, reconstruct(matches, capture / "images", options), len(photos), options)
+    framed = [in_frame(model, photos, options.gps) for model in models]
+    pieces = [sorted(model.image(image).name for image in model.reg_image_ids()) for model in models]
+    left_out = sorted({photo.name for photo in photos}.difference(*pieces))
     with tempfile.TemporaryDirectory() as scratch:
-        database = Path(scratch, "database.db")
-        match_photos(database, capture, photos, options)
-        files = {}
-        for number, model in enumerate(map_photos(database, capture / "images", photos, options)):
-            model.write(scratch)
-            files |= {f"{number}/{file.name}": np.fromfile(file, np.uint8) for file in Path(scratch).glob("*.bin")}
-        return files
-
-
-def _models(files: Arrays) -> list[Any]:
-    import pycolmap
-
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, content in files.items():
-            Path(scratch, name).parent.mkdir(exist_ok=True)
-            content.tofile(Path(scratch, name))
-        return [pycolmap.Reconstruction(folder) for folder in sorted(Path(scratch).iterdir())]
+        summary = {"photos": len(photos), "pieces": pieces, "left_out": left_out, **framed[0][1]}
+        Path(scratch, SUMMARY).write_text(json.dumps(summary, indent=1))
+        for number, (model, _) in enumerate(framed):
+            Path(scratch, "sparse", str(number)).mkdir(parents=True)
+            model.write(Path(scratch, "sparse", str(number)))
+        written = filter(Path.is_file, Path(scratch).rglob("*"))
+        return {file.relative_to(scratch).as_posix(): np.fromfile(file, np.uint8) for file in written}
 
 
 def _usable(source: Path, models: list[Any], count: int, options: SfmOptions) -> list[Any]:
-    """The models that have depth and a photo of their own, largest first."""
+    """The models that have depth and a photo of their own."""
     kept = []
     posed: set[int] = set()
-    for model in sorted(models, key=lambda model: -model.num_reg_images()):
+    for model in models:
         own = set(model.reg_image_ids())
         if len(own) >= MIN_PHOTOS and not own <= posed and parallax(model) >= options.min_parallax:
             kept.append(model)
             posed |= own
-    if len(posed) < options.min_posed * count:
+    if not posed or len(posed) < options.min_posed * count:
         found = f"only {len(posed)}" if posed else "none"
         raise NotPosed(
             source, f"{found} of its {count} views could be posed: they are from one spot, or overlap too little"

@@ -60,6 +60,10 @@ class SfmOptions:
     """For each pair: enough where half of its matches are right. Only pairs that do not overlap use them all."""
     calibration_photos: int = 12
     """An unknown lens is measured on a few stretches of this many photos. They also bear a second radial term."""
+    min_in_order: float = 0.75
+    """If this share of the photos matches the next one, they were taken on a walk, and their order is trusted."""
+    min_inliers: int = 30
+    """Matches with which a pair of a walk is trusted although no third photo confirms it: twice what chance gives."""
     triangle_degrees: float = 3.0
     """Three photos' rotations confirm each other if they add up to less. A single pair on a wall can be far off."""
     max_disagreement: float = 45.0

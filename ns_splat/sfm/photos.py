@@ -48,7 +48,7 @@ def find_photos(folder: Path) -> dict[str, Path]:
         raise InputError(f"{folder}: it holds captures; name each of them, such as {inner[0]}")
     root = next((folder / name for name in PHOTO_FOLDERS if (folder / name).is_dir()), folder)
     # A run's folder holds renders, and copies of the photos.
-    skipped = {page.parent for name in ("config.yml", "report.json") for page in root.glob(f"*/**/{name}")}
+    skipped = {page.parent for name in (".lock", "config.yml", "report.json") for page in root.glob(f"*/**/{name}")}
     skipped.add(folder / "masks")
     photos = {}
     for path in sorted(root.rglob("*")):

@@ -50,17 +50,20 @@ def disagreements(
     """Degrees between each pair's rotation and the one that is chained along the most trusted pairs.
 
     Equal windows on two sides of a building match each other, and many such pairs agree among themselves. But the
-    walk between them has turned a corner. So the chain, a spanning tree, prefers pairs that a third photo confirms,
-    and among those the ones that were taken in order.
+    walk between them has turned a corner. So the chain, a spanning tree, keeps to the order of the walk where it can,
+    and prefers pairs that a third photo confirms.
     """
     relative = dict(zip(pairs, second_from_first.as_matrix(), strict=True))
     relative |= {(second, first): rotation.T for (first, second), rotation in relative.items()}
     triangles = _triangles(pairs, relative, options.triangle_degrees)
     firsts, seconds = np.array(pairs).T
-    in_order = np.isin(seconds - firsts, options.following)
-    costs = np.empty(len(pairs))
-    costs[np.lexsort((inliers * (1 + triangles) ** 2, in_order, triangles > 0))] = np.arange(len(pairs), 0, -1)
     size = seconds.max() + 1
+    is_walk = (seconds - firsts == 1).sum() > options.min_in_order * size
+    in_order = (
+        is_walk & np.isin(seconds - firsts, options.following) & ((triangles > 0) | (inliers >= options.min_inliers))
+    )
+    costs = np.empty(len(pairs))
+    costs[np.lexsort((inliers * (1 + triangles) ** 2, triangles > 0, in_order))] = np.arange(len(pairs), 0, -1)
     tree = minimum_spanning_tree(coo_array((costs, (firsts, seconds)), (size, size)))
     chained = np.full((size, 3, 3), np.nan)
     for root in range(size):

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from ns_splat.align.distances import degrees_between
+from ns_splat.sfm.georeference import fit_to_gps, local_positions
+from ns_splat.sfm.options import GpsOptions, SfmOptions
+from ns_splat.sfm.pairs import choose_pairs
+from ns_splat.sfm.photos import PlainPhoto
+from ns_splat.sfm.verification import disagreements
+from tests.ground.rooms import any_frame
+
+
+def fitted(places, noise, seed, tilt=0.0, spoil=lambda fixes: None):
+    """The fit of a model in any frame, and its error in degrees. The photos' own up is off by `tilt` degrees."""
+    true = any_frame(seed)
+    fixes = places + np.random.default_rng(seed).normal(0, noise, places.shape)
+    spoil(fixes)
+    up = true.rotation.T @ Rotation.from_euler("x", tilt, degrees=True).apply([0, 0, 1])
+    fit = fit_to_gps(true.inverse().apply(places), fixes, up, GpsOptions())
+    return fit, fit and degrees_between(fit.local_from_model, true)
+
+
+STREET = np.linspace([0, 0, 0], [120, 50, 0], 40)
+FLIGHT = np.array([[x, y, 40.0] for x in range(0, 160, 32) for y in range(0, 120, 30)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fixes_along_a_street_take_the_roll_from_the_photos(seed):
+    fit, degrees = fitted(STREET, [3, 3, 8], seed)
+    assert (
+        degrees < 2 and not fit.exact and fit.local_from_model.scale == pytest.approx(any_frame(seed).scale, rel=0.04)
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flight_overrules_the_photos_up_and_its_bad_fixes(seed):
+    def spoil(fixes):
+        fixes[:6] += [300, -40, 20]
+        fixes[7] = np.nan
+
+    fit, degrees = fitted(FLIGHT, 0.3, seed, tilt=80, spoil=spoil)
+    assert degrees < 1 and fit.inliers.tolist() == [6, *range(8, 20)]
+
+
+def test_fixes_without_altitude_still_give_scale_and_north():
+    assert fitted(FLIGHT, 0.3, 0, spoil=lambda fixes: fixes[:, 2].fill(np.nan))[1] < 1
+
+
+@pytest.mark.parametrize(
+    ("places", "noise"), [(FLIGHT / 80, 3.0), (FLIGHT / 80, 0.0), (0 * FLIGHT, 0.0), (FLIGHT[:3], 0.1)]
+)
+def test_fixes_that_tell_no_scale_are_not_used(places, noise):
+    assert fitted(places, noise, 0)[0] is None
+
+
+def test_a_degree_is_as_long_as_the_ellipsoid_says():
+    fixes = [(45.0, 7.0, 100.0), (45.0, 7.0, 100.0), (45.0, 7.0, 100.0), (45.001, 7.001, 103.0), None]
+    positions, origin = local_positions([PlainPhoto("", 1, 1, fix=fix) for fix in fixes])
+    assert origin.tolist() == [45, 7, 100] and np.isnan(positions[4]).all()
+    np.testing.assert_allclose(positions[3], [78.85, 111.13, 3], atol=0.02)
+
+
+def test_strong_matches_between_opposite_sides_of_a_building_are_found_out():
+    headings = np.linspace(0, 360, 40, endpoint=False)
+    # Behind a tree, at photo 15, only neighbours match.
+    walk = [(a, a + gap) for gap in (1, 2, 3) for a in range(40 - gap) if gap == 1 or not a < 15 < a + gap]
+    loop = [(0, 39), (0, 38)]
+    false = [(a, b) for a in range(5) for b in range(20, 25)]
+    turns = [headings[b] - headings[a] - 180 * ((a, b) in false) for a, b in walk + loop + false]
+    turns[10] += 60  # One wall gives a wrong rotation.
+    inliers = np.array([40] * len(walk + loop) + [500] * len(false))
+    rotations = Rotation.from_euler("y", np.array(turns)[:, None], degrees=True)
+    degrees = disagreements(walk + loop + false, rotations, inliers, SfmOptions())
+    assert np.flatnonzero(degrees > 1).tolist() == [10, *range(len(walk + loop), len(degrees))]
+
+
+def test_pairs_are_few_and_close_loops_by_look_and_by_gps():
+    random = np.random.default_rng(0)
+    descriptors = list(random.random((200, 60, 128), np.float32))
+    descriptors[150] = descriptors[7]
+    positions = np.full((200, 3), np.nan)
+    positions[[20, 120]] = 0
+    pairs = choose_pairs(descriptors, positions, SfmOptions())
+    assert {(7, 150), (20, 120), (198, 199)} <= set(pairs) and len(pairs) <= 10 * 200

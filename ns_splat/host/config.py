@@ -63,7 +63,7 @@ class SplatTrainerConfig(TrainerConfig):
     method_name: Suppress[str] = "splat"
     format: Suppress[int] = FORMAT
     data: Path | None = None
-    """The capture: a folder with transforms.json or a COLMAP model."""
+    """The capture: a folder of photos, a video, or a folder with transforms.json or a COLMAP model."""
     output: Path | None = None
     """Also write the result to this file, in the format of its suffix."""
     budget: str | None = None

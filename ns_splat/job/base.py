@@ -18,6 +18,7 @@ from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import write_capture
 from ns_splat.files.run_folder import FORMAT
 from ns_splat.files.runs import capture_facts
+from ns_splat.files.splats import read_geodetic_origin
 from ns_splat.job.log import RunLog
 from ns_splat.job.options import Options
 from ns_splat.job.results import Result, write_results
@@ -135,6 +136,7 @@ class Job(ABC):
         self.write_config()
         self.save_checkpoint()
         self.report.facts |= capture_facts(self.folder, *self.splat_capture())
+        self.report.facts["geodetic_origin"] = _geodetic_origin(self.options.inputs())
         sfm.report_posing(self.report, self.splat_capture()[0], self.folder)
         self.report.facts |= {"steps": self.steps, "device": str(self.device), "foreign_split": self.foreign_split}
         return write_results(self.folder, self.options, self.splat, self.before, self.views, self.log, self.report)
@@ -216,6 +218,13 @@ class Job(ABC):
         holdout = next(number for number in (holdout, options.holdout, HOLDOUT) if number is not None)
         max_pixels = options.max_pixels or allowance(self.device).max_pixels
         return Views(path, holdout, max_pixels, options.camera_res_scale_factor, **more)
+
+
+def _geodetic_origin(inputs: Sequence[Path | None]) -> Sequence[float] | None:
+    """That of the first input splat, in whose frame the result is."""
+    first = next(iter(inputs), None)
+    file = first / "splat.ply" if first and first.is_dir() else first
+    return read_geodetic_origin(file) if file and file.is_file() else None
 
 
 def name_of(capture: Path | None) -> str:

@@ -82,5 +82,5 @@ def _up(model: Any) -> Vectors:
         )
     points = np.array([point.xyz for point in model.points3D.values()], np.float32)
     zeros = np.zeros_like(points)
-    rotations = np.tile(np.float32([1, 0, 0, 0]), (len(points), 1))
+    rotations = np.tile(np.array([1, 0, 0, 0], np.float32), (len(points), 1))
     return up_of(Gaussians(points, zeros, rotations, zeros[:, 0], zeros[..., None]), cameras)

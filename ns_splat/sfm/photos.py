@@ -62,7 +62,9 @@ def find_photos(folder: Path) -> dict[str, Path]:
         ):
             photos[name.as_posix()] = path
     if not photos:
-        raise InputError(f"{folder}: it holds no COLMAP model, transforms.json or photos (such as JPEG, PNG or HEIC)")
+        raise InputError(
+            f"{folder}: no cameras and no photos: it holds no COLMAP model, transforms.json, JPEG, PNG or HEIC"
+        )
     if len(photos) > MAX_PHOTOS:
         raise InputError(f"{folder}: it holds more than the {MAX_PHOTOS:,} photos that are posed; run COLMAP first")
     return photos

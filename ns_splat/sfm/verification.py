@@ -27,8 +27,8 @@ def verify(matches: Matches, cameras: Sequence[Any], options: SfmOptions) -> dic
     settings.ransac.max_num_trials = options.ransac_trials
 
     def geometry(pair: Pair) -> Any:
-        sides = [part for index in pair for part in (cameras[index], matches.pixels[index])]
-        return pycolmap.estimate_two_view_geometry(*sides, matches.pairs[pair], settings)
+        first, second = ((cameras[index], matches.pixels[index]) for index in pair)
+        return pycolmap.estimate_two_view_geometry(*first, *second, matches.pairs[pair], settings)
 
     results = track(in_threads(geometry, matches.pairs), "Verifying matches", len(matches.pairs))
     found = {pair: each for each, pair in zip(results, matches.pairs, strict=True) if len(each.inlier_matches)}

@@ -8,6 +8,7 @@ import pycolmap
 import pytest
 from PIL import Image
 
+import ns_reorg
 import ns_splat
 from ns_splat import sfm
 from ns_splat.align.closed_form import fit_similarity
@@ -51,6 +52,9 @@ def test_photos_with_gps_give_a_splat_in_metres_whose_place_only_the_ply_and_the
     shutil.rmtree(photos)
     resumed = ns_splat.run(load_dir=again.folder, output_dir=tmp_path, max_num_iterations=12)
     assert read_geodetic_origin(resumed.folder / "splat.ply") == origin
+    bare = shutil.copy(resumed.folder / "splat.ply", tmp_path / "bare.ply")
+    smaller = ns_reorg.run(splat=bare, budget="50%", max_num_iterations=4, max_pixels=5000, output_dir=tmp_path)
+    assert read_geodetic_origin(smaller.folder / "splat.ply") == origin
 
 
 def test_a_video_gives_a_level_capture(tmp_path):

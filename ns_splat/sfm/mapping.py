@@ -80,6 +80,10 @@ def _map(matches: Matches, cameras: Sequence[Any], images: Path, options: SfmOpt
             models = pycolmap.incremental_mapping(
                 database, images, scratch, pycolmap.IncrementalPipelineOptions(**common)
             )
+    for model in models.values():
+        for image in map(model.image, model.reg_image_ids()):
+            if image.num_points3D < options.min_points:
+                model.deregister_frame(image.frame_id)
     return sorted(models.values(), key=lambda model: -model.num_reg_images())
 
 

@@ -70,6 +70,8 @@ class SfmOptions:
     """Degrees between a pair's rotation and that along trusted pairs: half the turn between a building's sides."""
     max_incremental: int = 40
     """Photos. The incremental mapper is the safer with unknown lenses, and the global one far faster for many."""
+    min_points: int = 15
+    """Points that a posed photo must see. The global mapper keeps even a photo that has lost them all."""
     min_parallax: float = 1.5
     """Degrees at the median point. Below it the photos were taken from one spot, and depths are noise."""
     min_posed: float = 0.3

@@ -15,14 +15,18 @@ from ns_ground.optimisation.search import Search
 from ns_ground.options import FeatureOptions
 from ns_ground.report import TRIMMED
 from ns_ground.views import rendered_views
+from ns_splat.align.closed_form import fit_similarity
 from ns_splat.align.score import score_run
 from ns_splat.errors import InputError
+from ns_splat.files.captures import read_capture
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.report.plan import tint
 from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import Room, any_frame, is_accurate, with_passer_by
 from tests.host.browsing import browser, share_of, viewing  # noqa: F401
 from tests.host.conftest import no_downloads, report, run, train  # noqa: F401
+from tests.sfm.test_posing import write_photos
+from tests.sfm.test_video import write_video
 
 TRUTH = {"east [b] <i>": any_frame(1), "west": any_frame(2)}
 
@@ -127,6 +131,18 @@ def test_two_processes_conclude_a_run_that_has_no_step_left(resumed, tmp_path):
     again = train(tmp_path, "ground", "--load-dir", resumed, "--machine.num-devices", 2, "--machine.device-type", "cpu")
     assert report(again)["steps"] == 303
     np.testing.assert_allclose(places(again)[0].matrix, places(resumed)[0].matrix, atol=0.01)
+
+
+def test_plain_photos_are_the_reference_and_a_video_is_placed_in_it(tmp_path):
+    walks = Room().walk(35, 7, stride=0.4), Room().walk(30, 5, stride=0.5)
+    photos = write_photos(tmp_path / "photos", walks[0])
+    video = write_video(tmp_path / "clip.mp4", [photo.rgb for photo in walks[1]])
+    flags = ["--budget", 3000, "--max-num-iterations", 320, "--search", "gdls"]
+    folder = train(tmp_path, "ground", "--reference", photos, "--collections", photos, video, *flags)
+    assert report(folder)["transforms"][0]["start"] == grounding.OWN and (folder / "capture/sparse/0").is_dir()
+    found = np.array([shot.camera.centre for shot in read_capture(folder / "joined").shots])
+    true = np.array([photo.camera.centre for photo in walks[1] + walks[0]])
+    np.testing.assert_allclose(fit_similarity(found[5:], true[5:]).apply(found), true, atol=0.15)
 
 
 def test_a_reference_from_data_outlives_a_failure_and_load_config(site, tmp_path):

@@ -1,6 +1,7 @@
 import json
 import shlex
 import shutil
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,7 @@ from ns_splat.align.distances import degrees_between
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
 from ns_splat.files.splats import read_geodetic_origin
+from ns_splat.sfm.options import SfmOptions
 from tests.ground.rooms import Room
 from tests.sfm.test_photos import exif_of
 from tests.sfm.test_video import write_video
@@ -85,6 +87,15 @@ def test_a_pan_from_one_spot_is_refused_with_advice(tmp_path):
         ns_splat.run(data=photos, output_dir=tmp_path, timestamp="t")
     run = tmp_path / "pan/splat/t"
     assert "one spot" in json.loads((run / "report.json").read_text())["error"] and not (run / "capture").exists()
+
+
+def test_the_global_mapper_poses_a_walk_and_refuses_a_pan(tmp_path):
+    with mock.patch("ns_splat.sfm.posing.SfmOptions", partial(SfmOptions, max_incremental=0)):
+        (model,) = sfm.pose(write_photos(tmp_path / "walk", WALK), tmp_path / "a")
+        with pytest.raises(sfm.NotPosed):
+            sfm.pose(write_photos(tmp_path / "pan", Room().walk(20, 7, stride=0)), tmp_path / "b")
+    found, true = (np.array([each.camera.centre for each in shots]) for shots in (read_capture(model).shots, WALK))
+    np.testing.assert_allclose(fit_similarity(found, true).apply(found), true, atol=0.03)
 
 
 def test_fountain_without_its_poses_agrees_with_the_survey(data, tmp_path):

@@ -48,7 +48,7 @@ class Layout:
     def reason(self, index: int) -> str | None:
         """The words of `refusal`."""
         refusal = self.refusal(index)
-        return refusal and refusal.reason
+        return refusal.reason if refusal else None
 
 
 def register(

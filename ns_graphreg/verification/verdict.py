@@ -1,6 +1,7 @@
 """From a pair's candidates to one pose, or a reason for none."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -77,8 +78,8 @@ def to_arrays(found: Registration | Refusal) -> Arrays:
 
 
 def from_arrays(arrays: Arrays) -> Registration | Refusal:
-    values = {key: array if array.ndim else array.item() for key, array in arrays.items()}
+    values: dict[str, Any] = {key: array if array.ndim else array.item() for key, array in arrays.items()}
     if "reason" in values:
         return Refusal(**values)
-    pose, seen = (kind(*(values.pop(each.name) for each in fields(kind))) for kind in (Similarity, Agreement))
-    return Registration(pose, seen, **values)
+    pose, seen = ([values.pop(each.name) for each in fields(kind)] for kind in (Similarity, Agreement))
+    return Registration(Similarity(*pose), Agreement(*seen), **values)

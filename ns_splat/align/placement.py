@@ -76,4 +76,4 @@ def placement_facts(
 
 
 def _names(source: Path, capture: Path | None) -> dict[str, str | None]:
-    return {"source": str(source), "capture": capture and str(capture)}
+    return {"source": str(source), "capture": str(capture) if capture else None}

@@ -61,7 +61,8 @@ def score_run(folder: Path, truth_file: Path) -> dict[str, Any]:
         raise InputError(f"{folder}: the run placed nothing, so there is nothing to score")
     with blaming(folder / "report.json"):
         placements = [Placement.from_entry(entry) for entry in report["transforms"]]
-        frame = tuple(report["frame"][key] and Path(report["frame"][key]) for key in ("source", "capture"))
+        stated = report["frame"]
+        frame = Path(stated["source"]), Path(stated["capture"]) if stated["capture"] else None
     inputs = [(each.source, each.capture) for each in placements]
     if frame not in inputs:
         inputs.append(frame)

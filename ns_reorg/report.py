@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ns_reorg.blending_depth import blending_depth, heat, top_of
 from ns_splat.progress import track
-from ns_splat.report import Bars, Picture, Report, Section
+from ns_splat.report import Bars, Picture, Report, Section, Wipe
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import as_bytes
@@ -32,10 +32,10 @@ def add_blending_depth(
     report.facts |= {"blending_depth_before": old, "blending_depth_after": new}
     report.plots.append(Bars("Blending depth", [("input", old), ("result", new)], "{:.1f}", ["input"]))
     top = top_of(*(depths for row in rows for depths in row))
-    pictures = [
-        Picture(f"{name}, {depths.mean():.1f} on average", as_bytes(heat(depths / top)))
-        for row in rows[::2]
-        for name, depths in zip(("input", "result"), row, strict=True)
-    ]
+
+    def mapped(name: str, depths: Tensor) -> Picture:
+        return Picture(f"{name}, mean {depths.mean():.1f}", as_bytes(heat(depths / top)))
+
+    wipes = [Wipe("Gaussians a pixel", mapped("Input", row[0]), mapped("Result", row[1])) for row in rows[::2]]
     text = f"How many Gaussians each pixel blends: black is none, and yellow {top} or more. Fewer render faster."
-    report.sections.append(Section("Blending depth", text, pictures=[pictures]))
+    report.sections.append(Section("Blending depth", text, pictures=[wipes]))

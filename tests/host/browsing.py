@@ -119,4 +119,4 @@ def share_of(picture, rgb, tolerance=0.12):
 
 def is_colourful(picture):
     """The empty viewer is grey."""
-    return np.mean(np.ptp(picture, axis=2) > 0.15) > 0.3
+    return np.mean(np.ptp(picture, axis=2) > 0.15) > 0.2

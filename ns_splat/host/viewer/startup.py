@@ -38,7 +38,8 @@ def begin() -> None:
 
     def plain_theme(gui: Any, **theme: Any) -> None:
         """Leaves out the title bar, whose logo is remote."""
-        configure_theme(gui, **theme | {"titlebar_content": None})
+        theme["titlebar_content"] = None
+        configure_theme(gui, **theme)
 
     replaced = {
         "viser.infra.WebsockServer": Server,

@@ -33,7 +33,9 @@ logger = logging.getLogger("ns_splat.instgs")
 
 _DEFAULT = FineTuneOptions()
 FINE_TUNE = Stage("fine-tune", _DEFAULT.template, 0.5)
-RESIZE = Stage("resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), rim=False), 0.5, lambda gaussians, _: gaussians)
+RESIZE = Stage(
+    "resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), masked_weight=0.0), 0.5, lambda gaussians, _: gaussians
+)
 """Brings a splat that was given to another budget."""
 _AROUND = 0.3  # The background within this many of an object's radii is trained with it.
 # A plain splat fits part of each training photo's noise, and a shared template cannot. So some loss is allowed.

@@ -19,15 +19,18 @@ from ns_splat.training.recipe import CONTINUE, Recipe
 FINE_TUNE = Recipe(
     scale_rate=0.03,
     harmonics_prior=12.0,
+    masked_weight=0.0,
     shrinks=((0.2, 2.0),),
     bands_from=(),
     densify_from=0.15,
     faint=0.7,
-    overdraw_price=3e-4,
+    overdraw_weight=3e-4,
     ssim_weight=0.3,
     squared_weight=15.0,
 )
-PAPER = replace(CONTINUE, position_rate=1.6e-4, position_decay=0.01, opacity_rate=0.05, settle_decay=1.0)
+PAPER = replace(
+    CONTINUE, position_rate=1.6e-4, position_decay=0.01, opacity_rate=0.05, settle_decay=1.0, virtual_views=False
+)
 """The rates of standard 3DGS, with no densification."""
 
 SHRINK = replace(
@@ -38,6 +41,7 @@ SHRINK = replace(
     rotation_rate=0.002,
     opacity_rate=0.05,
     colour_rate=0.005,
+    virtual_views=False,
 )
 
 _ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ns_splat.files.captures import find_points
+from ns_splat.files.captures import find_points, up_of_shots
 from ns_splat.job.base import Job, StepFigures
 from ns_splat.progress import say
 from ns_splat.scene.gaussians import Gaussians
@@ -51,7 +51,8 @@ class SplatJob(Job):
             logger.info("The capture has no points, so they are triangulated from the training photos.")
             work = (options.max_num_iterations or math.inf) * cameras[0].width * cameras[0].height
             points = find_points(self.views.train_photos, _SEARCHED * work)
-        return seed_gaussians(points, self.views.train_photos, budget // 2, options.seed), budget
+        up = up_of_shots(self.views.train_shots)
+        return seed_gaussians(points, self.views.train_photos, budget // 2, options.seed, up), budget
 
     def start_course(self, gaussians: Gaussians[Tensor], budget: int, steps: int | None = None) -> None:
         """Sets up training from these Gaussians, for `steps` steps, or else for as many as the options ask."""

@@ -8,18 +8,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from shared_cuda.arguments import Sink
 from shared_cuda.backends import call, dense
-
-
-@dataclass(frozen=True)
-class Sink:
-    """Where a kernel sends one parameter's gradient. bindings.cpp reads these fields."""
-
-    gradient: Tensor | None = None
-    mean: Tensor | None = None
-    square: Tensor | None = None
-    rate: float = 0.0
-    leading_rate: float = 0.0
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -26,9 +27,11 @@ def learn(
     gain: Float[Tensor, "3"],
     optimiser: Adam | None,
     tally: Tally,
+    alpha_gradient: Float[Tensor, "h w"] | None = None,
 ) -> tuple[Rendering, Comparison]:
     """`rasterise`, and then the backward pass from the gradient that `judge` finds for the picture.
 
+    `alpha_gradient` is that of a further loss, which is linear in the picture's alpha.
     Where the optimiser's step is all that comes of it, the kernels are called without autograd.
     """
     if instances or optimiser is None or any(each.requires_grad for each in (view.camera_from_world, background, gain)):
@@ -36,14 +39,17 @@ def learn(
             parameters, view, instances=instances, background=background, gain=gain, optimiser=optimiser, tally=tally
         )
         comparison = judge(rendering.image)
-        rendering.image.backward(comparison.gradient)
+        if alpha_gradient is None:
+            rendering.image.backward(comparison.gradient)
+        else:
+            torch.autograd.backward([rendering.image, rendering.alpha], [comparison.gradient, alpha_gradient])
         return rendering, comparison
     projection = Projection.of(parameters, view, stepped=True)
     assert projection.colours is not None
     picture, trace = composite(projection.footprints, projection.colours, view.width, view.height, background, gain)
     comparison = judge(picture.image)
     assert comparison.gradient is not None
-    d_footprints, d_colours = picture.gradients(trace, comparison.gradient, pull=tally.demand is not None)
+    d_footprints, d_colours = picture.gradients(trace, comparison.gradient, alpha_gradient, tally.demand is not None)
     tally.apply(picture.footprints, d_footprints, view)
     projection.send_back(d_footprints, d_colours, optimiser)
     return Rendering(picture.image, picture.alpha, None, picture.footprints), comparison

@@ -16,13 +16,17 @@ from shared_cuda.instancing import Instances, project_scene
 from shared_cuda.projection import DEPTH, project
 from shared_cuda.tally import Tally
 
+_DISTANT = 8.0  # times the median depth of the Gaussians in view
+
 
 @dataclass(frozen=True)
 class Rendering:
     image: Float[Tensor, "h w c"]
     alpha: Float[Tensor, "h w"]
     depth: Float[Tensor, "h w"] | None
-    """The blended depth along the camera's axis, divided by alpha. Zero where nothing is drawn."""
+    """The blended depth along the camera's axis, divided by alpha. Zero where nothing is drawn.
+
+    Distant Gaussians, such as a sky, do not count in a pixel that nearer ones mostly cover."""
     footprints: Float[Tensor, "n 8"]
     """Of the plain Gaussians, and then of each instance in `shown`."""
     shown: tuple[Int[Tensor, " shown"], ...] = ()
@@ -60,11 +64,27 @@ def rasterise(
     if not with_depth:
         image, alpha = blend(footprints, features, view.width, view.height, background, gain)
         return Rendering(image, alpha, None, footprints, shown)
-    features = torch.cat([features, footprints[:, DEPTH, None]], dim=1)
-    background = None if background is None else torch.nn.functional.pad(background, (0, 1))
-    gain = None if gain is None else torch.nn.functional.pad(gain, (0, 1), value=1)
+    channels = features.shape[1]
+    layers = _depth_layers(footprints[:, DEPTH])
+    padding = (0, len(layers))
+    background = None if background is None else torch.nn.functional.pad(background, padding)
+    gain = None if gain is None else torch.nn.functional.pad(gain, padding, value=1)
+    features = torch.cat([features, torch.stack(layers, dim=1)], dim=1)
     image, alpha = blend(footprints, features, view.width, view.height, background, gain)
-    return Rendering(image[..., :-1], alpha, image[..., -1] / alpha.clamp_min(1e-10), footprints, shown)
+    depth = image[..., channels] / alpha.clamp_min(1e-10)
+    if len(layers) > 1:
+        near_depths, near_alpha = image[..., channels + 1 :].unbind(dim=2)
+        depth = torch.where(near_alpha > alpha / 2, near_depths / near_alpha.clamp_min(1e-10), depth)
+    return Rendering(image[..., :channels], alpha, depth, footprints, shown)
+
+
+def _depth_layers(depths: Float[Tensor, " n"]) -> list[Tensor]:
+    """The depths, and then the depths and the presence of the Gaussians that are not distant, if some may be."""
+    some = depths.detach()[:: 1 + len(depths) // 2000]
+    distant = depths > _DISTANT * some.where(some > 0, torch.nan).nanmedian()
+    if distant.is_cpu and not distant.any():  # To ask a GPU would be to wait for it.
+        return [depths]
+    return [depths, depths * ~distant, (~distant).float()]
 
 
 @torch.no_grad()

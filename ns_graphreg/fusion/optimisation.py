@@ -19,10 +19,10 @@ RECIPE = Recipe(
     colour_rate=0.005,
     harmonics_rate=2.5e-4,
     harmonics_prior=0.0,
+    masked_weight=0.0,
     shrinks=((0.25, 2.0),),
     bands_from=(),
     densify_from=0.1,
-    rim=False,
 )
 
 

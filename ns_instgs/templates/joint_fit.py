@@ -18,7 +18,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import OFFSET_PLANES, InstancedScene
 from ns_splat.scene.rendering import render
 from ns_splat.scene.viewing import viewing_distance
-from ns_splat.training import batching, exposure
+from ns_splat.training import batching, moments
 from ns_splat.training.fit import Fit
 from ns_splat.training.state import packed
 from ns_splat.training.targets import Targets
@@ -26,7 +26,7 @@ from shared_cuda import Instances, Planes, Tally, bounding_radius
 
 _DENSIFICATIONS = 20
 _THINNING = 0.7  # Templates reach their final size after this share of them.
-_FAINT = 0.5  # The opacity below which a template's Gaussian pays for overdraw.
+_FAINT = 0.5  # The opacity below which a template's Gaussian is penalised for overdraw.
 
 
 class JointFit(Fit):
@@ -44,7 +44,7 @@ class JointFit(Fit):
         tuning: FineTuneOptions,
     ) -> None:
         photos = {"shrinks": tuning.template.shrinks, "ssim_weight": tuning.template.ssim_weight}
-        recipe = replace(tuning.background, bands_from=(), overdraw_price=0.0, **photos)  # type: ignore[arg-type]
+        recipe = replace(tuning.background, bands_from=(), overdraw_weight=0.0, **photos)  # type: ignore[arg-type]
         super().__init__(around, targets, recipe, len(around))
         self.fixed, self.shared = fixed, list(shared)
         relaxation = tuning.relaxation * ranks.count()
@@ -58,7 +58,8 @@ class JointFit(Fit):
 
     def copy(self) -> JointFit:
         """It shares what never changes."""
-        return copy.deepcopy(self, {id(each): each for each in (self.targets, self.fixed, self._drawn_fixed)})
+        unchanged = self.targets, self.fixed, self._drawn_fixed, self._consensus
+        return copy.deepcopy(self, {id(each): each for each in unchanged})
 
     @torch.no_grad()
     def take_over(self, before: Gaussians[Tensor]) -> None:
@@ -66,19 +67,23 @@ class JointFit(Fit):
         self._distance = viewing_distance(before, [photo.camera for photo in self.targets.photos])
         for index in range(len(self.targets.photos)):
             target = self.targets.get(index, self.tuning.template.shrink(0))
-            exposure.follow(self._log_gains, self._similar, index, render(before, target.camera), target)
+            self._exposure.follow(index, render(before, target.camera), target)
 
-    def _instances(self) -> list[Instances]:
-        price = self.tuning.template.overdraw_price
-        return self._drawn_fixed + [each.instances(Tally(price, _FAINT, each.demand)) for each in self.shared]
+    def _scene(self) -> InstancedScene[Tensor]:
+        return self.scene
+
+    def _instances(self, counted: bool) -> list[Instances]:
+        weight = self.tuning.template.overdraw_weight
+        tallies = [Tally(weight, _FAINT, each.statistics) if counted else None for each in self.shared]
+        return self._drawn_fixed + [each.instances(tally) for each, tally in zip(self.shared, tallies, strict=True)]
 
     def _also_trained(self) -> list[Tensor]:
         return [values for each in self.shared for values in each.tensors.values()]
 
-    def _demands(self, time: float) -> list[Tensor]:
-        return [each.demand for each in self.shared]
+    def _statistics(self, time: float) -> list[Tensor]:
+        return [each.statistics for each in self.shared]
 
-    def _maintain(self, step: int, start: float, end: float) -> None:
+    def _maintain(self, start: float, end: float) -> None:
         tuning, until = self.tuning, self.tuning.template.densify_until
         for each in self.shared:
             each.adam.betas = self._adam.betas
@@ -104,9 +109,7 @@ class JointFit(Fit):
         plain = before[torch.cat(rows)]
         self.gaussians = together(self.gaussians, plain)
         self._limits = torch.cat([self._limits, self._size_limits()[-len(plain) :]])
-        for name, moments in self._adam.moments.items():
-            mean, square = (torch.cat([each, each.new_zeros(len(plain), *each.shape[1:])]) for each in moments)
-            self._adam.moments[name] = mean, square
+        moments.extend(self._adam, self.gaussians.parameters())
 
     def state_dict(self) -> dict[str, Any]:
         shared = [each.state_dict() for each in self.shared]

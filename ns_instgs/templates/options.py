@@ -16,7 +16,7 @@ _TEMPLATE = Recipe(
     settle_from=0.5,
     settle_decay=0.1,
     shrinks=((0.15, 2.0),),
-    overdraw_price=2e-4,
+    overdraw_weight=2e-4,
 )
 _BACKGROUND = Recipe(
     position_rate=1e-4,
@@ -27,6 +27,7 @@ _BACKGROUND = Recipe(
     colour_rate=0.005,
     harmonics_rate=2.5e-4,
     harmonics_prior=0.0,
+    masked_weight=0.0,
     settle_from=0.4,
     settle_decay=0.1,
     densify_until=0.0,

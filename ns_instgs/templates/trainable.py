@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.scene.gaussians import PARAMETERS, Gaussians
 from ns_splat.scene.instanced import COLOUR, OPACITY, POSITION, Template, pose_rows
 from ns_splat.scene.similarity import Similarity
-from ns_splat.training.densify import densified
+from ns_splat.training import moments
+from ns_splat.training.densify import densified, gradient_scores
 from shared_cuda import Adam, Instances, Planes, Tally, bounding_radius
 
 _OFFSETS = {"position": POSITION, "colour": COLOUR, "opacity": OPACITY}
@@ -46,7 +48,13 @@ class TrainableTemplate:
     radius: float
     first_count: int
     adam: Adam
-    demand: Float[Tensor, "n 3"]
+    statistics: Float[Tensor, "n 3"]
+    """For densification, as a `Tally` keeps them."""
+
+    @cached_property
+    def scale(self) -> float:
+        """Of the first instance, in the world's units for each of the template's."""
+        return float(self.poses[0, 0, :3].norm())
 
     @staticmethod
     def of(
@@ -65,9 +73,10 @@ class TrainableTemplate:
         tensors = template.parameters() | {name: values.contiguous() for name, values in used.items()}
         tensors[_POSE] = offsets.new_zeros(len(poses), 7)
         lengths = template.means.norm(dim=1) + template.log_scales.amax(dim=1).exp()
-        radius, demand = float(np.quantile(lengths.cpu(), 0.95)), torch.zeros_like(template.means)
+        radius = float(np.quantile(lengths.cpu(), 0.95))
+        statistics = torch.zeros_like(template.means)
         return TrainableTemplate(
-            tensors, poses, rows, repeat.label, radius, len(template), Adam({}, betas=(0.9, 0.99)), demand
+            tensors, poses, rows, repeat.label, radius, len(template), Adam({}, betas=(0.9, 0.99)), statistics
         )
 
     @property
@@ -88,7 +97,7 @@ class TrainableTemplate:
     def step(self, tuning: FineTuneOptions, time: float, viewing_distance: float) -> None:
         """After a backward pass."""
         rates, self.adam.leading_rates = tuning.template.rates(time, viewing_distance)
-        rates["means"] /= float(self.poses[0, 0, :3].norm())
+        rates["means"] /= self.scale
         own = (rates["means"], self.adam.leading_rates["sh"], rates["logit_opacities"])
         offsets = {name: share * rate for name, share, rate in zip(_OFFSETS, tuning.offsets, own, strict=True)}
         self.adam.rates = rates | offsets | {_POSE: tuning.poses * rates["means"] / self.radius}
@@ -105,23 +114,17 @@ class TrainableTemplate:
 
     @torch.no_grad()
     def densify(self, count: int, turnover: float) -> None:
-        """Drops the Gaussians that the photos pull at least, and splits those that they pull at most, to `count`."""
-        pulls, views, _ = self.demand.unbind(dim=1)
-        scores = pulls / views.clamp_min(1).sqrt()
+        """Drops the Gaussians with the smallest gradients, and splits those with the largest, to `count`."""
+        scores = gradient_scores(self.statistics)
         worth = scores * self.tensors["log_scales"].topk(2, dim=1).values.mean(dim=1).exp()
-        dropped = torch.zeros_like(views, dtype=torch.bool)
-        surplus = max(0, len(views) - count) + int(turnover * min(count, len(views)))
+        dropped = torch.zeros_like(scores, dtype=torch.bool)
+        surplus = max(0, len(scores) - count) + int(turnover * min(count, len(scores)))
         dropped[worth.topk(surplus, largest=False).indices] = True
         gaussians, rows, halves = densified(self.gaussians, scores, dropped, count)
-        for name in (*PARAMETERS, *_OFFSETS):
-            axis = 2 if name in _OFFSETS else 0
-            self._select(name, axis, rows)
-            if name in self.adam.moments:
-                mean, square = (moment.transpose(0, axis) for moment in self.adam.moments[name])
-                mean[halves] = 0
-                square[halves] /= 4
+        moments.select(self.adam, PARAMETERS, rows, halves)
+        self._select(_OFFSETS, 2, rows, halves)
         self.tensors |= gaussians.parameters()
-        self.demand = torch.zeros_like(gaussians.means)
+        self.statistics = torch.zeros_like(gaussians.means)
 
     @torch.no_grad()
     def straighten(self) -> None:
@@ -137,8 +140,8 @@ class TrainableTemplate:
     @torch.no_grad()
     def keep(self, instances: Sequence[int]) -> None:
         places = torch.tensor(instances, dtype=torch.int64, device=self.poses.device)
-        for name in (*_OFFSETS, _POSE):
-            self._select(name, 0, places)
+        self._select([*_OFFSETS, _POSE], 0, places)
+        vars(self).pop("scale", None)
         self.poses, self.rows = self.poses[places], [self.rows[index] for index in instances]
 
     @torch.no_grad()
@@ -150,18 +153,22 @@ class TrainableTemplate:
         return Template.of(self.gaussians, placements, self._offsets().numpy(force=True), self.label)
 
     def state_dict(self) -> dict[str, Any]:
-        tensors = {name: tensor.detach() for name, tensor in self.tensors.items()}
-        return vars(self) | {"tensors": tensors, "adam": {"steps": self.adam.steps, "moments": self.adam.moments}}
+        return {
+            **{name: getattr(self, name) for name in ("poses", "rows", "label", "radius", "first_count")},
+            "tensors": {name: tensor.detach() for name, tensor in self.tensors.items()},
+            "adam": {"steps": self.adam.steps, "moments": self.adam.moments},
+            "demand": self.statistics,
+        }
 
     @staticmethod
     def from_state(state: dict[str, Any], device: torch.device) -> TrainableTemplate:
-        moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["adam"]["moments"].items()}
-        moved: dict[str, Any] = {
-            "tensors": {name: tensor.to(device) for name, tensor in state["tensors"].items()},
-            "rows": [rows.to(device) for rows in state["rows"]],
-            "adam": Adam({}, betas=(0.9, 0.99), steps=state["adam"]["steps"], moments=moments),
-        }
-        return TrainableTemplate(**state | moved | {name: state[name].to(device) for name in ("poses", "demand")})
+        adam = Adam({}, betas=(0.9, 0.99))
+        moments.restore(adam, state["adam"]["steps"], state["adam"]["moments"], device)
+        tensors = {name: tensor.to(device) for name, tensor in state["tensors"].items()}
+        rows = [rows.to(device) for rows in state["rows"]]
+        label, radius, first_count = (state[name] for name in ("label", "radius", "first_count"))
+        poses = state["poses"].to(device)
+        return TrainableTemplate(tensors, poses, rows, label, radius, first_count, adam, state["demand"].to(device))
 
     def _offsets(self) -> Float[Tensor, "m 7 n"]:
         return torch.cat([self.tensors[name] for name in _OFFSETS], dim=1)
@@ -173,8 +180,6 @@ class TrainableTemplate:
         change = torch.cat([roma.unitquat_to_rotmat(xyzw) * zoom.exp()[..., None], self.radius * shift[..., None]], 2)
         return self.poses[:, :, :3] @ change + torch.nn.functional.pad(self.poses[:, :, 3:], (3, 0))
 
-    def _select(self, name: str, axis: int, indices: Tensor) -> None:
-        self.tensors[name] = self.tensors[name].detach().index_select(axis, indices)
-        if name in self.adam.moments:
-            mean, square = self.adam.moments[name]
-            self.adam.moments[name] = mean.index_select(axis, indices), square.index_select(axis, indices)
+    def _select(self, names: Collection[str], axis: int, indices: Tensor, split: Tensor | None = None) -> None:
+        self.tensors |= {name: self.tensors[name].detach().index_select(axis, indices) for name in names}
+        moments.select(self.adam, names, indices, split, axis)

@@ -25,8 +25,8 @@ from ns_splat.host.outputs import guard_outputs
 from ns_splat.job.log import printing
 from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render
 from ns_splat.training import scoring
+from ns_splat.training.coverage import seen_share
 from ns_splat.training.scoring import FOREIGN_SPLIT
 from ns_splat.training.state import unpacked
 
@@ -121,6 +121,8 @@ class SplatPipeline(Pipeline):
             return metrics
 
         metrics |= frame_rates(splats, [photo.camera for photo in photos]) | self.own_figures()
+        if held_out:
+            metrics["seen"] = seen_share(gaussians, photos, self.datamanager.views.train_cameras)
         if held_out and self.foreign_split:
             say(FOREIGN_SPLIT)
             metrics["may_have_seen_held_out_photos"] = True
@@ -150,7 +152,7 @@ class SplatPipeline(Pipeline):
         distances = []
         for index, photo in enumerate(photos if lpips or folder else []):
             pixels = self._pixels(photo)
-            image = render(self.model.gaussians, photo.camera).image.clamp_(0, 1)
+            image = scoring.score(self.model.gaussians, photo).image
             if folder is not None:
                 save_image(torch.cat([pixels, image], dim=1).permute(2, 0, 1), folder / f"eval_img_{index:04d}.png")
             if lpips is not None:

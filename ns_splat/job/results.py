@@ -26,6 +26,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training import scoring
+from ns_splat.training.coverage import seen_share
 
 logger = logging.getLogger(__name__)
 
@@ -131,10 +132,13 @@ def _score(
     report.sections.append(Section("Views", pictures=[wipes]))
 
     rates = frame_rates({**inputs, "result": splat}, [photo.camera for photo in splits[shown]])
-    return {
+    scores = {
         split: {name: scoring.means(figures) | {"fps": rates[name]} for name, figures in by_splat.items()}
         for split, by_splat in per_photo.items()
     }
+    for name, figures in scores.get("held_out", {}).items():
+        figures["seen"] = seen_share(splats[name], views.held_out_photos, views.train_cameras)
+    return scores
 
 
 def _add_files_and_commands(report: Report, folder: Path, held_out: bool, output: Path | None) -> None:

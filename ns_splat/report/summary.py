@@ -23,6 +23,8 @@ def _sentences(facts: dict[str, Any]) -> list[str]:
     result = scores["result"]
     generated = facts.get("splat_capture_generated")
     judged_on = f"{split.replace('_', '-')} {'renders' if generated else 'photos'}"
+    if "seen" in result:
+        judged_on += f" ({result['seen']:.0%} of whose pixels training saw)"
     alone = (
         f"The splat has {facts['gaussians']:,} Gaussians, scores {result['psnr']:.2f} dB on {judged_on}"
         f" and renders at {result['fps']:.0f} frames a second."

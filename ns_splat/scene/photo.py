@@ -24,6 +24,12 @@ class Photo:
     """(h, w), where some pixels must be ignored: those that are False."""
 
     @property
+    def shown(self) -> NDArray[np.bool_]:
+        """(h, w): the pixels that are neither masked nor transparent."""
+        kept = np.ones(self.rgb.shape[:2], bool) if self.mask is None else self.mask
+        return kept if self.alpha is None else kept & (self.alpha > 127)
+
+    @property
     def wholly_masked(self) -> bool:
         return self.mask is not None and not self.mask.any()
 

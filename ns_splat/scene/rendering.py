@@ -21,12 +21,18 @@ def parameters_of(gaussians: Gaussians[Tensor]) -> shared_cuda.Parameters:
     return shared_cuda.Parameters(**gaussians.parameters())
 
 
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """The array on a device. It goes to a GPU through pinned memory, so that the host does not wait."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
 def view_of(gaussians: Gaussians[Tensor], camera: Camera) -> shared_cuda.View:
     """The camera relative to the Gaussians' origin, which is taken out before float32 can lose anything."""
     pose = camera.camera_from_world
     rows = np.column_stack([pose.rotation, pose.apply(gaussians.origin)]).astype(np.float32)
     return shared_cuda.View(
-        torch.from_numpy(rows).to(gaussians.means.device, non_blocking=True),
+        upload(rows, gaussians.means.device),
         float(camera.fx),
         float(camera.fy),
         float(camera.cx),
@@ -85,3 +91,23 @@ def depths_under(
     columns = (x / z * camera.fx + camera.cx).nan_to_num_().clamp_(0, camera.width - 1).long()
     rows = (y / z * camera.fy + camera.cy).nan_to_num_().clamp_(0, camera.height - 1).long()
     return z, depth.flatten()[rows * camera.width + columns]
+
+
+def image_coordinates(
+    view: shared_cuda.View, points: Float[Tensor, "3 n"]
+) -> tuple[Float[Tensor, "2 n"], Float[Tensor, " n"]]:
+    """Where points fall in a picture that reaches from -1 to 1, and their depths. Those behind it fall far outside."""
+    local = torch.addmm(view.camera_from_world[:, 3:], view.camera_from_world[:, :3], points)
+    coordinates = local[:2] / local[2].clamp_min(1e-20)
+    coordinates[0].mul_(2 * view.fx / view.width).add_(2 * view.cx / view.width - 1)
+    coordinates[1].mul_(2 * view.fy / view.height).add_(2 * view.cy / view.height - 1)
+    return coordinates.clamp_(-3, 3), local[2]
+
+
+def unprojected(view: shared_cuda.View, depth: Float[Tensor, "h w"]) -> Float[Tensor, "3 h w"]:
+    """The point at each pixel's depth."""
+    x = (torch.arange(view.width, device=depth.device) + 0.5 - view.cx) / view.fx
+    y = (torch.arange(view.height, device=depth.device) + 0.5 - view.cy) / view.fy
+    local = torch.stack([depth * x, depth * y[:, None], depth]).flatten(1)
+    pose = view.camera_from_world
+    return (pose[:, :3].T @ (local - pose[:, 3:])).view(3, *depth.shape)

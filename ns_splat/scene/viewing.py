@@ -14,6 +14,8 @@ from ns_splat.scene.gaussians import Gaussians
 
 Item = TypeVar("Item")
 
+SKY_DISTANCE = 30.0
+"""Training puts the sky at least this many viewing distances away. Photos tell no depths apart beyond that."""
 _CAMERAS = 32
 _NEIGHBOURS = 4
 

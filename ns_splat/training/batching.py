@@ -33,17 +33,17 @@ def betas() -> tuple[float, float]:
 
 
 @contextmanager
-def pooling(trained: Sequence[Tensor], demands: Sequence[Float[Tensor, "n 3"]], log_gains: Tensor) -> Iterator[None]:
-    """Afterwards the gradients, the tallies' demands and the exposures hold what the block did on every rank."""
-    earlier, gains = [demand.clone() for demand in demands], log_gains.clone()
-    for demand in demands:
-        demand.zero_()
+def pooling(trained: Sequence[Tensor], statistics: Sequence[Float[Tensor, "n 3"]], log_gains: Tensor) -> Iterator[None]:
+    """Afterwards the gradients, densification statistics and exposures hold what the block did on every rank."""
+    earlier, gains = [each.clone() for each in statistics], log_gains.clone()
+    for each in statistics:
+        each.zero_()
     yield
     gradients = [torch.zeros_like(values) if values.grad is None else values.grad for values in trained]
-    ranks.add_up([*gradients, *demands, log_gains.sub_(gains)])
+    ranks.add_up([*gradients, *statistics, log_gains.sub_(gains)])
     for values, gradient in zip(trained, gradients, strict=True):
         values.grad = gradient.div_(ranks.count())
-    for demand, before in zip(demands, earlier, strict=True):
-        demand[:, 2] = (demand[:, 2] + before[:, 2]) * (demand[:, 1] == 0)
-        demand[:, :2] += before[:, :2]
+    for each, before in zip(statistics, earlier, strict=True):
+        each[:, 2] = (each[:, 2] + before[:, 2]) * (each[:, 1] == 0)
+        each[:, :2] += before[:, :2]
     log_gains += gains

@@ -1,8 +1,9 @@
-"""Growing to a budget: faded and unseen Gaussians go, and those that the photos pull at hardest are split."""
+"""Densification by gradient: faded and unseen Gaussians go, and those with the largest absolute gradients split."""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -10,12 +11,47 @@ from torch import Tensor
 
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.shapes import axes
-from shared_cuda import morton_order
+from shared_cuda import Adam, morton_order
 
 FADED = 0.005
 _LEAST = 1e-30  # score
 # Two halves this far out along the longest axis, in its deviations, and this much smaller, look like their parent.
 _OFFSET, _ALONG, _ACROSS, _OPACITY = 0.8, 0.6, 0.9, 0.6
+
+Resized = tuple[Gaussians[Tensor], Int[Tensor, " m"], Bool[Tensor, " m"]]
+"""New Gaussians in Morton order, the old row that each came from, and which of them share their parent."""
+
+
+class Densifier(ABC):
+    """A strategy for reaching a budget."""
+
+    def regularise(self, gaussians: Gaussians[Tensor], adam: Adam, time: float, distance: float, step: int) -> None:  # noqa: B027
+        """Changes the Gaussians, or their coming Adam step, before each step. By default it does nothing."""
+
+    @abstractmethod
+    def scores(self, gaussians: Gaussians[Tensor], statistics: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
+        """How much each Gaussian deserves to multiply. `statistics` are those that a `Tally` keeps."""
+
+    @abstractmethod
+    def resized(
+        self, gaussians: Gaussians[Tensor], scores: Tensor, unseen: Tensor, count: int, exactly: bool, seed: int
+    ) -> Resized:
+        """Up to `count` Gaussians, or `exactly` as many. No photo has shown those that are `unseen` for a while."""
+
+
+class GradientDensifier(Densifier):
+    def scores(self, gaussians: Gaussians[Tensor], statistics: Tensor) -> Tensor:
+        return gradient_scores(statistics)
+
+    def resized(
+        self, gaussians: Gaussians[Tensor], scores: Tensor, unseen: Tensor, count: int, exactly: bool, seed: int
+    ) -> Resized:
+        return densified(gaussians, scores, unseen, count, exactly)
+
+
+def gradient_scores(statistics: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
+    """Between the sum of the absolute gradients, which starves what few photos see, and the mean, which favours it."""
+    return statistics[:, 0] / statistics[:, 1].clamp_min(1).sqrt()
 
 
 def living(gaussians: Gaussians[Tensor]) -> Bool[Tensor, " n"]:
@@ -37,8 +73,8 @@ def densified(
     unseen: Bool[Tensor, " n"],
     count: int,
     exactly: bool = False,
-) -> tuple[Gaussians[Tensor], Int[Tensor, " m"], Bool[Tensor, " m"]]:
-    """Up to `count` Gaussians in Morton order, the row that each came from, and which of them are halves.
+) -> Resized:
+    """Up to `count` Gaussians.
 
     Each is split once at most, and only if it has a score, unless they must come to `count` `exactly`.
     """

@@ -20,7 +20,7 @@ class Diverged(Exception):
     """The message says what was seen."""
 
 
-class Watch:
+class DivergenceCheck:
     """Over one stage of training. Errors stay on their device, so a GPU is waited for once in a window of steps."""
 
     def __init__(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,19 +45,32 @@ def similar_views(cameras: Sequence[Camera], viewing_distance: float) -> Int[Ten
     return torch.from_numpy(KDTree(poses).query(poses, list(range(2, len(poses) + 1))[:_SIMILAR] or [1])[1])
 
 
-def follow(
-    log_gains: Float[Tensor, "photos 3"], similar: Int[Tensor, "photos k"], index: int, seen: Rendering, target: Target
-) -> None:
-    """Updates one photo's gain from a render that was made with it.
+class Exposure:
+    """A gain for each photo and channel. The splat is drawn with it before it is compared with the photo."""
 
-    A photo comes up only a few dozen times in a run. That is too few for gradient descent, and enough for this.
-    Gains relax towards 1 as far as `similar` views share them. Exposure that follows the subject so ends up in the
-    splat, where new views get it too, and exposure that changes at random stays out.
-    """
-    stride = max(5, round(math.sqrt(target.camera.width * target.camera.height / _SAMPLES)))
-    change = mismatch(seen, target, stride).log()
-    shared = torch.cosine_similarity(log_gains.flatten(), log_gains[similar].sum(dim=1).flatten(), dim=0)
-    shared = (shared - len(log_gains) ** -0.5).relu_()  # That much comes about by chance.
-    keep = _KEEP_UNRELATED + (_KEEP_EQUAL - _KEEP_UNRELATED) * shared
-    log_gains[index].add_(change, alpha=_FOLLOW).mul_(keep).clamp_(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
-    log_gains -= log_gains.mean(dim=0)
+    def __init__(self, cameras: Sequence[Camera], viewing_distance: float, device: torch.device) -> None:
+        self.log_gains = torch.zeros(len(cameras), 3, device=device)
+        self.similar = similar_views(cameras, viewing_distance).to(device)
+
+    def follow(self, index: int, seen: Rendering, target: Target) -> None:
+        """Updates one photo's gain from a render that was made with it.
+
+        A photo comes up only a few dozen times in a run. That is too few for gradient descent, and enough for this.
+        Gains relax towards 1 as far as similar views share them. Exposure that follows the subject so ends up in the
+        splat, where new views get it too, and exposure that changes at random stays out.
+        """
+        log_gains = self.log_gains
+        stride = max(5, round(math.sqrt(target.camera.width * target.camera.height / _SAMPLES)))
+        change = mismatch(seen, target, stride).log()
+        shared = torch.cosine_similarity(log_gains.flatten(), log_gains[self.similar].sum(dim=1).flatten(), dim=0)
+        shared = (shared - len(log_gains) ** -0.5).relu_()  # That much comes about by chance.
+        keep = _KEEP_UNRELATED + (_KEEP_EQUAL - _KEEP_UNRELATED) * shared
+        log_gains[index].add_(change, alpha=_FOLLOW).mul_(keep).clamp_(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)
+        log_gains -= log_gains.mean(dim=0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"log_gains": self.log_gains, "similar": self.similar}
+
+    def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+        self.log_gains = state["log_gains"].to(device)
+        self.similar = state.get("similar", self.similar).to(device)  # Checkpoints up to 0.3.0 lack it.

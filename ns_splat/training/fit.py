@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import parameters_of, view_of
-from ns_splat.scene.viewing import likely_viewpoints, viewing_distance
-from ns_splat.training import batching, exposure, mcmc
-from ns_splat.training.densify import densified
-from ns_splat.training.divergence import Watch
-from ns_splat.training.floaters import in_the_way
+from ns_splat.scene.viewing import viewing_distance
+from ns_splat.training import batching, moments
+from ns_splat.training.consensus import Consensus, Scene
+from ns_splat.training.divergence import DivergenceCheck
+from ns_splat.training.exposure import Exposure
+from ns_splat.training.growth import Growth
+from ns_splat.training.priors import INVISIBLE, decay_harmonics, hidden, in_sky, size_limits
 from ns_splat.training.recipe import Recipe
-from ns_splat.training.rim import rim_of
 from ns_splat.training.state import packed, unpacked
-from ns_splat.training.targets import Targets
-from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, learn, nearest
+from ns_splat.training.targets import Target, Targets
+from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, learn
 
-_DENSIFICATIONS = 30
-_GROWING = 0.7  # The budget is reached after this share of them; the others replace what fades.
-_MAX_SIZE = 0.2  # A deviation, as a share of the distance to the nearest camera, or place between cameras.
-_SOLID, _FAINTEST = 0.6, 0.3  # Below that opacity the size falls with it, down to this share.
-_PRIOR_EVERY = 5  # steps
-_GONE = -20.0  # a logit of opacity
-_MAX_RIM = 0.03  # of the budget
+_PRIORS_EVERY = 5  # steps
+_SHRINKING = 0.25  # A Gaussian above its size limit loses this much log scale a round, so that others fill its place.
+_VIRTUAL_EVERY = 4  # A step on a virtual view precedes every so many on photos.
+_VIRTUAL_WEIGHT = 0.6  # of its loss
+_COMPARISONS = 0.06, 0.15, 0.35, 0.6  # The times at which the photos are compared with each other,
+_LEAST_STEPS = 200  # in a stage that is long enough to repay it.
+_BACKDROP_WEIGHT = 0.1  # Of the mean error in alpha, where a photo surely shows its subject or its backdrop.
 
 
 class Fit:
@@ -48,17 +50,20 @@ class Fit:
     ) -> None:
         """`spared` count towards the budget, and join after the last densification, which would have dropped them."""
         if spared is not None and not recipe.densify_until:
-            gaussians, spared = together(gaussians, spared), None
-        self.gaussians, self.targets, self.recipe, self.budget = gaussians, targets, batching.batched(recipe), budget
-        self._spared = gaussians[:0].map(Tensor.clone) if spared is None else spared
-        self._first_count = len(gaussians)
-        self._cameras = cameras = [photo.camera for photo in targets.photos]
-        self._distance, self._eyes = viewing_distance(gaussians, cameras), likely_viewpoints(cameras)
-        self._adam, self._watch = Adam({}, betas=batching.betas()), Watch()
-        self._log_gains = gaussians.means.new_zeros(len(targets.photos), 3)
-        self._similar = exposure.similar_views(cameras, self._distance).to(gaussians.means.device)
-        self._demand = gaussians.means.new_zeros(len(gaussians), 3)
-        self._limits, self._faintest = self._size_limits(), _FAINTEST
+            gaussians = together(gaussians, spared)
+        if spared is None or not recipe.densify_until:
+            spared = gaussians[:0].map(Tensor.clone)
+        self.gaussians = gaussians
+        self.targets = targets
+        self.recipe = batching.batched(recipe)
+        self._cameras = [photo.camera for photo in targets.photos]
+        self._distance = viewing_distance(gaussians, self._cameras)
+        self._adam = Adam({}, betas=batching.betas())
+        self._divergence = DivergenceCheck()
+        self._exposure = Exposure(self._cameras, self._distance, targets.device)
+        self._growth = Growth(gaussians, spared, targets, recipe, budget)
+        self._consensus = Consensus(targets, gaussians)
+        self._limits = self._size_limits()
 
     def step(self, step: int, start: float, end: float) -> Comparison:
         """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`.
@@ -66,168 +71,174 @@ class Fit:
         Further ranks train on the photos of the next steps.
         """
         recipe = self.recipe
-        self._raise_sh_degree(recipe.sh_degree(start))
+        turn = step // ranks.count()
+        if recipe.sh_degree(start) > self.gaussians.sh_degree:  # Until then a band does not exist, and costs nothing.
+            self.gaussians = self.gaussians.with_sh_degree(recipe.sh_degree(start))
+            moments.extend(self._adam, self.gaussians.parameters())
         self._adam.rates, self._adam.leading_rates = recipe.rates(start, self._distance)
-        if recipe.strategy == "mcmc":
-            mcmc.press(self.gaussians, self._adam, self._distance)
-        parameters = parameters_of(self.gaussians)
-        if ranks.count() == 1:
-            comparison = self._look(step, start, parameters, self._adam)
-        else:
-            parameters = Parameters(*(values.detach().requires_grad_() for values in parameters))
-            with batching.pooling([*parameters, *self._also_trained()], self._demands(start), self._log_gains):
-                comparison = self._look(step + ranks.rank(), start, parameters, None)
-            self._adam.step(parameters._asdict())
+        number, wait = divmod(turn, _VIRTUAL_EVERY)
+        if not wait and (view := self._consensus.virtual_view(number * ranks.count() + ranks.rank())):
+            with self._without_sky():
+                self._descend(start, lambda *stepped: self._learn_virtual_view(view, step, *stepped))
+        self._growth.densifier.regularise(self.gaussians, self._adam, start, self._distance, step)
+        comparison = self._descend(start, lambda *stepped: self._learn_photo(step + ranks.rank(), start, *stepped))
         with torch.no_grad():
-            if self._adam.steps % _PRIOR_EVERY == 1:
+            if turn % _PRIORS_EVERY == 0:
                 self._apply_priors()
-            if not ranks.rank() and self._watch.note(comparison.mse):
+            if not ranks.rank() and self._divergence.note(comparison.mse):
                 self.is_sound()
-            self._maintain(step, start, end)
+            self._maintain(start, end)
+            long_enough = (end - start) * _LEAST_STEPS <= ranks.count()
+            if recipe.virtual_views and long_enough and any(start < time <= end for time in _COMPARISONS):
+                self._compare_photos(step, end)
         return comparison
+
+    def whole(self) -> Gaussians[Tensor]:
+        """The Gaussians, with those that are still spared."""
+        return together(self.gaussians, self._growth.spared)
 
     def is_sound(self) -> bool:
         """Whether the last step looked right. Raises `Diverged` if training has gone wrong. It waits for the device."""
-        return self._watch.check([*parameters_of(self.gaussians), *self._also_trained()])
+        return self._divergence.check([*parameters_of(self.gaussians), *self._also_trained()])
 
     def agree(self) -> None:
         """Gives all ranks the state of rank 0, after a choice in which a GPU's rounding could have parted them."""
         gaussians, state = ranks.from_first((packed(self.gaussians), self.state_dict()))
         if ranks.rank():
-            self.gaussians = unpacked(gaussians, self.gaussians.means.device)
+            self.gaussians = unpacked(gaussians, self.targets.device)
             self.load_state_dict(state)
 
-    def _look(self, step: int, time: float, parameters: Parameters, optimiser: Adam | None) -> Comparison:
-        """The forward and the backward pass on one photo."""
-        recipe, index = self.recipe, self.targets.index_at(step)
-        target, background = self.targets.get(index, recipe.shrink(time)), self.targets.background_at(step, index)
-        demand = self._demand if time < recipe.densify_until else None
+    def state_dict(self) -> dict[str, Any]:
+        """All but the Gaussians."""
+        return {
+            "distance": self._distance,
+            "adam_steps": self._adam.steps,
+            "moments": self._adam.moments,
+            "limits": self._limits,
+            "consensus": self._consensus.state_dict(),
+            **self._exposure.state_dict(),
+            **self._growth.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        device = self.targets.device
+        self._distance = state["distance"]
+        self._limits = state["limits"].to(device)
+        moments.restore(self._adam, state["adam_steps"], state["moments"], device)
+        self._exposure.load_state_dict(state, device)
+        self._growth.load_state_dict(state, device)
+        if "consensus" in state:  # Checkpoints up to 0.4.0 lack it.
+            self._consensus.load_state_dict(state["consensus"])
+
+    def _descend(self, time: float, backward: Callable[[Parameters, Adam | None], Comparison]) -> Comparison:
+        """One Adam step. A lone rank takes it inside the backward pass, and several on their mean gradient."""
+        parameters = parameters_of(self.gaussians)
+        if ranks.count() == 1:
+            return backward(parameters, self._adam)
+        parameters = Parameters(*(values.detach().requires_grad_() for values in parameters))
+        with batching.pooling([*parameters, *self._also_trained()], self._statistics(time), self._exposure.log_gains):
+            comparison = backward(parameters, None)
+        self._adam.step(parameters._asdict())
+        return comparison
+
+    def _learn_photo(self, step: int, time: float, parameters: Parameters, optimiser: Adam | None) -> Comparison:
+        recipe = self.recipe
+        index = self.targets.index_at(step)
+        background = self.targets.background_at(step, index)
+        whole = self.targets.get(index, recipe.shrink(time))
+        self.targets.prefetch(step + ranks.count())
+        target = self._consensus.without_transients(index, whole)
         photo = target.over(background)
         rendering, comparison = learn(
             parameters,
             view_of(self.gaussians, target.camera),
             lambda image: compare(image, photo, target.mask, recipe.ssim_weight, True, recipe.squared_weight),
-            instances=self._instances(),
+            instances=self._instances(counted=True),
             background=background,
-            gain=self._log_gains[index].exp(),
+            gain=self._exposure.log_gains[index].exp(),
             optimiser=optimiser,
-            tally=Tally(recipe.overdraw_price, recipe.faint, demand),
+            tally=Tally(recipe.overdraw_weight, recipe.faint, self._growth.statistics_at(time)),
+            alpha_gradient=self._alpha_gradient(whole),
         )
         if time >= self._EXPOSE_FROM:
             with torch.no_grad():
-                exposure.follow(self._log_gains, self._similar, index, rendering, target)
+                self._exposure.follow(index, rendering, target)
         return comparison
 
-    def _instances(self) -> list[Instances]:
-        """What is drawn beside the Gaussians."""
+    def _learn_virtual_view(
+        self, view: Target, step: int, parameters: Parameters, optimiser: Adam | None
+    ) -> Comparison:
+        def judge(image: Tensor) -> Comparison:
+            comparison = compare(image, view.rgb, view.mask, self.recipe.ssim_weight, with_gradient=True)
+            assert comparison.gradient is not None
+            comparison.gradient.mul_(_VIRTUAL_WEIGHT)
+            return comparison
+
+        background = self.targets.background_at(step, self.targets.index_at(step))
+        return learn(
+            parameters,
+            view_of(self.gaussians, view.camera),
+            judge,
+            instances=self._instances(counted=False),
+            background=background,
+            gain=torch.ones_like(background),
+            optimiser=optimiser,
+            tally=Tally(),
+        )[1]
+
+    def _alpha_gradient(self, target: Target) -> Float[Tensor, "h w"] | None:
+        """Of the loss that empties a backdrop and a masked region, and that fills the subject before a backdrop."""
+        pixels = target.camera.width * target.camera.height
+        gradient = None if target.trimap is None else target.trimap * (-_BACKDROP_WEIGHT / pixels)
+        if target.mask is None or (gradient is None and not self.recipe.masked_weight):
+            return gradient
+        return torch.where(target.mask, 0.0 if gradient is None else gradient, self.recipe.masked_weight / pixels)
+
+    def _apply_priors(self) -> None:
+        self.gaussians.log_scales.clamp_(max=self._limits)
+        if self.recipe.harmonics_prior:
+            rate = self.recipe.harmonics_prior * self._adam.rates["sh"] / len(self.targets.photos)
+            decay_harmonics(self.gaussians, _PRIORS_EVERY * rate)
+
+    def _size_limits(self, shrinking: float = 0.0) -> Tensor:
+        return size_limits(self.gaussians, self._cameras, self._growth.budget).maximum(
+            self.gaussians.log_scales - shrinking
+        )
+
+    def _without_sky(self) -> AbstractContextManager[None]:
+        """The sky would fill the gaps in the surfaces before it, and spoil their depths."""
+        return hidden(self.gaussians, in_sky(self.gaussians, self._cameras, self._distance))
+
+    def _compare_photos(self, step: int, time: float) -> None:
+        with self._without_sky():
+            self._consensus.update(self._scene(), self._exposure, step)
+        if time < self.recipe.densify_until:
+            self.gaussians.logit_opacities.masked_fill_(self._consensus.ghosts(self.gaussians), INVISIBLE)
+        self.agree()
+
+    # A stage that trains instances too overrides the rest.
+
+    def _maintain(self, start: float, end: float) -> None:
+        """What follows the Gaussians' Adam step."""
+        if (progress := self._growth.round_due(start, end)) is not None:
+            self.is_sound()
+            sky = in_sky(self.gaussians, self._cameras, self._distance)
+            self.gaussians = self._growth.densify(self.gaussians, self._adam, progress, sky)
+            self._limits = self._size_limits(_SHRINKING)
+            self.agree()
+
+    def _scene(self) -> Scene:
+        """All that a step draws."""
+        return self.gaussians
+
+    def _instances(self, counted: bool) -> list[Instances]:
+        """What is drawn beside the Gaussians. A view that is `counted` adds to their densification statistics."""
         return []
 
     def _also_trained(self) -> list[Tensor]:
-        """The tensors of those that get gradients."""
+        """The instances' tensors that get gradients."""
         return []
 
-    def _demands(self, time: float) -> list[Tensor]:
-        """What the tallies add to."""
-        return [self._demand] if time < self.recipe.densify_until else []
-
-    def _apply_priors(self) -> None:
-        """Holds back what few photos leave free: sizes, and view-dependent colour."""
-        gaussians, recipe, limits = self.gaussians, self.recipe, self._limits
-        if recipe.densify_until:
-            limits = limits + (gaussians.logit_opacities.sigmoid() / _SOLID).clamp_(self._faintest, 1).log_()[:, None]
-        gaussians.log_scales.clamp_(max=limits)
-        if recipe.harmonics_prior:
-            decay = _PRIOR_EVERY * recipe.harmonics_prior * self._adam.rates["sh"] / len(self.targets.photos)
-            gaussians.sh.mul_(pad(gaussians.sh.new_ones(1), (0, gaussians.sh.shape[2] - 1), value=math.exp(-decay)))
-
-    def _maintain(self, step: int, start: float, end: float) -> None:
-        """What follows the Gaussians' Adam step."""
-        recipe = self.recipe
-        if recipe.strategy == "mcmc":
-            mcmc.shake(self.gaussians, recipe.position_decay**start, self._distance, step)
-        if start < recipe.densify_until:
-            before, now = (int(_DENSIFICATIONS * (time / recipe.densify_until)) for time in (start, end))
-            if now >= _DENSIFICATIONS or (now > before and start >= recipe.densify_from):
-                self.is_sound()
-                self._densify(now / _DENSIFICATIONS)
-                self.agree()
-
-    def whole(self) -> Gaussians[Tensor]:
-        """The Gaussians, with those that are still spared."""
-        return together(self.gaussians, self._spared) if len(self._spared) else self.gaussians
-
-    def state_dict(self) -> dict[str, Any]:
-        """All but the Gaussians."""
-        return {
-            "first_count": self._first_count,
-            "distance": self._distance,
-            "adam_steps": self._adam.steps,
-            "moments": self._adam.moments,
-            "log_gains": self._log_gains,
-            "similar": self._similar,
-            "spared": packed(self._spared),
-            "limits": self._limits,
-            "faintest": self._faintest,
-            "demand": self._demand,
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        device = self.gaussians.means.device
-        self._first_count, self._distance = state["first_count"], state["distance"]
-        # Checkpoints up to 0.3.0 lack these two. Shrinking their faint Gaussians in mid-stage would tear holes.
-        self._similar, self._faintest = state.get("similar", self._similar).to(device), state.get("faintest", 1.0)
-        self._spared = unpacked(state["spared"], device)
-        self._limits = state["limits"].to(device)
-        self._adam.steps = state["adam_steps"]
-        self._adam.moments = {name: (a.to(device), b.to(device)) for name, (a, b) in state["moments"].items()}
-        self._log_gains, self._demand = state["log_gains"].to(device), state["demand"].to(device)
-
-    def _raise_sh_degree(self, degree: int) -> None:
-        """Bands that are not trained yet do not exist, and so cost nothing."""
-        if degree <= self.gaussians.sh_degree:
-            return
-        self.gaussians = self.gaussians.with_sh_degree(degree)
-        if "sh" in self._adam.moments:
-            mean, square = self._adam.moments["sh"]
-            padding = (0, self.gaussians.sh.shape[2] - mean.shape[2])
-            self._adam.moments["sh"] = pad(mean, padding), pad(square, padding)
-
-    def _size_limits(self) -> Tensor:
-        """The largest `log_scales` allowed.
-
-        A Gaussian that is large for its distance can serve as a backdrop in every photo. From a little to the side,
-        its centre sorts in front of the scene and it veils the whole picture.
-        """
-        gaussians = self.gaussians
-        distances = nearest(gaussians.means.new_tensor(self._eyes - gaussians.origin), gaussians.means, 1)[0]
-        limits = (_MAX_SIZE * distances).clamp_min(1e-6 * self._distance).log()
-        return limits if self.recipe.densify_until else limits.maximum(gaussians.log_scales)
-
-    def _densify(self, share: float) -> None:
-        """`share` says how far densification has come."""
-        final = self.budget - len(self._spared)
-        count = round(self._first_count + min(1.0, share / _GROWING) * (final - self._first_count))
-        floating = in_the_way(self.gaussians, self._limits[:, 0].exp() / _MAX_SIZE, self._cameras, self._distance)
-        self.gaussians.logit_opacities.masked_fill_(floating, _GONE)
-        added = self.gaussians[:0]
-        if share >= 1:
-            cameras = self.targets.filled_cameras if self.recipe.rim else []
-            rim = rim_of(self.whole(), cameras, int(_MAX_RIM * count))
-            added, count = together(rim, self._spared), count - len(rim)
-            self._spared = added[:0].map(Tensor.clone)
-        pulls, views, idle = self._demand.unbind(dim=1)
-        # Between the sum, which starves what few photos see, and the mean, which lavishes Gaussians on it.
-        scores = pulls / views.clamp_min(1).sqrt()
-        unseen = idle >= 2 * len(self.targets.photos)  # Every photo has had its turn in that time.
-        if self.recipe.strategy == "mcmc":
-            gaussians, rows, halves = mcmc.relocated(self.gaussians, count, self._adam.steps)
-        else:
-            gaussians, rows, halves = densified(self.gaussians, scores, unseen, count, exactly=share >= 1)
-        self.gaussians = together(gaussians, added)
-        rows, new = pad(rows, (0, len(added))), pad(halves, (0, len(added)), value=True)
-        for name, (mean, square) in self._adam.moments.items():
-            self._adam.moments[name] = mean, square = mean[rows], square[rows]
-            mean[new] = 0
-            square[new] /= 4  # Each half gets about half of the gradient.
-            square[len(gaussians) :] = 0
-        self._demand, self._limits = pad(idle[rows, None], (2, 0)), self._size_limits()
+    def _statistics(self, time: float) -> list[Tensor]:
+        """The densification statistics that a step adds to."""
+        return [] if (statistics := self._growth.statistics_at(time)) is None else [statistics]

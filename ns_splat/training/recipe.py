@@ -17,10 +17,10 @@ class Recipe:
     position_decay: float = 0.03
     scale_rate: float = 0.035
     rotation_rate: float = 0.003
-    opacity_rate: float = 0.15
+    opacity_rate: float = 0.06
     colour_rate: float = 0.01
     harmonics_rate: float = 1.5e-3
-    harmonics_prior: float = 15.0
+    harmonics_prior: float = 60.0
     """Each step, view-dependent colour shrinks by this times its rate, over the number of photos."""
     settle_from: float = 0.6
     """From here on the other rates fall too, linearly, to `settle_decay` of theirs."""
@@ -33,12 +33,16 @@ class Recipe:
     densify_from: float = 0.0
     densify_until: float = 0.6
     """Zero keeps the Gaussians that the stage starts with."""
-    rim: bool = True
+    rim: bool = False
     """Whether the last densification continues surfaces past the edges of the photos."""
     faint: float = 0.15
-    """The opacity below which a Gaussian pays. Charging solid ones shrinks the few that cover plain walls and sky."""
-    overdraw_price: float = 1e-4
+    """The opacity below which overdraw is penalised. Penalising solid Gaussians shrinks those on plain walls."""
+    overdraw_weight: float = 1e-4
     """What one more faint Gaussian over every pixel adds to the loss."""
+    masked_weight: float = 0.003
+    """What an opaque picture adds to the loss if all of it is masked. It keeps fog out of masked regions."""
+    virtual_views: bool = True
+    """Whether steps on virtual views come between those on the photos, and what passes by is masked."""
     ssim_weight: float = 0.2
     squared_weight: float = 0.0
     """Of the mean squared error, beside L1 and SSIM. It draws the steps and the densification to the worst pixels."""
@@ -74,6 +78,7 @@ CONTINUE = Recipe(
     shrinks=(),
     bands_from=(),
     densify_until=0.0,
-    overdraw_price=0.0,
+    overdraw_weight=0.0,
+    masked_weight=0.0,
 )
 """Trains a finished splat further as it is, at about the rates that standard 3DGS ends with."""

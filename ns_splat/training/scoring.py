@@ -13,7 +13,8 @@ from torch import Tensor
 from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render
+from ns_splat.scene.rendering import render, upload
+from ns_splat.training.backdrop import Colour, backdrop_of
 from ns_splat.training.exposure import mismatch
 from ns_splat.training.targets import Target
 from shared_cuda import compare
@@ -23,7 +24,7 @@ FOREIGN_SPLIT = "The input may have been trained on the photos that are held out
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """Of one photo, over black, on the pixels that its mask keeps."""
+    """Of one photo, over its backdrop or else over black, on the pixels that its mask keeps."""
 
     image: Float[Tensor, "h w 3"]
     psnr: float
@@ -33,13 +34,18 @@ class Score:
 
 
 @torch.no_grad()
-def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
+def score(gaussians: Gaussians[Tensor], photo: Photo, backdrop: Colour | None = None) -> Score:
+    """By default the `backdrop` is the one that this photo shows, if any."""
     device = gaussians.means.device
     target = Target.of(photo, device)
-    rendering = render(gaussians, photo.camera)
+    backdrop = backdrop_of([photo]) if backdrop is None else backdrop
+    behind = None if backdrop is None or photo.alpha is not None else upload(backdrop, device) / 255
+    rendering = render(gaussians, photo.camera, behind)
     image = rendering.image.clamp_(0, 1)
     plain = compare(image, target.rgb, target.mask)
-    matched = compare((image * mismatch(rendering, target)).clamp_(0, 1), target.rgb, target.mask)
+    through = 0 if behind is None else (1 - rendering.alpha[..., None]) * behind
+    exposed = (image - through) * mismatch(rendering, target) + through
+    matched = compare(exposed.clamp_(0, 1), target.rgb, target.mask)
     # Masked pixels count as perfect in a comparison, so they are taken out again.
     kept = 1.0 if photo.mask is None else max(float(photo.mask.mean()), 1e-9)
     ssim = max(-1.0, 1 - (1 - float(plain.ssim)) / kept)
@@ -49,10 +55,11 @@ def score(gaussians: Gaussians[Tensor], photo: Photo) -> Score:
 def figures(gaussians: Gaussians[Tensor], photos: Sequence[Photo]) -> dict[str, list[float]]:
     """Each figure of a Score, per photo that shows anything."""
     photos = [photo for photo in photos if not photo.wholly_masked] or photos
+    backdrop = backdrop_of(photos)
     names = ("psnr", "ssim", "psnr_exposure_matched")
     rows = [
         [getattr(found, name) for name in names]
-        for found in (score(gaussians, photo) for photo in track(photos, "Scoring photos"))
+        for found in (score(gaussians, photo, backdrop) for photo in track(photos, "Scoring photos"))
     ]
     return {name: list(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int8, UInt8
 from torch import Tensor
 
 from ns_splat.files.captures.pictures import resample
 from ns_splat.files.spilling import RESIDENT_BYTES
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import upload
+from ns_splat.training.backdrop import Colour, backdrop_of, trimap
 
-_GPU_BYTES = 2 << 30  # The photos beyond these go to a GPU one at a time.
+_GPU_SHARE = 0.4  # of a GPU's free memory. The photos beyond it go there one at a time.
 _SHORTEST_SIDE = 48  # Photos are not shrunk below this.
 
 
@@ -27,20 +30,35 @@ class Target:
     rgb: UInt8[Tensor, "h w 3"]
     alpha: UInt8[Tensor, "h w"] | None
     mask: Bool[Tensor, "h w"] | None
+    trimap: Int8[Tensor, "h w"] | None = None
+    """Where the photo has a backdrop: 1 on the subject, -1 on the backdrop, and 0 where that is unclear."""
 
     @staticmethod
-    def of(photo: Photo, device: torch.device, shrink: float = 1.0) -> Target:
+    def of(photo: Photo, device: torch.device, shrink: float = 1.0, backdrop: Colour | None = None) -> Target:
         camera = photo.camera
         shrink = min(shrink, max(1.0, min(camera.width, camera.height) / _SHORTEST_SIDE))
         size = (round(camera.width / shrink), round(camera.height / shrink))
 
-        def resized(pixels: np.ndarray) -> Tensor:
-            pixels = pixels if shrink == 1 else resample(pixels, *size)
-            return torch.from_numpy(pixels).to(device, non_blocking=True)
+        def resized(pixels: np.ndarray) -> np.ndarray:
+            return pixels if shrink == 1 else resample(pixels, *size)
 
-        alpha = None if photo.alpha is None else resized(photo.alpha)
-        mask = None if photo.mask is None else resized(photo.mask * np.uint8(255)) == 255
-        return Target(camera.resized(*size), resized(photo.rgb), alpha, mask)
+        rgb = resized(photo.rgb)
+        alpha = None if photo.alpha is None else upload(resized(photo.alpha), device)
+        mask = None if photo.mask is None else upload(resized(photo.mask * np.uint8(255)) == 255, device)
+        classes = None if backdrop is None or alpha is not None else upload(trimap(rgb, backdrop), device)
+        return Target(camera.resized(*size), upload(rgb, device), alpha, mask, classes)
+
+    def solid(self, pixels: Bool[Tensor, "h w"]) -> Bool[Tensor, "h w"]:
+        """Those of the pixels that show a surface: not masked, not transparent, and not backdrop."""
+        if self.mask is not None:
+            pixels = pixels & self.mask
+        if self.alpha is not None:
+            pixels = pixels & (self.alpha == 255)
+        return pixels if self.trimap is None else pixels & (self.trimap > 0)
+
+    def without(self, pixels: Bool[Tensor, "h w"]) -> Target:
+        """With these pixels masked too."""
+        return replace(self, mask=~pixels if self.mask is None else self.mask & ~pixels)
 
     def over(self, background: Float[Tensor, "3"]) -> Tensor:
         """The photo with `background` behind its transparent parts: float32 if it has any, and else its bytes."""
@@ -53,50 +71,60 @@ class Targets:
     """Hands out the photos in a shuffled order that depends only on the seed and the step."""
 
     def __init__(self, photos: Sequence[Photo], device: torch.device, seed: int) -> None:
-        self.photos, self._device, self._seed = photos, device, seed
-        self._capacity = RESIDENT_BYTES if device.type == "cpu" else _GPU_BYTES
-        self._on_black = [photo.alpha is None and _is_on_black(photo.rgb) for photo in photos]
-        self._shrink, self._held = 1.0, 0
-        self._ready: dict[int, Target] = {}
+        self.photos = photos
+        self.device = device
+        self.seed = seed
+        self.backdrop = backdrop_of(photos)
+        self._capacity = RESIDENT_BYTES if device.type == "cpu" else _GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+        self._shrink = 1.0
+        self._held_bytes = 0
+        self._held: dict[int, Target] = {}
+        self._coming: dict[tuple[int, float], Future[Target]] = {}
+        self._loader = ThreadPoolExecutor(1)
         self._draws: dict[int, tuple[list[int], Tensor]] = {}
 
     @property
     def filled_cameras(self) -> list[Camera]:
         """Of the photos that show something in every pixel, unlike those of a subject that was cut out."""
-        pairs = zip(self.photos, self._on_black, strict=True)
-        return [photo.camera for photo, black in pairs if photo.alpha is None and photo.mask is None and not black]
+        filled = [photo.camera for photo in self.photos if photo.alpha is None and photo.mask is None]
+        return filled if self.backdrop is None else []
 
     def index_at(self, step: int) -> int:
         epoch, place = divmod(step, len(self.photos))
         return self._drawn_for(epoch)[0][place]
 
     def background_at(self, step: int, index: int) -> Float[Tensor, "3"]:
-        """A random colour, so that surfaces must become opaque and transparent pixels must stay empty.
-
-        A subject that was cut out on black gets black, or Gaussians would have to paint the void around it.
-        """
+        """The photo's backdrop. Without one, a random colour, so that surfaces must become opaque."""
         return self._drawn_for(step // len(self.photos))[1][index]
 
     def get(self, index: int, shrink: float = 1.0) -> Target:
         if shrink != self._shrink:
-            self._shrink, self._held, self._ready = shrink, 0, {}
-        if (target := self._ready.get(index)) is None:
-            target = Target.of(self.photos[index], self._device, shrink)
-            if self._held < self._capacity:
-                self._ready[index] = target
-                self._held += target.rgb.nbytes
+            self._shrink = shrink
+            self._held_bytes = 0
+            self._held = {}
+        if (target := self._held.get(index)) is None:
+            coming = self._coming.pop((index, shrink), None)
+            target = self._loaded(index, shrink) if coming is None else coming.result()
+            if self._held_bytes < self._capacity:
+                self._held[index] = target
+                self._held_bytes += target.rgb.nbytes
         return target
+
+    def prefetch(self, step: int) -> None:
+        """Starts to load that step's photo in another thread, if there is no room to hold them all."""
+        if self._held_bytes >= self._capacity and (index := self.index_at(step)) not in self._held:
+            self._coming = {(index, self._shrink): self._loader.submit(self._loaded, index, self._shrink)}
+
+    def _loaded(self, index: int, shrink: float) -> Target:
+        return Target.of(self.photos[index], self.device, shrink, self.backdrop)
 
     def _drawn_for(self, epoch: int) -> tuple[list[int], Float[Tensor, "photos 3"]]:
         """The order of the photos, and each one's background."""
         if epoch not in self._draws:
-            random, count = np.random.default_rng([self._seed, epoch]), len(self.photos)
-            order, colours = random.permutation(count).tolist(), random.random((count, 3), np.float32)
-            colours[self._on_black] = 0
-            self._draws = {epoch: (order, torch.from_numpy(colours).to(self._device, non_blocking=True))}
+            random = np.random.default_rng([self.seed, epoch])
+            order = random.permutation(len(self.photos)).tolist()
+            colours = random.random((len(self.photos), 3), np.float32)
+            if self.backdrop is not None:
+                colours[[photo.alpha is None for photo in self.photos]] = self.backdrop / 255
+            self._draws = {epoch: (order, upload(colours, self.device))}
         return self._draws[epoch]
-
-
-def _is_on_black(rgb: np.ndarray) -> bool:
-    border = np.concatenate([rgb[0], rgb[-1], rgb[:, 0], rgb[:, -1]])
-    return bool(np.mean(border.max(axis=1) <= 2) > 0.5)

@@ -15,11 +15,12 @@ def along_a_wall(count):
 def share_taken_out(true_log_gains):
     """Of the photos' exposures, against a splat that stays grey."""
     cameras = along_a_wall(len(true_log_gains))
-    similar, found = exposure.similar_views(cameras, 5.0), torch.zeros(len(cameras), 3)
+    gains = exposure.Exposure(cameras, 5.0, torch.device("cpu"))
+    found = gains.log_gains
     for index in list(range(len(cameras))) * 12:
         photo = torch.full((20, 20, 3), round(128 * np.exp(true_log_gains[index])), dtype=torch.uint8)
         seen = Rendering(torch.full((20, 20, 3), 0.5) * found[index].exp(), torch.ones(20, 20), None, torch.empty(0, 8))
-        exposure.follow(found, similar, index, seen, Target(cameras[index], photo, None, None))
+        gains.follow(index, seen, Target(cameras[index], photo, None, None))
     return np.polyfit(true_log_gains, found[:, 0], 1)[0]
 
 

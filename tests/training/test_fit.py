@@ -3,15 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import binary_dilation
 from scipy.spatial.transform import Rotation
 
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Points
 from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
-from ns_splat.training.fit import Fit
-from ns_splat.training.recipe import Recipe
-from ns_splat.training.targets import Targets
+from ns_splat.training.priors import size_limits
 from tests.scenes import course_for, generated, moved, psnr, split
 
 
@@ -23,11 +22,16 @@ def test_training_reaches_the_budget_and_shows_views_that_it_never_saw(trained):
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-3, 0.0), (30.0, 4.2e6)], ids=["millimetres", "survey"])
-def test_units_axes_and_origin_do_not_matter(device, trained, scale, offset):
-    frame = Similarity(Rotation.random(random_state=1).as_matrix(), np.array([1, 0.1, -1]) * offset, scale)
-    photos, points = moved(*generated(), frame)
-    train, held_out = split(photos)
-    assert psnr(course_for(train, points, device).run(), held_out) > psnr(trained[0], trained[2]) - 1
+def test_units_and_origin_do_not_matter(device, scale, offset):
+    def trained_in(frame):
+        photos, points = moved(*generated(), frame)
+        train, held_out = split(photos)
+        return psnr(course_for(train, points, device).run(), held_out)
+
+    # Adam scales each coordinate's step apart, which favours this scene's own frame: its floor lies along two axes.
+    turned = Similarity(Rotation.random(random_state=1).as_matrix())
+    frame = replace(turned, translation=np.array([1, 0.1, -1]) * offset, scale=scale)
+    assert trained_in(frame) > max(29, trained_in(turned) - 0.7)
 
 
 def test_exposure_that_varies_is_not_built_into_the_splat(device, trained):
@@ -49,14 +53,29 @@ def test_masked_pixels_teach_nothing(device, trained):
     assert psnr(course_for(spoiled, generated()[1], device).run(), held_out) > psnr(trained[0], held_out) - 3
 
 
-@pytest.mark.parametrize("transparent", [True, False], ids=["transparent", "on black"])
-def test_the_space_around_an_object_stays_empty(device, transparent):
+def on_backdrop(photo, colour):
+    behind = (1 - photo.alpha[..., None] / 255) * colour
+    return replace(photo, rgb=(photo.rgb + behind).round().clip(0, 255).astype("u1"), alpha=None)
+
+
+@pytest.mark.parametrize("backdrop", [None, (0, 0, 0), (255, 255, 255), (30, 200, 60)], ids=str)
+def test_the_space_around_an_object_stays_empty(device, backdrop):
+    photos, points = generated(floor=False)
+    truth = photos[8]
+    train, held_out = split(photos if backdrop is None else [on_backdrop(photo, backdrop) for photo in photos])
+    gaussians = course_for(train, points, device, budget=600).run()
+    alpha = render(gaussians, truth.camera).alpha.cpu().numpy()
+    assert alpha[truth.alpha == 0].mean() < 0.01
+    assert alpha[truth.alpha == 255].mean() > 0.93
+    assert psnr(gaussians, held_out) > 28
+
+
+def test_masked_regions_collect_no_fog(device):
     photos, points = generated(floor=False)
     train, held_out = split(photos)
-    train = train if transparent else [replace(photo, alpha=None) for photo in train]
-    alpha = render(course_for(train, points, device, budget=600).run(), held_out[1].camera).alpha.cpu().numpy()
-    assert alpha[held_out[1].alpha == 0].mean() < (0.02 if transparent else 0.1)
-    assert alpha[held_out[1].alpha == 255].mean() > 0.85
+    masked = [replace(photo, alpha=None, mask=photo.alpha > 0) for photo in train]
+    alpha = render(course_for(masked, points, device, budget=600).run(), held_out[1].camera).alpha.cpu().numpy()
+    assert alpha[~binary_dilation(held_out[1].alpha > 0, iterations=3)].mean() < 0.02
 
 
 @pytest.mark.parametrize("count", [0, 1])
@@ -74,12 +93,8 @@ def test_a_camera_that_sees_nothing_does_no_harm(device, trained):
     assert psnr(gaussians, held_out) > psnr(trained[0], held_out) - 1.5
 
 
-def test_a_faint_gaussian_stays_smaller_than_a_solid_one(device, trained):
-    gaussians, train, _ = trained
-    twins = gaussians[torch.zeros(2, dtype=torch.long)]
-    twins.log_scales[:], twins.logit_opacities[:] = 9, torch.tensor([0.05, 0.95]).logit()
-    fit = Fit(twins, Targets(train, device, 0), Recipe(), 2)
-    fit.step(0, 0, 1e-6)
-    faint, solid = fit.gaussians.log_scales.exp().amax(dim=1).tolist()
-    nearest = min(np.linalg.norm(p.camera.centre - twins.origin - twins.means[0].cpu().numpy()) for p in train)
-    assert 3 * faint < solid < 0.201 * nearest
+def test_a_gaussian_may_be_larger_the_farther_it_is_from_the_photos_that_show_it(trained):
+    cameras = [Camera.looking_at([0, 0, z], [0, 0, 99], [0, 1, 0], 40, 40, 40) for z in (0, 20)]
+    three = trained[0][:3].map(torch.clone)
+    three.means[:] = three.means.new_tensor([[0, 0, 30], [0, 0, 60], [0, 0, -1]] - three.origin)
+    assert size_limits(three, cameras, 50_000).exp()[:, 0].tolist() == pytest.approx([0.8, 3.2, 0.2], rel=1e-4)

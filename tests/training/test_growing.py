@@ -36,7 +36,7 @@ def test_relocated_copies_follow_the_closed_form(trained, opacity, copies):
     """Equation 9 of 3DGS-MCMC."""
     pair = trained[0][:2].map(torch.clone)
     pair.logit_opacities[:] = torch.tensor([1e-4, opacity]).logit()
-    result, rows, shared = mcmc.relocated(pair, copies, seed=0)
+    result, rows, shared = mcmc.relocated(pair, torch.tensor([0, 1.0]), copies, seed=0)
     part = 1 - (1 - opacity) ** (1 / copies)
     terms = (math.comb(i, k) * (-part) ** k * part / math.sqrt(k + 1) for i in range(copies) for k in range(i + 1))
     assert rows.tolist() == [1] * copies and shared.all()
@@ -47,17 +47,17 @@ def test_relocated_copies_follow_the_closed_form(trained, opacity, copies):
 def test_noise_moves_only_faint_gaussians(trained):
     gaussians = trained[0].map(torch.clone)
     gaussians.logit_opacities[:600], gaussians.logit_opacities[600:] = -6, 0
-    mcmc.shake(gaussians, 1.0, 3.0, seed=0)
+    mcmc.add_noise(gaussians, 1.0, 3.0, seed=0)
     moved = (gaussians.means != trained[0].means).any(dim=1)
     assert moved[:600].all() and not moved[600:].any()
 
 
-def test_pressing_equals_a_step_on_the_penalty(trained):
+def test_the_regulariser_equals_a_step_on_the_penalty(trained):
     ours, theirs = trained[0].map(torch.clone), trained[0].logit_opacities.clone().requires_grad_()
     adam, oracle = Adam({"logit_opacities": 0.1}), torch.optim.Adam([theirs], 0.1, eps=1e-15)
     for step in range(6):
         if step:  # Before Adam's first step there are no moments to add to.
-            mcmc.press(ours, adam, 3.0)
+            mcmc.penalise(ours, adam, 3.0)
         ours.logit_opacities.grad = torch.zeros_like(theirs)
         adam.step({"logit_opacities": ours.logit_opacities})
         oracle.zero_grad()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import tempfile
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from ns_splat.files.splats import write_splat
 from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere
+from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.photo import Photo
@@ -104,14 +104,10 @@ def run(runs: Path, name: str, method: str, *flags: object) -> Path:
     return folder if (folder / "splat.ply").exists() else train(runs, name, method, *flags)[0]
 
 
-def frame_times(scenes: list[Scene], cameras: list[Camera], turns: int = 5) -> list[float]:
-    """Milliseconds of processor time. The scenes take turns, and each view's best counts."""
-    times = np.zeros((turns, len(cameras), len(scenes)))
-    for turn, view, index in np.ndindex(times.shape):
-        started = time.process_time()
-        render(scenes[index], cameras[view])
-        times[turn, view, index] = time.process_time() - started
-    return (1e3 * times.min(axis=0).mean(axis=0)).round(1).tolist()
+def frame_times(scenes: list[Scene], cameras: list[Camera]) -> list[float]:
+    """Each scene's milliseconds a frame."""
+    rates = frame_rates({str(index): scene for index, scene in enumerate(scenes)}, cameras)
+    return [round(1e3 / rate, 1) for rate in rates.values()]
 
 
 def sizes(case: Case) -> None:
@@ -122,7 +118,7 @@ def sizes(case: Case) -> None:
         print(f"  {len(entry['instances'])} instances of {entry['gaussians']:,} Gaussians: {ratio:.1f}x")
     print(" ", {key: value for key, value in report.items() if "bytes" in key or key in ("factors", "copies_found")})
     with tempfile.TemporaryDirectory() as scratch:
-        files = {"plain.ply": case.before, "plain.spz": case.before, "repeats.spz": case.before[case.repeated]}
+        files = {"plain.ply": case.before, "plain.sog": case.before, "repeats.sog": case.before[case.repeated]}
         files |= {INSTANCED: case.scene, "repeats.instgs": replace(case.scene, background=case.before[:0])}
         for name, splat in files.items():
             write_splat(splat, Path(scratch, name))
@@ -173,7 +169,7 @@ def thousand(case: Case) -> None:
         camera = Camera.looking_at(gap * np.array(eye), [0, 0, 0], [0, 0, 1], 1000.0, 1280, 720)
         found = render(scene, camera)
         in_view = f"{len(found.shown[0])} in view, {len(found.footprints) * 44 / 1e6:.0f} MB of footprints and colours"
-        print(f"  {in_view}; ms a frame (instanced, expanded): {frame_times([scene, whole], [camera], 3)}")
+        print(f"  {in_view}; ms a frame (instanced, expanded): {frame_times([scene, whole], [camera])}")
 
 
 def main() -> None:

@@ -70,6 +70,8 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--bare", action="store_true", help="search the splat's own renders, and not its photos")
     parser.add_argument("--pixels", type=int, default=400_000, help="the most in a photo")
+    parser.add_argument("--prompt")
+    parser.add_argument("--detector", default=Search.detector)
     given = parser.parse_args()
     for run in given.runs:
         source = load_splat(run)
@@ -78,7 +80,7 @@ def main() -> None:
         gaussians, shots = source.gaussians.to("cpu"), read_capture(source.capture).split(source.holdout or 0)[0]
         photos = own_photos(gaussians, "the splat")[0] if given.bare else load_photos(shots, given.pixels)
         started = time.process_time()
-        repeats = find_repeats(gaussians, photos, Search())
+        repeats = find_repeats(gaussians, photos, Search(given.prompt, detector=given.detector))
         print(f"{source.capture}: {len(repeats)} repeats in {time.process_time() - started:.0f} s of CPU time")
         instances, owners = true_instances(source.capture, source.gaussians.means + gaussians.origin)
         for repeat in repeats:

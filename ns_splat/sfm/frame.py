@@ -32,7 +32,12 @@ def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> t
     fit = fitted(model)
     if fit and fit.exact:
         fixes = {numbers[index]: positions[index] for index in fit.inliers}
-        model = _undomed(model, fixes, options.prior_share * fit.median_error, options.max_strain)
+        deviation = options.prior_share * fit.median_error
+        focals = {model.image(number).camera_id: focal for number in numbers if (focal := photos[number - 1].focal)}
+        limit = (1 + options.max_strain) * _reprojection_error(model)
+        # What the photos leave open, the priors decide: first GPS and EXIF together, and else GPS alone.
+        attempts = (_adjusted(model, fixes, deviation, held) for held in ([focals, {}] if focals else [{}]))
+        model = next((each for each in attempts if _reprojection_error(each) <= limit), model)
         fit = fitted(model)
     moved = fit.local_from_model if fit else levelled(_up(model))
     model.transform(pycolmap.Sim3d(moved.scale, pycolmap.Rotation3d(moved.rotation), moved.translation))
@@ -43,11 +48,16 @@ def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> t
     }
 
 
-def _undomed(model: Any, fixes: dict[int, Vectors], deviation: float, max_strain: float) -> Any:
-    """Bundle-adjusted with the fixes as priors. Photos from above cannot tell lens distortion from a domed ground."""
+def _adjusted(model: Any, fixes: dict[int, Vectors], deviation: float, focals: dict[int, float]) -> Any:
+    """A copy, bundle-adjusted with the fixes as priors, and with any `focals` held, by camera id.
+
+    Photos from above can tell neither lens distortion from a domed ground, nor the focal length from the height.
+    """
     import pycolmap
 
     adjusted = copy.deepcopy(model)
+    for number, focal in focals.items():
+        adjusted.camera(number).focal_length = focal
     config = pycolmap.BundleAdjustmentConfig()
     for number in model.reg_image_ids():
         config.add_image(number)
@@ -62,13 +72,15 @@ def _undomed(model: Any, fixes: dict[int, Vectors], deviation: float, max_strain
     ]
     prior_options = pycolmap.PosePriorBundleAdjustmentOptions()
     prior_options.alignment_ransac.random_seed = 0
-    settings = pycolmap.BundleAdjustmentOptions(print_summary=False)
+    settings = pycolmap.BundleAdjustmentOptions(print_summary=False, refine_focal_length=not focals)
     with working("Adjusting to GPS"):
         pycolmap.create_pose_prior_bundle_adjuster(settings, prior_options, config, priors, adjusted).solve()
-    for each in (model, adjusted):
-        each.update_point_3d_errors()
-    strain = adjusted.compute_mean_reprojection_error() / model.compute_mean_reprojection_error() - 1
-    return adjusted if strain <= max_strain else model
+    return adjusted
+
+
+def _reprojection_error(model: Any) -> float:
+    model.update_point_3d_errors()
+    return model.compute_mean_reprojection_error()
 
 
 def _up(model: Any) -> Vectors:

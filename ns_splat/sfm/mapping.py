@@ -77,9 +77,9 @@ def _map(matches: Matches, cameras: Sequence[Any], images: Path, options: SfmOpt
         if at_once:
             models = pycolmap.global_mapping(database, images, scratch, pycolmap.GlobalPipelineOptions(**common))
         else:
-            models = pycolmap.incremental_mapping(
-                database, images, scratch, pycolmap.IncrementalPipelineOptions(**common)
-            )
+            settings = pycolmap.IncrementalPipelineOptions(**common)
+            settings.triangulation.ignore_two_view_tracks = False  # With few photos, no third one sees the scene's rim.
+            models = pycolmap.incremental_mapping(database, images, scratch, settings)
     for model in models.values():
         for image in map(model.image, model.reg_image_ids()):
             if image.num_points3D < options.min_points:

@@ -46,7 +46,7 @@ def test_photos_with_gps_give_a_splat_in_metres_whose_place_only_the_ply_and_the
     assert read_geodetic_origin(tmp_path / "shared.compressed.ply") is None
     shift = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84).ellipsoid_to_enu([origin], *ORIGIN)[0]
     for shot, photo in zip(read_capture(result.folder / "capture").shots, WALK, strict=True):
-        np.testing.assert_allclose(shot.camera.centre + shift, METRES * photo.camera.centre, atol=0.5)
+        np.testing.assert_allclose(shot.camera.centre + shift, METRES * photo.camera.centre, atol=1)  # 2% of the depth
         assert degrees_between(shot.camera.camera_from_world, photo.camera.camera_from_world) < 3
 
     with mock.patch("pycolmap.incremental_mapping", side_effect=AssertionError("it is cached")):

@@ -56,7 +56,7 @@ def as_text(content: bytes) -> str:
 
 def _view(view: Viewpoint, frame: Similarity) -> dict[str, Any]:
     eye, pivot = frame.apply([view.eye, view.pivot]).round(5).tolist()
-    return {"eye": eye, "pivot": pivot, "fov": round(view.fov, 5)}
+    return {"eye": eye, "pivot": pivot, "fov": round(view.fov, 5), "widest": round(view.widest, 5)}
 
 
 def _pose(pose: Similarity) -> dict[str, Any]:

@@ -12,6 +12,7 @@ class Controls {
   flying = false;
   #pointers = new Map();
   #keys = new Set();
+  #lens;
 
   // `changed` is called whenever the camera has moved.
   constructor(canvas, changed) {
@@ -39,14 +40,20 @@ class Controls {
   }
 
   // Takes a view as content.py writes it.
-  show({ eye, pivot, fov }) {
+  show({ eye, pivot, fov, widest }) {
     const ahead = new pc.Vec3(pivot).sub(new pc.Vec3(eye));
     this.eye = new pc.Vec3(eye);
-    this.fov = fov;
+    this.#lens = { fov, widest };
     this.distance = ahead.length();
     this.yaw = Math.atan2(-ahead.x, -ahead.z);
     this.pitch = Math.asin(ahead.y / this.distance);
     this.changed();
+  }
+
+  // The angle across the canvas's shorter side, as in `Viewpoint.camera`.
+  get fov() {
+    const aspect = this.canvas.clientWidth / this.canvas.clientHeight;
+    return Math.min(this.#lens.fov, 2 * Math.atan(Math.tan(this.#lens.widest / 2) * Math.min(aspect, 1 / aspect)));
   }
 
   get ahead() {

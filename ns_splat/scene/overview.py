@@ -48,6 +48,8 @@ class Viewpoint:
     up: Vector
     fov: float = _FOV
     """The angle across the picture's shorter side, in radians."""
+    widest: float = math.radians(179)
+    """The most that the longer side may span. A long picture then shows less, and not what no photo has seen."""
 
     @property
     def offset(self) -> Vector:
@@ -59,7 +61,7 @@ class Viewpoint:
         return float(np.linalg.norm(self.offset))
 
     def camera(self, width: int, height: int) -> Camera:
-        focal = min(width, height) / 2 / math.tan(self.fov / 2)
+        focal = max(min(width, height) / math.tan(self.fov / 2), max(width, height) / math.tan(self.widest / 2)) / 2
         return Camera.looking_at(self.eye, self.pivot, self.up, focal, width, height)
 
     def orbited(self, angle: float) -> Viewpoint:
@@ -92,8 +94,8 @@ def viewpoint_of(camera: Camera, points: Vector, up: Vector) -> Viewpoint:
     heading = heading - (heading @ up) * up
     pitch = np.clip(np.arcsin(np.clip(rise, -1, 1)), -_STEEPEST, _STEEPEST)
     ahead = np.cos(pitch) * heading / np.linalg.norm(heading) + np.sin(pitch) * up
-    fov = 2 * math.atan(min(camera.width / camera.fx, camera.height / camera.fy) / 2)
-    return Viewpoint(camera.centre, camera.centre + (distance or 1.0) * ahead, up, fov)
+    fov, widest = sorted(2 * math.atan(span / 2) for span in (camera.width / camera.fx, camera.height / camera.fy))
+    return Viewpoint(camera.centre, camera.centre + (distance or 1.0) * ahead, up, fov, widest)
 
 
 def fullest_view(cameras: Sequence[Camera], points: Vector) -> Camera:

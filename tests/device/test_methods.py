@@ -118,7 +118,6 @@ def test_a_planted_wait_and_a_planted_download_in_the_step_are_caught(steps, tmp
     assert "test_methods.py" in wait and "steps download" in download
 
 
-@PENDING
 @pytest.mark.parametrize("usable", [True, False])
 def test_every_other_command_takes_a_usable_gpu_and_leaves_another_alone(usable, gpu, tmp_path, monkeypatch, capsys):
     if not usable:

@@ -46,3 +46,4 @@ def test_a_photo_straight_down_keeps_its_heading():
     shown = viewpoint_of(photo, ball().means, UP).camera(64, 48)
     assert np.allclose(shown.camera_from_world.rotation, photo.camera_from_world.rotation, atol=0.04)
     assert shown.fy == pytest.approx(photo.fy)
+    assert viewpoint_of(photo, ball().means, UP).camera(20, 64).fy == pytest.approx(photo.fy)  # A phone shows no more.

@@ -96,7 +96,8 @@ def test_a_run_s_page_matches_our_renderer_as_it_orbits_and_visits_the_photos(br
         page.get_by_role("button", name="Reset").click()
         page.get_by_role("button", name="Fly").click()
         drag(page, (100, 150), (30, 0))
-        glance = Rotation.from_rotvec(0.15 * first.fov * first.up).apply(first.pivot - first.eye)
+        fov = 2 * np.arctan(150 / first.camera(480, 300).fy)
+        glance = Rotation.from_rotvec(0.15 * fov * first.up).apply(first.pivot - first.eye)
         shows(posed, replace(first, pivot=first.eye + glance))
         assert page.title() == page.locator("h1").text_content() == ODD
 

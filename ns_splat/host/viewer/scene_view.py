@@ -84,12 +84,13 @@ class SceneView(MethodPanel):
         """Gives one page, or all, a view of the world."""
         eye, pivot = self.viser_from_world.apply([view.eye, view.pivot])
         for each in self.viser_server.get_clients().values() if client is None else [client]:
+            camera = view.camera(round(1000 * each.camera.aspect) or 1000, 1000)
             with each.atomic():
                 each.scene.set_up_direction(view.up)  # The server's own message may arrive after these.
                 each.camera.position = eye
                 each.camera.look_at = pivot
                 each.camera.up_direction = view.up
-                each.camera.fov = 2 * math.atan(math.tan(view.fov / 2) / min(1, each.camera.aspect or 1))
+                each.camera.fov = 2 * math.atan(camera.cy / camera.fy)
 
     def _tune(self, hung: bool) -> None:
         """`hung` says whether the photos are shown at their cameras."""

@@ -86,7 +86,8 @@ def subject_points(gaussians: Gaussians[Tensor]) -> Vector:
 def viewpoint_of(camera: Camera, points: Vector, up: Vector) -> Viewpoint:
     """A photo's view without its roll. It orbits at the depth of the points in the middle of the picture."""
     middle = replace(camera, fx=3 * camera.fx, fy=3 * camera.fy).sees(points)
-    distance = float(np.median(np.linalg.norm((points[middle] if middle.any() else points) - camera.centre, axis=1)))
+    distances = np.linalg.norm((points[middle] if middle.any() else points) - camera.centre, axis=1)
+    distance = float(np.quantile(distances, [0.15, 0.85]).mean())  # The median would lie on an object's front or back.
     _, down, forward = camera.camera_from_world.rotation
     rise = float(forward @ up)
     # A photo that looks nearly straight down is headed where its top points.

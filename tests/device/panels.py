@@ -44,11 +44,13 @@ class _Page:
         from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 
         self.viewer = viewer
-        self.client = mock.MagicMock(client_id=0, **{"camera.aspect": 1.0})
+        self.client = mock.MagicMock(client_id=0)
         self.machine = RenderStateMachine(viewer, VISER_NERFSTUDIO_SCALE_RATIO, self.client)
         self.machine.state = "high"
         view = viewer.pipeline.model.scene_view
-        self.camera = view.opening[0].transformed(view.viser_from_world)
+        self.camera = view.opening.camera(64, 64).transformed(view.viser_from_world)
+        eye, pivot = view.viser_from_world.apply([view.opening.eye, view.opening.pivot])
+        self.client.camera = SimpleNamespace(position=eye, look_at=pivot, up_direction=view.up, fov=1.0, aspect=1.0)
         self.scale = VISER_NERFSTUDIO_SCALE_RATIO
 
     def render(self):

@@ -20,7 +20,7 @@ def ball(count=1500, sky=0, seed=0):
     """A unit ball, red towards x, green towards y and blue towards z, under `sky` large grey Gaussians far away."""
     ways = on_sphere(count, seed)
     means = np.vstack([ways, 40 * on_sphere(sky, seed + 1)])
-    sizes = np.concatenate([np.full(count, 2 / count**0.5), np.full(sky, 20.0)])
+    sizes = np.concatenate([np.full(count, 2 / count**0.5), np.full(sky, 9.0)])
     colours = np.vstack([0.5 + 0.45 * ways, np.full((sky, 3), 0.3)])
     return scenes.laid(means, sizes[:, None] * np.ones(3), colours)
 

@@ -45,5 +45,6 @@ def test_a_photo_straight_down_keeps_its_heading():
     photo = Camera.looking_at([0, 0, 5], [0, 0, 0], [1, 1, 0], 50.0, 64, 48)
     shown = viewpoint_of(photo, ball().means, UP).camera(64, 48)
     assert np.allclose(shown.camera_from_world.rotation, photo.camera_from_world.rotation, atol=0.04)
+    assert np.linalg.norm(viewpoint_of(photo, ball().means, UP).pivot) < 0.25
     assert shown.fy == pytest.approx(photo.fy)
     assert viewpoint_of(photo, ball().means, UP).camera(20, 64).fy == pytest.approx(photo.fy)  # A phone shows no more.

@@ -79,7 +79,7 @@ def run(tmp_path_factory):
     """A ball under a sky, in earth-centred coordinates, with a photo whose name looks like markup."""
     photos, _ = scenes.moved(*scenes.generated(), ON_EARTH)
     photos[0] = replace(photos[0], name=f"{ODD}.png")
-    return finished_run(tmp_path_factory.mktemp("secret place"), shiny(ball(sky=30)).transformed(ON_EARTH), photos[:6])
+    return finished_run(tmp_path_factory.mktemp("secret place"), shiny(ball(sky=80)).transformed(ON_EARTH), photos[:6])
 
 
 def test_a_run_s_page_matches_our_renderer_as_it_orbits_and_visits_the_photos(browser, run, tmp_path):

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+import torch
 from torch import Tensor
 
 from ns_splat.files.captures.pictures import resample
 from ns_splat.scene.camera import Camera
+from ns_splat.scene.extent import is_sky
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import render
@@ -54,6 +56,7 @@ class Surfaces:
 
 def masked(photos: Sequence[Photo], training: Sequence[Photo], reference: Gaussians[Tensor], views: int) -> list[Photo]:
     """The photos, masked to what at least `views` training photos saw. `reference` was trained on all of them."""
+    reference = reference[torch.from_numpy(~is_sky(reference.numpy()))]
     known = [Surfaces.of(photo, reference) for photo in evenly_spaced(training, _PHOTOS)]
     results = []
     for photo in photos:

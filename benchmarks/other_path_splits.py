@@ -27,7 +27,9 @@ class Split:
     capture: Path
     """What `ns-train` is given. Its points, if it has any, owe nothing to the other path."""
     other: list[Photo]
-    """The photos from the other path, in the capture's frame."""
+    """The photos from the other path, in the capture's frame. If they have masks, those say what is scored."""
+    exact: bool = False
+    """Whether the photos are scored with no gain, which would hide a veil of one colour."""
 
 
 def _photos(shots: Sequence[Shot]) -> list[Photo]:
@@ -70,7 +72,7 @@ def hall(_: Path) -> Split:
 def sky(_: Path) -> Split:
     """A walk around a hut under far clouds against views from above and from outside the walk."""
     folder = DATA.parent / "cases/sky_floaters"
-    return Split(folder, _photos(read_capture(folder / "other_path").shots))
+    return Split(folder, _photos(read_capture(folder / "other_path").shots), exact=True)
 
 
 def bonsai(scratch: Path) -> Split:

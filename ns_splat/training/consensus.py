@@ -27,6 +27,7 @@ Scene = Gaussians[Tensor] | InstancedScene[Tensor]
 
 _PHOTOS = 40  # that are warped
 _SHARE, _LEAST_PIXELS = 0.16, 30_000  # A virtual view has this share of a photo's pixels.
+_MOST_TURNS = 3
 _OPAQUE = 0.9
 _GHOST = 0.5  # The share of its blend weight that a Gaussian has in transient pixels.
 
@@ -35,7 +36,7 @@ class Consensus:
     def __init__(self, targets: Targets, gaussians: Gaussians[Tensor]) -> None:
         self._targets = targets
         self._frame = gaussians[:0].map(Tensor.clone)
-        self._step = -1
+        self._updates = 0
         self._photos: list[DepthPhoto] = []
         self._views: VirtualViews | None = None
         self._transients: dict[int, Bool[Tensor, "h w"]] = {}
@@ -51,21 +52,25 @@ class Consensus:
 
     @working("Comparing the photos")
     @torch.no_grad()
-    def update(self, scene: Scene, exposure: Exposure, step: int) -> None:
+    def update(self, scene: Scene, exposure: Exposure) -> None:
         """Compares the photos through the depths that the scene has now."""
         photos = self._targets.photos
-        log_gains = exposure.log_gains
-        small = functools.partial(self._with_depth, pixels=transients.PIXELS, scene=scene, log_gains=log_gains)
-        self._step = step
+        with_depth = functools.partial(self._with_depth, scene=scene, log_gains=exposure.log_gains)
+        self._updates += 1
         self._photos = []
         for index in evenly_spaced(range(len(photos)), _PHOTOS):
             camera = photos[index].camera
-            pixels = max(_LEAST_PIXELS, _SHARE * camera.width * camera.height)
-            self._photos.append(self._with_depth(index, pixels, scene, log_gains))
+            self._photos.append(with_depth(index, max(_LEAST_PIXELS, _SHARE * camera.width * camera.height)))
         warper = self._warp()
+
+        # The photos of a large capture take turns, as each weighs little. Those that were masked are all checked.
+        turns = min(_MOST_TURNS, math.ceil(len(photos) / _PHOTOS))
+        checked = sorted({*self._transients, *range(self._updates % turns, len(photos), turns)})
+        small = functools.lru_cache(_PHOTOS)(lambda index: with_depth(index, transients.PIXELS))
+        similar = exposure.similar.tolist()
         self._transients = {}
-        for index, similar in enumerate(exposure.similar.tolist()):
-            adjacent = (small(other) for other in similar if other != index)
+        for index in checked:
+            adjacent = (small(other) for other in similar[index] if other != index)
             if (found := transients.transient_pixels(small(index), warper, adjacent)) is not None:
                 self._transients[index] = found
 
@@ -85,13 +90,13 @@ class Consensus:
 
     def state_dict(self) -> dict[str, Any]:
         photos = {photo.index: photo.pixels for photo in self._photos}
-        return {"step": self._step, "photos": photos, "transients": self._transients}
+        return {"updates": self._updates, "photos": photos, "transients": self._transients}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["step"] == self._step:
+        if state["updates"] == self._updates:
             return
         device = self._targets.device
-        self._step = state["step"]
+        self._updates = state["updates"]
         self._transients = {index: pixels.to(device) for index, pixels in state["transients"].items()}
         self._photos = [
             DepthPhoto(index, self._targets.photos[index].camera.resized(*pixels.shape[:0:-1]), pixels.to(device))
@@ -101,7 +106,7 @@ class Consensus:
 
     def _warp(self) -> Warper:
         warper = Warper(self._photos, self._frame)
-        self._views = VirtualViews(warper, self._frame.origin, [self._targets.seed, self._step])
+        self._views = VirtualViews(warper, self._frame.origin, [self._targets.seed, self._updates])
         return warper
 
     def _with_depth(self, index: int, pixels: float, scene: Scene, log_gains: Tensor) -> DepthPhoto:

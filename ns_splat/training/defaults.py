@@ -35,7 +35,7 @@ class Allowance:
 
 _GAUSSIAN_PIXELS = 2
 _MAX_STEPS = 30_000
-_CPU = Allowance(500_000, 160_000, 65, 100, 1_300, 2.4e9)
+_CPU = Allowance(500_000, 160_000, 65, 100, 1_300, 2.8e9)
 _GPU = Allowance(2_100_000, 2_000_000, 100, 250, 5_000, 2e11)
 
 

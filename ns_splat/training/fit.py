@@ -90,7 +90,7 @@ class Fit:
             self._maintain(start, end)
             long_enough = (end - start) * _LEAST_STEPS <= ranks.count()
             if recipe.virtual_views and long_enough and any(start < time <= end for time in _COMPARISONS):
-                self._compare_photos(step, end)
+                self._compare_photos(end)
         return comparison
 
     def whole(self) -> Gaussians[Tensor]:
@@ -209,9 +209,9 @@ class Fit:
         """The sky would fill the gaps in the surfaces before it, and spoil their depths."""
         return hidden(self.gaussians, in_sky(self.gaussians, self._cameras, self._distance))
 
-    def _compare_photos(self, step: int, time: float) -> None:
+    def _compare_photos(self, time: float) -> None:
         with self._without_sky():
-            self._consensus.update(self._scene(), self._exposure, step)
+            self._consensus.update(self._scene(), self._exposure)
         if time < self.recipe.densify_until:
             self.gaussians.logit_opacities.masked_fill_(self._consensus.ghosts(self.gaussians), INVISIBLE)
         self.agree()

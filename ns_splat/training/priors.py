@@ -22,7 +22,7 @@ INVISIBLE = -20.0
 _BY_VIEWPOINT = 0.2  # A deviation, as a share of the distance to the nearest camera, or place between cameras,
 _BY_PHOTO = 0.08  # and as a share of the depth in the nearest photo that has the Gaussian in view.
 _ENOUGH = 20_000  # Fewer Gaussians must be larger than that, to cover the pictures.
-_CAMERAS = 32
+_CAMERAS = 16
 _MARGIN = 1.1  # A picture counts as this much wider.
 
 

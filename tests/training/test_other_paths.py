@@ -114,7 +114,7 @@ def test_a_thing_that_the_splat_still_lacks_is_not_taken_for_a_passer_by():
     photos = [photograph("", [*THINGS, ball], photo.camera, samples=1)[0] for photo in walk()[0]]
     targets = Targets(photos, torch.device("cpu"), seed=0)
     consensus = Consensus(targets, hut())
-    consensus.update(hut(), Exposure([photo.camera for photo in photos], 4.0, targets.device), step=0)
+    consensus.update(hut(), Exposure([photo.camera for photo in photos], 4.0, targets.device))
     masked = [consensus.without_transients(index, targets.get(index)).mask is not None for index in range(len(photos))]
     assert sum(masked) <= 2
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -11,13 +12,14 @@ from torch import Tensor
 from ns_reorg import plan
 from ns_reorg.options import ReorgOptions
 from ns_reorg.report import add_blending_depth
-from ns_reorg.shrinking import FileSize
+from ns_reorg.shrinking import trimmed
 from ns_splat.errors import InputError
 from ns_splat.files.runs import Source, load_splat
 from ns_splat.improving import ImprovingJob
 from ns_splat.job.base import StepFigures
 from ns_splat.job.results import Result
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.shrinking import FileSize
 from ns_splat.training.course import Stage
 from ns_splat.training.state import packed
 from shared_cuda import morton_order
@@ -82,7 +84,7 @@ class ReorgJob(ImprovingJob):
         self.splat = self._better_of(before, self.splat)
         if self._size is not None:
             self._untrimmed = self.course.gaussians
-            self.splat = self._size.trimmed(self.splat, self.views.train_photos)
+            self.splat = self._size.fitted(self.splat, partial(trimmed, photos=self.views.train_photos))
         add_blending_depth(self.report, before, self.splat, self.views.train_cameras)
         self.log.lap("evaluate")
         result = super().finish()

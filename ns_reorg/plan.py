@@ -9,9 +9,10 @@ from functools import partial
 from torch import Tensor
 
 from ns_reorg.reorganise import redraw, reorganise
-from ns_reorg.shrinking import FileSize, most_visible
+from ns_reorg.shrinking import most_visible
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
+from ns_splat.shrinking import FileSize
 from ns_splat.training import scoring
 from ns_splat.training.course import Stage
 from ns_splat.training.recipe import CONTINUE, Recipe

@@ -78,10 +78,12 @@ class _Rewrite:
 
 @dataclass(frozen=True)
 class Convert(_Rewrite):
-    """Write a splat in another format, or as an .html page that any browser shows."""
+    """Write a splat in another format or with fewer Gaussians, or as an .html page that any browser shows."""
 
     sh_degree: Literal[0, 1, 2, 3] | None = None
     """Keep only the SH bands up to this one. 0 is plain colour."""
+    budget: str | None = None
+    """Merge Gaussians down to a count (200k), a share (25%) or a file size (5MB)."""
     add: tuple[Path, ...] = ()
     """More splats in the same frame, to be written with it as one."""
     up: Axis | None = None
@@ -92,11 +94,11 @@ class Convert(_Rewrite):
             if self.exact:
                 raise InputError("--exact is for .instgs outputs")
             up = direction_of(self.up) if self.up else None
-            convert_to_page([self.input, *self.add], self.output, up, self.spz, self.sh_degree)
+            convert_to_page([self.input, *self.add], self.output, up, self.spz, self.sh_degree, self.budget)
             return
         if self.up:
             raise InputError("--up is for .html pages; `ns-splat transform` turns a splat")
-        convert([self.input, *self.add], self.output, self.spz, self.sh_degree, self.exact)
+        convert([self.input, *self.add], self.output, self.spz, self.sh_degree, self.exact, self.budget)
 
 
 @dataclass(frozen=True)

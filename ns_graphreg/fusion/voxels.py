@@ -11,8 +11,8 @@ from ns_graphreg.thresholds import FusionOptions
 from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.pooling import pooled
 from ns_splat.scene.rendering import shown_weights
-from ns_splat.scene.shapes import axes, factored
 from ns_splat.scene.viewing import evenly_spaced
 from shared_cuda import morton_order
 
@@ -45,16 +45,8 @@ def voxel_merged(
     primes = torch.tensor([1, 0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x27D4EB2F165667C5])
     _, voxel, sizes = (keys.long() * primes.to(keys.device)).sum(dim=1).unique(return_inverse=True, return_counts=True)
     totals = weights.new_zeros(len(sizes)).index_add_(0, voxel, weights)
-    shares = weights / totals[voxel]
-
-    def mean(values: Tensor) -> Tensor:
-        weighted = values * shares.reshape(-1, *[1] * (values.ndim - 1))
-        return values.new_zeros(len(sizes), *values.shape[1:]).index_add_(0, voxel, weighted)
-
-    merged = gaussians.map(mean)
+    merged = pooled(gaussians.numpy(), voxel.numpy(force=True), weights.numpy(force=True)).to(weights.device)
     several = sizes > 1
-    spans = torch.cat([axes(gaussians), (gaussians.means - merged.means[voxel])[:, :, None]], dim=2)
-    merged.log_scales[several], merged.wxyz[several] = factored(mean(spans @ spans.mT)[several])
     log_clear = torch.zeros_like(totals).index_add_(0, voxel, F.logsigmoid(-gaussians.logit_opacities))
     opacities = torch.where(several, (-log_clear.expm1()).logit(1e-4), merged.logit_opacities)
     return replace(merged, logit_opacities=opacities), totals

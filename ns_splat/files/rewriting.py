@@ -84,9 +84,16 @@ def convert(
     spz: SpzOptions = DEFAULT_SPZ,
     sh_degree: int | None = None,
     exact: bool = False,
+    budget: str | None = None,
 ) -> None:
     scene = load_for(output, inputs, spz)
-    save(scene if sh_degree is None else scene_edits.within_sh_degree(scene, sh_degree), output, spz, exact)
+    if sh_degree is not None:
+        scene = scene_edits.within_sh_degree(scene, sh_degree)
+    if budget is not None:
+        from ns_splat.shrinking import within_budget
+
+        scene = within_budget(scene, budget, output, lambda trial, path: write_splat(trial, path, spz, exact))
+    save(scene, output, spz, exact)
 
 
 def _load_scene(path: Path, spz: SpzOptions, keep_instances: bool) -> Scene:

@@ -55,6 +55,7 @@ def convert_to_page(
     up: np.ndarray | None = None,
     spz: SpzOptions = DEFAULT_SPZ,
     sh_degree: int | None = None,
+    budget: str | None = None,
 ) -> None:
     """From splat files or runs in one frame. The first gives the photos."""
     from ns_splat.files.posed_scene import read_posed_scene
@@ -65,7 +66,13 @@ def convert_to_page(
         check_not_read(output, path)
     posed = read_posed_scene(inputs[0], up, spz)
     scene = scene_edits.united([posed.scene, *(read_posed_scene(path, up, spz).scene for path in inputs[1:])])
-    posed = replace(posed, scene=scene if sh_degree is None else scene_edits.within_sh_degree(scene, sh_degree))
+    if sh_degree is not None:
+        scene = scene_edits.within_sh_degree(scene, sh_degree)
+    if budget is not None:
+        from ns_splat.shrinking import within_budget
+
+        scene = within_budget(scene, budget, output, lambda trial, path: write_page(replace(posed, scene=trial), path))
+    posed = replace(posed, scene=scene)
     with say_replaced(output):
         write_page(posed, output)
     logger.info(f"{output}: a page of {len(posed.scene):,} Gaussians, {output.stat().st_size / 1e6:.1f} MB")

@@ -7,9 +7,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ns_splat.scene import pooling
 from ns_splat.scene.gaussians import Gaussians
-
-_FLATTEST = 1e-3  # A float32 covariance does not resolve a thinner axis, relative to its longest.
 
 
 def axes(gaussians: Gaussians[Tensor]) -> Float[Tensor, "n 3 3"]:
@@ -21,7 +20,5 @@ def axes(gaussians: Gaussians[Tensor]) -> Float[Tensor, "n 3 3"]:
 def factored(covariances: Float[Tensor, "n 3 3"]) -> tuple[Float[Tensor, "n 3"], Float[Tensor, "n 4"]]:
     """The `log_scales` and `wxyz` of covariances."""
     # cuSOLVER's batched solver needs megabytes of workspace per matrix on some versions.
-    variances, rotations = (part.to(covariances.device) for part in torch.linalg.eigh(covariances.cpu()))
-    rotations[:, :, 2] = torch.linalg.cross(rotations[:, :, 0], rotations[:, :, 1])
-    variances = variances.maximum(_FLATTEST**2 * variances[:, 2:]).clamp_min(1e-36)
-    return 0.5 * variances.log(), roma.rotmat_to_unitquat(rotations).roll(1, dims=1)
+    log_scales, wxyz = pooling.factored(covariances.numpy(force=True))
+    return covariances.new_tensor(log_scales), covariances.new_tensor(wxyz)

@@ -1,0 +1,125 @@
+"""Merging Gaussians, and `ns-splat convert --budget`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from benchmarks.shrinking import pictures, psnrs, random_views
+from ns_splat.cli import main
+from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.scene.blocks import joined
+from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.pooling import covariances_of, pooled
+from ns_splat.scene.similarity import Similarity
+from ns_splat.shrinking import merged
+from ns_splat.shrinking.clusters import Clusters
+
+
+def shell(count, radius=1.0, seed=0):
+    """A closed sphere whose colour changes smoothly."""
+    random = np.random.default_rng(seed)
+    directions = random.normal(size=(count, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    log_scales = np.log(3 * radius / count**0.5) + 0.2 * random.normal(size=(count, 3))
+    arrays = (radius * directions, log_scales, random.normal(size=(count, 4)), np.ones(count), directions[:, :, None])
+    return Gaussians(*(array.astype(np.float32) for array in arrays))
+
+
+def score(small, given, cameras=None):
+    cameras = cameras or [camera.resized(384, 384) for camera in random_views(given, 4)]
+    return min(psnrs(pictures(small, cameras), pictures(given, cameras)))
+
+
+def test_a_group_has_the_moments_of_points_drawn_from_its_members():
+    given = shell(4)
+    weights = np.array([1, 2, 5, 3])
+    result = pooled(given, np.array([0, 0, 0, 1]), weights)
+    random = np.random.default_rng(0)
+    draws = [random.normal(size=(20_000 * weight, 3)) for weight in weights[:3]]
+    turns = Rotation.from_quat(given.wxyz[:, [1, 2, 3, 0]])
+    points = np.vstack([given.means[i] + turns[i].apply(draws[i] * np.exp(given.log_scales[i])) for i in range(3)])
+    assert result.means[0] == pytest.approx(points.mean(axis=0), abs=0.02)
+    assert covariances_of(result)[0] == pytest.approx(np.cov(points.T), abs=0.04)
+    for name, array in result[1:].parameters().items():
+        assert np.array_equal(array, getattr(given[3:], name))
+
+
+def test_a_merge_is_free_for_twins_and_costs_more_with_distance_and_with_contrast():
+    given = shell(100)[np.zeros(5, int)]
+    given.means[2:, 0] += [0.3, 0.9, 0.9]
+    given.sh[4] *= -1
+    clusters = Clusters.of(given, np.ones(5))
+    twins, near, far, unlike = clusters[np.zeros(4, int)].joining_costs(clusters[np.arange(1, 5)])
+    assert twins < 1e-2 * near < 1e-2 * far < 1e-2 * unlike
+
+
+@pytest.mark.parametrize("count", [1, 33, 999])
+@pytest.mark.parametrize("kind", ["plain", "coincident", "extreme"])
+def test_the_count_is_met_exactly_and_all_is_finite(kind, count):
+    given = shell(1000)
+    if kind == "coincident":
+        given = given[np.zeros(1000, int)]
+    if kind == "extreme":
+        given.log_scales[:4] = [[30, 30, 30], [-60, -60, -60], [15, -30, -30], [0, 0, -80]]
+        given.means[4] = 1e15
+        given.logit_opacities[5:7] = [-200, 200]
+    result = merged(given, count)
+    assert len(result) == count
+    assert all(np.isfinite(array).all() and array.dtype == np.float32 for array in result.parameters().values())
+
+
+def test_units_and_axes_do_not_matter():
+    given = shell(3000)
+    moved = Similarity(Rotation.from_rotvec([1, 2, 3]).as_matrix(), np.array([4e6, 5e5, 0]), 1000.0)
+    back = merged(given.transformed(moved), 750).transformed(moved.inverse())
+    assert score(back, given) == pytest.approx(score(merged(given, 750), given), abs=1)
+
+
+def test_a_distant_sky_survives_and_sets_no_scale():
+    subject = shell(4000)
+    given = joined([subject, shell(1000, radius=500, seed=1)])
+    result = merged(given, 1500)
+    distances = np.linalg.norm(result.means, axis=1)
+    assert ((distances < 1.1) | (distances > 400)).all()
+    outwards = [Camera.looking_at(2 * way, 3 * way, [1, 2, 3], 100, 128, 128) for way in np.eye(3)]
+    assert score(result, given, outwards) > 28
+    assert score(result[distances < 2], subject) > score(merged(subject, 750), subject)
+
+
+def test_a_quarter_of_the_statue(data, tmp_path):
+    source = data / "splats" / "angel.sog"
+    main(["convert", str(source), str(tmp_path / "small.ply"), "--budget", "25%"])
+    given = read_splat(source)
+    small = read_splat(tmp_path / "small.ply")
+    assert len(small) == round(len(given) / 4)
+    assert score(small, given) > 33
+
+
+@pytest.fixture
+def source(tmp_path):
+    write_splat(replace(shell(4000), antialiased=True), tmp_path / "given.ply")
+    return tmp_path / "given.ply"
+
+
+@pytest.mark.parametrize("name", ["small.ply", "small.sog", "small.spz"])
+def test_a_size_is_a_ceiling_that_is_nearly_reached(source, name):
+    output = source.with_name(name)
+    main(["convert", str(source), str(output), "--budget", "30kB"])
+    assert 27_000 < output.stat().st_size <= 30_000
+    assert read_splat(output).antialiased
+
+
+def test_a_splat_within_the_budget_is_left_alone(source):
+    main(["convert", str(source), str(source.with_name("same.ply")), "--budget", "1M"])
+    assert source.with_name("same.ply").read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize("budget", ["half", "0", "10B", ""])
+def test_an_impossible_budget_is_refused(source, budget, capsys):
+    with pytest.raises(SystemExit):
+        main(["convert", str(source), str(source.with_name("small.ply")), "--budget", budget])
+    assert "--budget" in capsys.readouterr().err
+    assert not source.with_name("small.ply").exists()

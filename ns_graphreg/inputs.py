@@ -61,7 +61,7 @@ def _part(path: Path, source: Source, options: GraphRegOptions, device: torch.de
         # Unless asked, nothing is held out that the splat may have been trained on.
         holdout = (options.holdout if source.holdout is None else source.holdout) or 0
         pixels = options.max_pixels or allowance(device).max_pixels
-        views = Views(source.capture, holdout, pixels, held_out=source.held_out)
+        views = Views(source.capture, holdout, pixels, held_out=source.held_out, left_out=source.left_out)
         if find_frame(part.gaussians, views.train_photos, [Similarity()]) is None:
             logger.warning(f"{path} no longer fits the photos of {source.capture}, so it is used without them.")
         else:

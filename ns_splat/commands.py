@@ -11,8 +11,9 @@ import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from ns_splat.errors import InputError
+from ns_splat.files.inputs import may_be_run
 from ns_splat.files.refusal import blaming
-from ns_splat.files.rewriting import cameras_of, convert, load, load_for, save
+from ns_splat.files.rewriting import convert, load, load_for, save
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
 from ns_splat.page import convert_to_page, is_page
 from ns_splat.scene import cleaning, extent, levelling, scene_edits
@@ -138,7 +139,7 @@ class Transform(_Rewrite):
         up = direction_of(self.up)
         if self.level:
             rough_up = direction_of(self.rough_up) if self.rough_up else None
-            cameras = [_mirrored(camera, signs).transformed(target_from_source) for camera in cameras_of(self.input)]
+            cameras = [_mirrored(camera, signs).transformed(target_from_source) for camera in _cameras_of(self.input)]
             some = gaussians.map(lambda array: extent.sample(array, 100_000)).transformed(target_from_source)
             with blaming(self.input, InputError):
                 target_from_source = levelling.levelled_from_source(some, up, rough_up, cameras) @ target_from_source
@@ -193,6 +194,17 @@ class Clean(_Rewrite):
 
 def direction_of(axis: Axis) -> np.ndarray:
     return np.eye(3)["xyz".index(axis[-1])] * (-1 if axis[0] == "-" else 1)
+
+
+def _cameras_of(path: Path) -> list[Camera]:
+    """Some cameras of a run's photos, as they were held. There are none for a file, or if the photos are gone."""
+    if not may_be_run(path):
+        return []
+    from ns_splat.files.captures import cameras_as_held
+    from ns_splat.files.posed_scene import photographed
+    from ns_splat.files.runs import capture_of
+
+    return cameras_as_held(photographed(capture_of(path)))
 
 
 def _mirrored(camera: Camera, signs: np.ndarray) -> Camera:

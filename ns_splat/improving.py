@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures import host_frames
+from ns_splat.files.inputs import run_of
 from ns_splat.files.runs import Source, capture_of
 from ns_splat.job.base import name_of
 from ns_splat.job.options import ImprovingOptions
@@ -64,11 +65,15 @@ class ImprovingJob(SplatJob):
 
         Withholding a photo that the splat was trained on would damage its view of that place.
         """
-        path = self.options.data or source.capture
-        if self.options.holdout not in (None, source.holdout):
-            return self.open_capture(path)
-        if source.held_out:
-            return self.open_capture(path, source.holdout, source.held_out)
+        options = self.options
+        path = options.data or source.capture
+        left_out = source.left_out if path == source.capture else None
+        # A capture that the input run wrote is copied, so that this run outlives that one.
+        if path and options.splat and not options.data and path.is_relative_to(run_of(options.splat)):
+            path = self.store.copy_in(path)
+        if options.holdout not in (None, source.holdout):
+            return self.open_capture(path, left_out=left_out)
         if source.held_out is None:
             logger.info("The splat may have been trained on every photo, so none is held out. --holdout 8 would.")
-        return self.open_capture(path, holdout=0)
+        holdout = source.holdout if source.held_out else 0
+        return self.open_capture(path, holdout, source.held_out, left_out)

@@ -168,6 +168,16 @@ def test_replacing_a_file_is_said(capsys):
         assert ("Replaced the earlier out.spz" in capsys.readouterr().err) == said
 
 
+def test_splats_about_two_gps_positions_are_not_stacked(folder, capsys):
+    write_splat(SPLAT, folder / "a.ply", geodetic_origin=(48.0, 11.0, 500.0))
+    write_splat(SPLAT, folder / "b.ply", geodetic_origin=(48.001, 11.0, 500.0))
+    with pytest.raises(SystemExit):
+        main(["convert", "a.ply", "both.ply", "--add", "b.ply"])
+    assert "another GPS position" in capsys.readouterr().err and not (folder / "both.ply").exists()
+    main(["convert", "a.ply", "copy.ply"])
+    assert "not the latitude and longitude" in capsys.readouterr().err
+
+
 def test_offsets_in_headers_keep_two_scans_apart(folder, capsys):
     for name, east in (("a", 500_000), ("b", 500_100)):
         comments = [f"offsetx {east}.0", "offsety 4000000.0", "offsetz 20", "shiftx 0.0", "scalex 1.0", "epsg 32633"]

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures import Shot, cameras_as_held, read_capture
-from ns_splat.files.inputs import INSTANCED
-from ns_splat.files.rewriting import may_be_run
+from ns_splat.files.inputs import INSTANCED, may_be_run, run_of
 from ns_splat.files.runs import load_scene, load_splat
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions, read_scene
 from ns_splat.scene.gaussians import Gaussians
@@ -56,8 +55,7 @@ def read_posed_scene(path: Path, up: Vector | None = None, spz: SpzOptions = DEF
     if not may_be_run(path):
         return PosedScene(read_scene(path, spz), (), up)
     source = load_splat(path)
-    instanced = (path if path.is_dir() else path.parent) / INSTANCED
-    scene = load_scene(path) if instanced.is_file() else InstancedScene(source.gaussians)
+    scene = load_scene(path) if (run_of(path) / INSTANCED).is_file() else InstancedScene(source.gaussians)
     return PosedScene(scene, photographed(source.capture), up)
 
 

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from ns_splat.errors import InputError
-from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS, check_not_read
+from ns_splat.files.inputs import INSTANCED, check_not_read, geodetic_origin_of, may_be_run, run_of
 from ns_splat.files.outputs import check_replaceable, say_replaced
 from ns_splat.files.splats import (
     DEFAULT_SPZ,
@@ -20,7 +19,6 @@ from ns_splat.files.splats import (
     write_splat,
 )
 from ns_splat.scene import scene_edits
-from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import typical_size
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -29,10 +27,6 @@ from ns_splat.scene.scene_edits import Scene
 logger = logging.getLogger(__name__)
 
 _MAX_ROUNDING = 0.1  # of a typical Gaussian's size
-
-
-def may_be_run(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in RUN_CONFIGS
 
 
 def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
@@ -44,19 +38,6 @@ def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
     return load_splat(path).gaussians
 
 
-def cameras_of(path: Path) -> list[Camera]:
-    """Some cameras of a run's photos, as they were held. There are none for a file, or if the photos are gone."""
-    if not may_be_run(path):
-        return []
-    from ns_splat.files.captures import cameras_as_held, read_capture
-    from ns_splat.files.runs import load_splat
-
-    capture = load_splat(path).capture
-    with suppress(InputError):
-        return cameras_as_held(read_capture(capture).shots) if capture else []
-    return []
-
-
 def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Scene:
     """All the inputs as one scene, if `output` may be written. Instances are kept if its format can hold them."""
     check_output(output)
@@ -66,6 +47,12 @@ def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Scene:
     scenes = [_load_scene(path, spz, is_instanced(output)) for path in inputs]
     for path, scene in zip(inputs[1:], scenes[1:], strict=True):
         _check_joinable(path, scene.background, inputs[0], scenes[0].background)
+    if places := {place: path for path in inputs if (place := geodetic_origin_of(path))}:
+        first, *others = places.values()
+        if others:
+            advice = "place one on the other with ns-train graphreg"
+            raise InputError(f"{others[0]}: its zero is at another GPS position than that of {first}; {advice}")
+        logger.info(f"{first}: its coordinates are kept, but not the latitude and longitude of their zero")
     return scene_edits.united(scenes)
 
 
@@ -98,7 +85,7 @@ def convert(
 
 def _load_scene(path: Path, spz: SpzOptions, keep_instances: bool) -> Scene:
     if not keep_instances:
-        if (path / INSTANCED).is_file():
+        if (run_of(path) / INSTANCED).is_file():
             logger.info(f"{path}: its instances are expanded; only .instgs keeps them")
         return InstancedScene(load(path, spz))
     if not may_be_run(path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,18 @@ def check_format(stated: object, source: object) -> None:
     if str(stated or 1) not in map(str, range(1, FORMAT + 1)):
         later = f"it was written by a later version of ns-splat, in format {stated}"
         raise InputError(f"{source}: {later}; this one reads up to {FORMAT}, so upgrade it")
+
+
+def stored_path(path: Path, run: Path) -> tuple[str, str]:
+    """The two names under which a run stores a capture's path, for `found_path`. One inside the run moves with it."""
+    from_run = os.path.relpath(path, run)
+    return from_run if path.is_relative_to(run) else str(path), from_run
+
+
+def found_path(run: Path, path: str, from_run: str | None) -> Path:
+    """Where a stored path is now: where it was, or else where a move together with the run has taken it."""
+    moved = Path(os.path.abspath(run / (from_run or path)))
+    return moved if moved.exists() and not (run / path).exists() else (run / path).absolute()
 
 
 def holds_run(folder: Path) -> bool:

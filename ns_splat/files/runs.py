@@ -11,10 +11,10 @@ import numpy as np
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures.transforms import read_json
-from ns_splat.files.inputs import INSTANCED, RUN_CONFIGS
+from ns_splat.files.inputs import INSTANCED, run_of
 from ns_splat.files.refusal import blaming
 from ns_splat.files.run_config import RunConfig
-from ns_splat.files.run_folder import check_format
+from ns_splat.files.run_folder import check_format, found_path, stored_path
 from ns_splat.files.splatfacto import find_data, read_splatfacto
 from ns_splat.files.splats import read_scene, read_splat
 from ns_splat.progress import working
@@ -36,13 +36,16 @@ class Source:
     """The `--holdout` of a run of ours."""
     held_out: tuple[str, ...] | None = None
     """The names of the photos that the run held out. None where that is unknown, as for a bare file."""
+    left_out: tuple[str, ...] | None = None
+    """The names of the photos that the run did not use. None if it has not checked its capture."""
 
 
 @working("Reading the splat")
 def load_splat(path: Path) -> Source:
     """Reads a splat file, a SOG folder, or a run's folder or `config.yml`. Executes nothing that they hold."""
     with blaming(path):
-        folder, config_path = (path.parent, path) if _is_config(path) else (path, path / "config.yml")
+        folder = run_of(path)
+        config_path = path / "config.yml" if folder == path else path
         if not folder.is_dir():
             return Source(read_splat(path))
         # splatfacto's exporter also calls its file splat.ply, so that name alone does not make a run ours.
@@ -63,7 +66,7 @@ def load_splat(path: Path) -> Source:
 
 def load_scene(path: Path) -> InstancedScene[np.ndarray]:
     """`load_splat`, with the instances kept if the file or the run has any."""
-    folder = path.parent if _is_config(path) else path
+    folder = run_of(path)
     file = folder / INSTANCED if folder.is_dir() else path
     if not file.is_file():
         return InstancedScene(load_splat(path).gaussians)
@@ -75,14 +78,10 @@ def load_scene(path: Path) -> InstancedScene[np.ndarray]:
     return InstancedScene(expanded[: len(scene.background)], scene.templates) if len(expanded) == len(scene) else scene
 
 
-def _is_config(path: Path) -> bool:
-    return path.suffix.lower() in RUN_CONFIGS and path.is_file()
-
-
 def capture_facts(run: Path, capture: Path | None, generated: bool) -> dict[str, Any]:
-    """What `report.json` says of the capture that shows the run's splat. One inside the run moves with it."""
-    path = capture.relative_to(run) if capture and capture.is_relative_to(run) else capture
-    return {"splat_capture": path and str(path), "splat_capture_generated": generated}
+    """What `report.json` says of the capture that shows the run's splat."""
+    path, from_run = stored_path(capture, run) if capture else (None, None)
+    return {"splat_capture": path, "splat_capture_from_run": from_run, "splat_capture_generated": generated}
 
 
 def _own_run(folder: Path) -> Source:
@@ -95,14 +94,19 @@ def _own_run(folder: Path) -> Source:
         logger.info("%s: its capture %s is gone", folder, capture)
         capture = None
     holdout = report["holdout"] if isinstance(report.get("holdout"), int) else None
-    names = report.get("held_out_photos")
-    held_out = tuple(map(str, names)) if isinstance(names, list) and not report.get("splat_capture_generated") else None
-    return Source(read_splat(folder / "splat.ply"), capture, bool(report.get("foreign_split")), holdout, held_out)
+
+    def names(key: str) -> tuple[str, ...] | None:
+        known = isinstance(report.get(key), list) and not report.get("splat_capture_generated")
+        return tuple(map(str, report[key])) if known else None
+
+    gaussians = read_splat(folder / "splat.ply")
+    foreign_split = bool(report.get("foreign_split"))
+    return Source(gaussians, capture, foreign_split, holdout, names("held_out_photos"), names("left_out_photos"))
 
 
 def capture_of(path: Path) -> Path | None:
     """The capture that `load_splat` would give, without reading the splat."""
-    folder = path.parent if _is_config(path) else path
+    folder = run_of(path)
     if (folder / "report.json").is_file():
         return _photos_of(read_json(folder / "report.json"), folder)
     return find_data(RunConfig.read(folder / "config.yml")) if (folder / "config.yml").is_file() else None
@@ -110,8 +114,9 @@ def capture_of(path: Path) -> Path | None:
 
 def _photos_of(report: dict[str, Any], folder: Path) -> Path | None:
     report = report if "splat_capture" in report else _from_0_2(report, folder)
-    photographed = report["splat_capture"] and not report.get("splat_capture_generated")
-    return (folder / str(report["splat_capture"])).absolute() if photographed else None
+    if not report["splat_capture"] or report.get("splat_capture_generated"):
+        return None
+    return found_path(folder, str(report["splat_capture"]), str(report.get("splat_capture_from_run") or ""))
 
 
 def _from_0_2(report: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -135,6 +135,7 @@ class SplatTrainerConfig(TrainerConfig):
         parser = self.pipeline.datamanager.dataparser
         parser.holdout = views.holdout
         parser.held_out = views.held_out
+        parser.left_out = views.left_out
         parser.max_pixels = views.max_pixels
         parser.frame = HostFrame.around(frame["origin"], frame["viewing_distance"])
         self._place(folder, views.path)

@@ -32,6 +32,7 @@ class CaptureConfig(DataParserConfig):
 
     holdout: int = 8
     held_out: Sequence[str] | None = None
+    left_out: Sequence[str] | None = ()
     max_pixels: int = 0
     downscale_factor: float | None = None
     """Set by `ns-render dataset`."""
@@ -109,7 +110,8 @@ class CaptureDataManager(VanillaDataManager):
         """The run's photos. During training they are the job's own."""
         parser = self.config.dataparser
         scale = self.config.camera_res_scale_factor / (parser.downscale_factor or 1)
-        return Views(self.config.data, parser.holdout, parser.max_pixels, scale, held_out=parser.held_out)
+        split = {"held_out": parser.held_out, "left_out": parser.left_out}
+        return Views(self.config.data, parser.holdout, parser.max_pixels, scale, **split)
 
     @property
     def train_shots(self) -> list[Shot]:

@@ -16,9 +16,9 @@ from ns_splat import ranks, sfm
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import write_capture
+from ns_splat.files.inputs import geodetic_origin_of
 from ns_splat.files.run_folder import FORMAT
 from ns_splat.files.runs import capture_facts
-from ns_splat.files.splats import read_geodetic_origin
 from ns_splat.job.log import RunLog
 from ns_splat.job.options import Options
 from ns_splat.job.results import Result, write_results
@@ -135,10 +135,15 @@ class Job(ABC):
         """Writes the result and the reports. A method first draws its own conclusions, and fills in `report`."""
         self.write_config()
         self.save_checkpoint()
-        self.report.facts |= capture_facts(self.folder, *self.splat_capture())
-        self.report.facts["geodetic_origin"] = _geodetic_origin(self.options.inputs())
-        sfm.report_posing(self.report, self.splat_capture()[0], self.folder)
-        self.report.facts |= {"steps": self.steps, "device": str(self.device), "foreign_split": self.foreign_split}
+        facts = self.report.facts
+        capture, generated = self.splat_capture()
+        facts |= capture_facts(self.folder, capture, generated)
+        if capture == self.views.path:
+            facts["left_out_photos"] = self.views.plain(self.folder)["left_out"]
+        first_input = next(iter(self.options.inputs()), None)  # The result is in its frame.
+        facts["geodetic_origin"] = first_input and geodetic_origin_of(first_input)
+        sfm.report_posing(self.report, capture, self.folder)
+        facts |= {"steps": self.steps, "device": str(self.device), "foreign_split": self.foreign_split}
         return write_results(self.folder, self.options, self.splat, self.before, self.views, self.log, self.report)
 
     def run_name(self) -> str:
@@ -176,21 +181,26 @@ class Job(ABC):
         return {"origin": self.background.origin.tolist(), "viewing_distance": distance}
 
     def open_capture(
-        self, path: Path | None, holdout: int | None = None, held_out: Sequence[str] | None = None
+        self,
+        path: Path | None,
+        holdout: int | None = None,
+        held_out: Sequence[str] | None = None,
+        left_out: Sequence[str] | None = None,
     ) -> Views:
         """The user's capture. Plain photos or a video are posed first, into the run's folder.
 
-        Unless `holdout` or the `held_out` names are given, `--holdout` splits it.
+        Unless `holdout` or the `held_out` names are given, `--holdout` splits it. It is checked against its photos,
+        unless `left_out` tells what an earlier run's check has found.
         """
         if path is None:
             raise InputError("no capture was given; name one with --data")
-        given = path in (self.options.data, *self.options.inputs())
         if sfm.is_unposed(path):
             source = path
             path = self.store.unused("capture")
             sfm.pose(source, path, self.options.seed)
             self.log.lap("pose")
-        return self._views_of(path, holdout, held_out=held_out, check=given and not path.is_relative_to(self.folder))
+            left_out = ()
+        return self._views_of(path, holdout, held_out=held_out, left_out=left_out)
 
     def keep_views(self, training: Sequence[Photo], held_out: Sequence[Photo], generated: bool = True) -> Views:
         """Writes the pictures into the run's folder, as a capture of its own."""
@@ -218,13 +228,6 @@ class Job(ABC):
         holdout = next(number for number in (holdout, options.holdout, HOLDOUT) if number is not None)
         max_pixels = options.max_pixels or allowance(self.device).max_pixels
         return Views(path, holdout, max_pixels, options.camera_res_scale_factor, **more)
-
-
-def _geodetic_origin(inputs: Sequence[Path | None]) -> Sequence[float] | None:
-    """That of the first input splat, in whose frame the result is."""
-    first = next(iter(inputs), None)
-    file = first / "splat.ply" if first and first.is_dir() else first
-    return read_geodetic_origin(file) if file and file.is_file() else None
 
 
 def name_of(capture: Path | None) -> str:

@@ -41,13 +41,18 @@ def resume(options: Options) -> tuple[Options, Resumed | None]:
     if "options" not in state:
         state |= _checkpoint_of_format_1(state, folder)
     _check_method(state["method_name"], options.METHOD)
-    views = replace(Views.from_plain(state["views"], folder), training=list(state["poses"]))
+    views = views_in(state, folder)
     if options.data is not None and str(options.data) != state["options"]["data"]:  # The capture has moved.
         views = replace(views, path=options.data)
     # The job's own state holds the number of steps. A flag may repeat what the run chose by default.
     chosen = {name: state["views"][name] for name in ("holdout", "max_pixels") if name in options.given()}
     stored = state["options"] | chosen | {"max_num_iterations": None}
     return options.inheriting(stored, started=True), Resumed(folder, state, views)
+
+
+def views_in(state: dict[str, Any], folder: Path) -> Views:
+    """The photos of a checkpoint that lies in the run's `folder`."""
+    return replace(Views.from_plain(state["views"], folder), training=list(state["poses"]))
 
 
 def _requested(path: Path, method: str) -> dict[str, Any]:

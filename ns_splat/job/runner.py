@@ -21,10 +21,9 @@ from ns_splat.files.splats import check_output
 from ns_splat.job.base import Job, StepFigures
 from ns_splat.job.log import printing
 from ns_splat.job.results import write_refusal
-from ns_splat.job.resuming import Resumed, resume
+from ns_splat.job.resuming import Resumed, resume, views_in
 from ns_splat.job.stopping import handling
 from ns_splat.job.store import RunStore
-from ns_splat.job.views import Views
 from ns_splat.page import check_page_output, is_page
 from ns_splat.report import command
 from ns_splat.training.divergence import Diverged
@@ -201,7 +200,7 @@ class Runner:
             job.assist()
         job.stop.unsaved = True  # Rank 0 says when to stop.
         state = ranks.from_first(None)
-        job.views = replace(Views.from_plain(state["views"], folder), training=list(state["poses"]))
+        job.views = views_in(state, folder)
         job.load_state_dict(state)
 
     @property

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ns_splat.files.captures import Capture, Shot, checked, load_photos, read_capture, working_camera
+from ns_splat.files.run_folder import found_path, stored_path
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
 
@@ -33,13 +34,13 @@ class Views:
     """The held-out photos by name, once a run has split the capture. They overrule `holdout`."""
     training: Sequence[str] | None = None
     """The training photos by name, for a run that is resumed."""
-    check: bool = False
-    """Whether to test the cameras and points against the photos, as a new run does with a user's capture."""
+    left_out: Sequence[str] | None = ()
+    """The photos that an earlier check has left out, by name. With None, the capture is checked now."""
 
     @cached_property
     def capture(self) -> Capture:
         capture = read_capture(self.path)
-        return checked(capture) if self.check else capture
+        return checked(capture) if self.left_out is None else capture.without({*self.left_out})
 
     @cached_property
     def train_shots(self) -> list[Shot]:
@@ -83,19 +84,24 @@ class Views:
         return {shot.name: shot.camera.camera_from_world.matrix.tolist() for shot in self.train_shots}
 
     def plain(self, run: Path) -> dict[str, Any]:
-        """What a run stores. A capture inside the run's folder is named relative to it, and so moves with it."""
+        """What a run in that folder stores."""
+        path, from_run = stored_path(self.path, run)
         return {
-            "path": str(self.path.relative_to(run) if self.path.is_relative_to(run) else self.path),
+            "path": path,
+            "path_from_run": from_run,
             "holdout": self.holdout,
             "max_pixels": self.max_pixels,
             "scale": self.scale,
             "generated": self.generated,
             "held_out": [shot.name for shot in self.held_out_shots],
+            "left_out": [shot.name for shot in self.capture.shots if shot.unused],
         }
 
     @staticmethod
     def from_plain(stored: Mapping[str, Any], run: Path) -> Views:
-        return Views(**{**stored, "path": run / stored["path"]})
+        fields = dict(stored)
+        path = found_path(run, fields.pop("path"), fields.pop("path_from_run", None))
+        return Views(path, **fields)
 
     def _named(self, names: Sequence[str] | set[str]) -> list[Shot]:
         wanted = set(names)

@@ -11,11 +11,9 @@ import torch
 
 from ns_splat.commands import direction_of
 from ns_splat.errors import InputError
-from ns_splat.files.inputs import check_not_read
+from ns_splat.files.inputs import check_not_read, geodetic_origin_of
 from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
 from ns_splat.files.posed_scene import PosedScene, read_posed_scene
-from ns_splat.files.rewriting import may_be_run
-from ns_splat.files.splats import read_geodetic_origin
 from ns_splat.progress import track
 from ns_splat.render import encoding, orthophoto
 from ns_splat.render.options import RenderOptions
@@ -165,9 +163,7 @@ def _video_cameras(options: RenderOptions, posed: PosedScene) -> tuple[list[Came
 
 def _write_orthophoto(options: RenderOptions, posed: PosedScene, device: torch.device) -> str:
     gaussians = posed.gaussians.to(device)
-    run = options.input if options.input.is_dir() else options.input.parent
-    file = run / "splat.ply" if may_be_run(options.input) else options.input
-    place = read_geodetic_origin(file) if file.is_file() else None
+    place = geodetic_origin_of(options.input)
     georeferenced = (place is not None or orthophoto.has_survey_coordinates(gaussians)) and options.up in (None, "z")
     axes = orthophoto.EAST_NORTH_UP if georeferenced else orthophoto.axes_along_subject(gaussians, posed.up)
     photo = orthophoto.orthophoto(gaussians, axes, max(options.size or [_ORTHO_SIDE]), options.below)

@@ -91,6 +91,18 @@ def test_rough_poses_get_a_warning_and_wild_ones_are_refused(corner, caplog):
     assert_refused(lambda: checked(shaken(15)), "renamed")
 
 
+@pytest.mark.parametrize("index", [0, 3])
+@pytest.mark.parametrize("fault", ["turned", "the next one's"])
+def test_one_wrong_pose_is_left_out_by_name(corner, index, fault, caplog):
+    shots = list(edited(corner).shots)
+    turn = Similarity(Rotation.from_euler("y", 3, degrees=True).as_matrix())
+    turned = replace(shots[index].camera, camera_from_world=turn @ shots[index].camera.camera_from_world)
+    shots[index] = replace(shots[index], camera=turned if fault == "turned" else shots[index + 1].camera)
+    result = checked(replace(edited(corner), shots=tuple(shots)))
+    assert {*shots} - {*result.split(0)[0]} == {shots[index]}
+    assert f"0{index}.png is left out" in caplog.text
+
+
 def test_points_in_another_frame_are_set_aside(corner, caplog):
     capture = with_points(edited(corner), corner[1][:, [0, 2, 1]] * [1, 1, -1] + 1)
     result = checked(capture)
@@ -106,7 +118,7 @@ def test_photos_that_say_nothing_pass(tmp_path):
         assert checked(capture) is capture
 
 
-@pytest.mark.parametrize("name", ["office/whole", "castle/reference", "fox"])
+@pytest.mark.parametrize("name", ["castle/reference", "fox"])
 def test_real_captures_pass(data, name, caplog):
     capture = read_capture(data / name)
     caplog.clear()

@@ -11,7 +11,9 @@ import pytest
 import ns_reorg
 import ns_splat
 from ns_splat.errors import InputError
+from ns_splat.files.runs import load_splat
 from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.job.checkpoints import find_checkpoint, read_checkpoint
 from tests.host.conftest import report, run, train
 from tests.host.test_faults import after_step, contents
 
@@ -60,6 +62,36 @@ def test_a_copied_a_replaced_and_a_moved_run_each_open_themselves(short, tmp_pat
     assert evaluated(second.folder / "replaced/1", tmp_path)["psnr"] == pytest.approx(first.psnr)
     moved = second.folder.rename(tmp_path / "moved")
     assert evaluated(moved, tmp_path)["psnr"] == pytest.approx(second.psnr) != first.psnr
+
+
+def test_a_run_that_moves_together_with_its_capture_finds_it(short, tmp_path):
+    capture = shutil.copytree(short["data"], tmp_path / "project/photos")
+    first = ns_splat.run(**short | {"data": capture, "output_dir": tmp_path / "project"}, timestamp="t")
+    project = (tmp_path / "project").rename(tmp_path / "moved")
+    folder = project / "photos/splat/t"
+    assert evaluated(folder, tmp_path)["psnr"] == pytest.approx(first.psnr)
+    assert load_splat(folder).capture == project / "photos"
+    assert ns_splat.run(load_dir=folder, max_num_iterations=9, output_dir=tmp_path).report["steps"] == 9
+
+
+def test_a_run_outlives_the_input_run_that_held_its_photos(splat_run, capture, tmp_path):
+    first = shutil.copytree(splat_run, tmp_path / "first")
+    shutil.copytree(capture, first / "capture")
+    (first / "report.json").write_text(json.dumps(report(first) | {"splat_capture": "capture"}))
+    second = ns_reorg.run(splat=first, max_num_iterations=2, output_dir=tmp_path)
+    shutil.rmtree(first)
+    assert evaluated(second.folder, tmp_path)["psnr"] == pytest.approx(second.psnr)
+
+
+def test_a_photo_that_the_check_left_out_stays_out(splat_run, capture, tmp_path):
+    options = {"max_num_iterations": 2, "output_dir": tmp_path}
+    with mock.patch("ns_splat.job.views.checked", side_effect=lambda given: given.without(["03.png"])) as check:
+        first = ns_reorg.run(splat=splat_run / "splat.ply", data=capture, **options)
+        second = ns_reorg.run(splat=first.folder, **options)
+    assert check.call_count == 1
+    for each in (first, second):
+        assert each.report["left_out_photos"] == ["03.png"]
+        assert "03.png" not in read_checkpoint(find_checkpoint(each.folder, None))["poses"]
 
 
 def test_no_command_replaces_a_file_of_a_run(short, splat_run, tmp_path, capsys):

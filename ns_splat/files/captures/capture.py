@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ns_splat.errors import InputError
@@ -27,7 +28,7 @@ class Shot:
     held_out: bool | None = None
     """Where the capture states its own split, as one that a run wrote does."""
     unused: bool = False
-    """Whether the split that the capture states has it on neither side."""
+    """Whether it is on neither side of the split: the capture says so, or its pose is wrong."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,11 @@ class Capture:
     def states_split(self) -> bool:
         """Whether the capture's own files say which photos are held out."""
         return any(shot.held_out is not None for shot in self.shots)
+
+    def without(self, names: Collection[str]) -> Capture:
+        """The capture with the named shots marked `unused`."""
+        shots = tuple(replace(shot, unused=True) if shot.name in names else shot for shot in self.shots)
+        return replace(self, shots=shots)
 
     def split(self, holdout: int) -> tuple[list[Shot], list[Shot]]:
         """The shots to train on, and those held out: as the capture states, or else every `holdout`-th from the first.

@@ -1,20 +1,23 @@
 """Tests a capture's poses, lenses and seed points against its photos, before any time is spent on training.
 
 Features are matched between a few pairs of photos, without the poses. The rays through two matched features must
-then meet in front of both cameras, and near the seed points.
+then meet in front of both cameras, and near the seed points. Last, each photo must show the points that its neighbours
+triangulate where its own pose puts them.
 """
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ns_splat.errors import InputError
-from ns_splat.files.captures.capture import Capture, Shot
+from ns_splat.files.captures.capture import Capture
 from ns_splat.files.captures.layout import transforms_file
 from ns_splat.files.captures.matching import Features, detect, match, ranked_partners
 from ns_splat.files.captures.photos import load_photos
@@ -39,6 +42,9 @@ _EXPLAINED = 4  # A cause is believed if undoing it divides the error by this.
 _MIN_PARALLAX = np.radians(2)
 _NEAR_SEEDS = 0.05  # in depths
 _MIN_NEAR = 0.4  # Of the spots, nine in ten are near sound seeds, and about a quarter near those of a turned room.
+_NEIGHBOURS = 4
+_MISPLACED = 3.0  # in pixels of the shrunk photos: over half a degree
+_MIN_AGREEING = 0.1  # Repeated things match wrongly, so this share of agreeing points is enough to keep a photo.
 
 Change = Callable[[Camera], Camera]
 
@@ -57,15 +63,22 @@ class _Pair:
 
 @working("Checking the cameras against the photos")
 def checked(capture: Capture) -> Capture:
-    """The capture, without its seed points if they are not where the photos show surfaces.
+    """The capture, with wrongly posed photos marked `unused`, and without seed points that the photos contradict.
 
-    Raises InputError, with the likely cause, if the cameras contradict the photos. Photos with too little texture or
-    overlap to tell pass.
+    Raises InputError, with the likely cause, if the cameras contradict the photos as a whole. Photos with too little
+    texture or overlap to tell pass.
     """
-    pairs = _matched_pairs(capture.shots)
+    shots = capture.shots
+    features = list(in_threads(lambda photo: detect(photo, _PIXELS), load_photos(shots, _PIXELS)))
+    pairs = _matched_pairs(features)
     if len(pairs) < _MIN_PAIRS:
         return capture
-    _check_cameras(capture, pairs)
+    if _error(pairs) >= _SHARP:
+        _explain_misfit(capture, pairs)
+    elif misplaced := [shots[index].name for index in _misplaced(features)]:
+        for name in misplaced:
+            logger.warning(f"{name} is left out: its pose contradicts the photos around it")
+        capture = capture.without(misplaced)
     if capture.points and not _seeds_fit(capture.points.positions, pairs):
         logger.warning(
             f"{capture.points_file or capture.path}: the seed points are not where the photos show surfaces, so they"
@@ -75,10 +88,9 @@ def checked(capture: Capture) -> Capture:
     return capture
 
 
-def _check_cameras(capture: Capture, pairs: list[_Pair]) -> None:
+def _explain_misfit(capture: Capture, pairs: list[_Pair]) -> None:
+    """Refuses cameras that have a known mistake or are hopeless, and warns of those that are only rough."""
     error = _error(pairs)
-    if error < _SHARP:
-        return
     least, cause = min((_error(pairs, undo), cause) for cause, undo in _causes(capture))
     pixels = error * capture.shots[0].camera.width / pairs[0].cameras[0].width
     misfit = f"{capture.path}: the cameras miss what the photos show by about {pixels:.0f} pixels"
@@ -126,19 +138,55 @@ def _causes(capture: Capture) -> Iterator[tuple[str, Change]]:
         yield f"the focal length should be about {factor:.2g} times what is stated", zoomed(factor)
 
 
-def _matched_pairs(shots: Sequence[Shot]) -> list[_Pair]:
+def _stride(photos: int) -> int:
+    """How far apart in name order neighbours are. Frames of a video differ too little from the next."""
+    return 1 + min(4, photos // 100)
+
+
+def _matched_pairs(features: Sequence[Features]) -> list[_Pair]:
     """Photos spread over the capture, each with a neighbour by pose and, as the poses may be wrong, one by name."""
-    cameras = [shot.camera for shot in shots]
-    stride = 1 + min(4, len(shots) // 100)  # Frames of a video differ too little from the next.
+    cameras = [each.camera for each in features]
+    stride = _stride(len(cameras))
     chosen = set()
-    anchors = evenly_spaced(range(max(0, len(shots) - stride)), _ANCHORS)
+    anchors = evenly_spaced(range(max(0, len(cameras) - stride)), _ANCHORS)
     for anchor, ranked in zip(anchors, ranked_partners(anchors, cameras), strict=True):
         partners = [anchor + stride, *ranked[:stride][-1:]]
         chosen |= {(min(anchor, partner), max(anchor, partner)) for partner in partners}
-    used = sorted({index for pair in chosen for index in pair})
-    photos = load_photos([shots[index] for index in used], _PIXELS)
-    features = dict(zip(used, in_threads(lambda photo: detect(photo, _PIXELS), photos), strict=True))
     return [pair for a, b in sorted(chosen) if (pair := _verified(features[a], features[b]))]
+
+
+def _misplaced(features: Sequence[Features]) -> list[int]:
+    """The photos that do not show their neighbours' points where their own poses put them."""
+    cameras = [each.camera for each in features]
+    stride = _stride(len(cameras))
+
+    @cache
+    def matches(a: int, b: int) -> NDArray[np.intp]:
+        return match(features[a], features[b]) if a < b else matches(b, a)[:, ::-1]
+
+    def misses(index: int, partners: set[int]) -> NDArray[np.float64]:
+        """In pixels, for each feature that two of the partners show too, and agree on."""
+        found = [np.empty(0)]
+        for a, b in itertools.combinations(sorted(partners & set(range(len(cameras)))), 2):
+            first = matches(index, a)
+            second = matches(index, b)
+            own, in_a, in_b = np.intersect1d(first[:, 0], second[:, 0], return_indices=True)
+            pixels = features[a].pixels[first[in_a, 1]], features[b].pixels[second[in_b, 1]]
+            points, sure = _sure_points(_Pair((cameras[a], cameras[b]), pixels))
+            seen = cameras[index].camera_from_world.apply(points[sure])
+            found.append(_misses(cameras[index], seen, features[index].pixels[own[sure]]))
+        return np.concatenate(found)
+
+    def is_misplaced(index: int) -> bool:
+        by_name = {index - stride, index + stride}
+        if (misses(index, by_name) < _MISPLACED).sum() >= _MIN_MATCHES / 2:
+            return False
+        by_name |= {index + step * stride for step in (-3, -2, 2, 3)}
+        by_pose = next(ranked_partners([index], cameras))[stride - 1 :: stride][:_NEIGHBOURS]
+        errors = misses(index, {*by_name, *by_pose})
+        return len(errors) >= _MIN_MATCHES and bool(np.mean(errors < _MISPLACED) < _MIN_AGREEING)
+
+    return [index for index, wrong in enumerate(in_threads(is_misplaced, range(len(cameras)))) if wrong]
 
 
 def _verified(a: Features, b: Features) -> _Pair | None:
@@ -179,9 +227,22 @@ def _triangulated(pair: _Pair, change: Change = _unchanged) -> tuple[NDArray[np.
         depths = [(np.cross(baseline, ray) * normals).sum(axis=1) / (normals**2).sum(axis=1) for ray in (second, first)]
         offsets = np.where((np.minimum(*depths) > 0)[:, None], first * depths[0][:, None], np.nan)
     seen = np.where(np.isnan(offsets), first, offsets - baseline) @ b.camera_from_world.rotation.T
-    pixels = seen[:, :2] / seen[:, 2:].clip(min=1e-9 * np.linalg.norm(seen, axis=1, keepdims=True))
-    misses = np.linalg.norm(pixels * [b.fx, b.fy] + [b.cx, b.cy] - pair.pixels[1], axis=1)
-    return a.centre + offsets, np.minimum(misses, b.width)
+    return a.centre + offsets, _misses(b, seen, pair.pixels[1])
+
+
+def _misses(camera: Camera, seen: NDArray[np.float64], pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How far from `pixels` the camera shows points that are given in its own frame."""
+    rays = seen[:, :2] / seen[:, 2:].clip(min=1e-9 * np.linalg.norm(seen, axis=1, keepdims=True))
+    misses = np.linalg.norm(rays * [camera.fx, camera.fy] + [camera.cx, camera.cy] - pixels, axis=1)
+    return np.minimum(misses, camera.width)
+
+
+def _sure_points(pair: _Pair) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Each match's point, and whether its rays meet, at an angle that fixes its depth."""
+    points, errors = _triangulated(pair)
+    first, second = (points - camera.centre for camera in pair.cameras)
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return points, (errors < _SHARP) & (np.linalg.norm(np.cross(first, second), axis=1) > _MIN_PARALLAX * lengths)
 
 
 def _seeds_fit(seeds: NDArray[np.float64], pairs: list[_Pair]) -> bool:
@@ -192,10 +253,7 @@ def _seeds_fit(seeds: NDArray[np.float64], pairs: list[_Pair]) -> bool:
     spacing = np.median(tree.query(sample(tree.data, 1000), 2)[0][:, 1])
     near = []
     for pair in pairs:
-        points, errors = _triangulated(pair)
-        first, second = (points - camera.centre for camera in pair.cameras)
-        depths = np.linalg.norm(first, axis=1)
-        sines = np.linalg.norm(np.cross(first, second), axis=1) / depths / np.linalg.norm(second, axis=1)
-        sure = (errors < _SHARP) & (sines > _MIN_PARALLAX)
+        points, sure = _sure_points(pair)
+        depths = np.linalg.norm(points - pair.cameras[0].centre, axis=1)
         near += list(tree.query(points[sure])[0] < np.maximum(2 * spacing, _NEAR_SEEDS * depths[sure]))
     return len(near) < _MIN_MATCHES * _MIN_PAIRS or bool(np.mean(near) > _MIN_NEAR)

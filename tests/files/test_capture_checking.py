@@ -92,12 +92,12 @@ def test_rough_poses_get_a_warning_and_wild_ones_are_refused(corner, caplog):
 
 
 @pytest.mark.parametrize("index", [0, 3])
-@pytest.mark.parametrize("fault", ["turned", "the next one's"])
+@pytest.mark.parametrize("fault", ["turned", "another photo's"])
 def test_one_wrong_pose_is_left_out_by_name(corner, index, fault, caplog):
     shots = list(edited(corner).shots)
     turn = Similarity(Rotation.from_euler("y", 3, degrees=True).as_matrix())
     turned = replace(shots[index].camera, camera_from_world=turn @ shots[index].camera.camera_from_world)
-    shots[index] = replace(shots[index], camera=turned if fault == "turned" else shots[index + 1].camera)
+    shots[index] = replace(shots[index], camera=turned if fault == "turned" else shots[index + 2].camera)
     result = checked(replace(edited(corner), shots=tuple(shots)))
     assert {*shots} - {*result.split(0)[0]} == {shots[index]}
     assert f"0{index}.png is left out" in caplog.text

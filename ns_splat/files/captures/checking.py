@@ -179,7 +179,8 @@ def _misplaced(features: Sequence[Features]) -> list[int]:
 
     def is_misplaced(index: int) -> bool:
         by_name = {index - stride, index + stride}
-        if (misses(index, by_name) < _MISPLACED).sum() >= _MIN_MATCHES / 2:
+        errors = misses(index, by_name)
+        if len(errors) >= _MIN_MATCHES / 2 and np.median(errors) < _MISPLACED:
             return False
         by_name |= {index + step * stride for step in (-3, -2, 2, 3)}
         by_pose = next(ranked_partners([index], cameras))[stride - 1 :: stride][:_NEIGHBOURS]

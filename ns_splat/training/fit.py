@@ -29,7 +29,7 @@ from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare,
 _PRIORS_EVERY = 5  # steps
 _SHRINKING = 0.25  # A Gaussian above its size limit loses this much log scale a round, so that others fill its place.
 _VIRTUAL_EVERY = 4  # A step on a virtual view precedes every so many on photos.
-_VIRTUAL_WEIGHT = 0.6  # of its loss
+_VIRTUAL_WEIGHT = 0.25  # of its loss. Warped pictures are a little soft, and more would blur the splat.
 _COMPARISONS = 0.06, 0.15, 0.35, 0.6  # The times at which the photos are compared with each other,
 _LEAST_STEPS = 200  # in a stage that is long enough to repay it.
 _BACKDROP_WEIGHT = 0.1  # Of the mean error in alpha, where a photo surely shows its subject or its backdrop.

@@ -15,7 +15,7 @@ from shared_cuda.backends import call, dense
 
 X, Y, INVERSE_WIDTH, SHEAR, INVERSE_HEIGHT, OPACITY, DEPTH, REACH = range(8)
 """The columns of a footprint, which csrc/math/footprint.h defines. All are zero where nothing is drawn."""
-PULL = REACH
+ABSGRAD = REACH
 """In a footprint's gradient, the sum over pixels of the absolute gradient of log(alpha)."""
 
 Rows = tuple[Tensor, Tensor]

@@ -107,9 +107,9 @@ class _Trial:
         if self.name != "gsplat":  # which only estimates it
             yield "the absolute gradient", d_footprints[:, -1]
 
-        priced, demand = self.uniform(_COUNT, 8, low=0) / 100, self.uniform(_COUNT, 3, low=0)
-        self.run("tally", footprints, priced, demand, 1.0, 0.5, _WIDTH * _HEIGHT, _WIDTH)
-        yield "the tally", torch.cat([priced, demand], dim=1)
+        regularised, statistics = self.uniform(_COUNT, 8, low=0) / 100, self.uniform(_COUNT, 3, low=0)
+        self.run("tally", footprints, regularised, statistics, 1.0, 0.5, _WIDTH * _HEIGHT, _WIDTH)
+        yield "the tally", torch.cat([regularised, statistics], dim=1)
 
         before, d_pose = [tensor.clone() for tensor in tensors], self.blank(3, 4)
         sinks = [self.sink(tensor, self.blank(*tensor.shape)) for tensor in tensors]

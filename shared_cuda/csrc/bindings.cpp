@@ -254,9 +254,9 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
     });
 
     module.def("blend_backward", [](H launch, nb::list trace, H footprints, H features, Maybe gain, H image, H alpha,
-                                    H d_image, Maybe d_alpha, bool pull, H d_footprints, H d_features) {
+                                    H d_image, Maybe d_alpha, bool absgrad, H d_footprints, H d_features) {
         Picture p(footprints, image, or_none(gain));
-        p.pull = pull;
+        p.absgrad = absgrad;
         Launch(launch).run(blend_backward, p, trace_of(trace), p.footprints(footprints), p.features(features),
                            p.image(image), p.per_pixel(alpha), p.image(d_image), p.per_pixel(or_none(d_alpha)),
                            p.footprints(d_footprints), p.features(d_features));
@@ -267,11 +267,11 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
         Launch(launch).run(lift, p, trace_of(trace), p.footprints(footprints), p.image(values), p.features(sums));
     });
 
-    module.def("tally", [](H launch, H footprints, H d_footprints, Maybe demand, float price, float faint, float pixels,
-                           float focal) {
+    module.def("tally", [](H launch, H footprints, H d_footprints, Maybe statistics, float overdraw_weight,
+                           float faint, float pixels, float focal) {
         size_t n = count_of(footprints);
         Launch(launch).run(tally, Tally{int(n), data(footprints, {n, 8}), data(d_footprints, {n, 8}),
-                                        optional(or_none(demand), {n, 3}), price, faint, pixels, focal});
+                                        optional(or_none(statistics), {n, 3}), overdraw_weight, faint, pixels, focal});
     });
 
     module.def("compare", [](H launch, int width, int height, H image, Maybe target, Maybe target_bytes, Maybe mask,

@@ -119,7 +119,7 @@ struct Canvas {
     int count;  // Gaussians
     int width, height, channels;
     const float* gain = nullptr;  // (channels): a factor of every Gaussian's features, or null
-    bool pull = true;             // If false, the backward pass may leave zeros in its place.
+    bool absgrad = true;             // If false, the backward pass may leave zeros in its place.
 };
 
 struct TooLarge : std::length_error {
@@ -140,12 +140,12 @@ void blend_backward(Context&, const Canvas&, const Trace&, const float* footprin
 // sums (count, channels) = the sum over pixels of blend weight * values (height, width, channels).
 void lift(Context&, const Canvas&, const Trace&, const float* footprints, const float* values, float* sums);
 
-// shared_cuda/tally.py describes the fields. `demand` is (count, 3), or null.
+// shared_cuda/tally.py describes the fields. `statistics` is (count, 3), or null.
 struct Tally {
     int count;
     const float* footprints;
-    float *d_footprints, *demand;
-    float price, faint, pixels, focal;
+    float *d_footprints, *statistics;
+    float overdraw_weight, faint, pixels, focal;
 };
 
 void tally(Context&, const Tally&);

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from shared_cuda.arguments import Launch
-from shared_cuda.projection import DEPTH, INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, PULL, REACH, SHEAR, X, Y
+from shared_cuda.projection import ABSGRAD, DEPTH, INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, REACH, SHEAR, X, Y
 
 _TILE = 16
 _CHANNELS = 32  # at a time: more would not fit gsplat's shared memory on every GPU
@@ -51,7 +51,7 @@ def blend_backward(
     _alpha: Tensor,
     d_image: Tensor,
     d_alpha: Tensor | None,
-    _pull: bool,
+    _absgrad: bool,
     d_footprints: Tensor,
     d_features: Tensor,
 ) -> None:
@@ -70,7 +70,7 @@ def blend_backward(
             shapes = _shapes(leaves[0])
             outputs = _composite(trace, shapes, leaves[1], width, height, with_absolute=True)
         d_rows, d_columns = torch.autograd.grad(outputs, leaves, (_columns(d_image, group), d_covered))
-        d_rows[:, PULL] = _estimated_pull(shapes[0].absgrad[0], shapes[1][0].detach())  # type: ignore[attr-defined]
+        d_rows[:, ABSGRAD] = _estimated_absgrad(shapes[0].absgrad[0], shapes[1][0].detach())  # type: ignore[attr-defined]
         d_footprints += d_rows
         d_features[:, group] = d_columns[:, :channels]
     if gain is not None:
@@ -135,10 +135,10 @@ def _composite(
     return image[0], alpha[0, ..., 0]
 
 
-def _estimated_pull(absolute: Tensor, conics: Tensor) -> Tensor:
+def _estimated_absgrad(absolute: Tensor, conics: Tensor) -> Tensor:
     """From gsplat's sums of the absolute gradient of the centre, along x and y.
 
-    Those weigh each pixel's pull by the slope of log(alpha) there. Under the Gaussian that slope is normal, with the
+    Those weigh each pixel's absgrad by the slope of log(alpha) there. Under the Gaussian that slope is normal, with the
     conic's diagonal as its variance, so its mean size can be divided out.
     """
     return (absolute * conics[:, ::2].clamp_min(1e-30).rsqrt()).mean(dim=1) * math.sqrt(math.pi / 2)

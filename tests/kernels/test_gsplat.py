@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from shared_cuda import Adam, Parameters, backends, lift, rasterise
-from shared_cuda.projection import PULL, REACH
+from shared_cuda.projection import ABSGRAD, REACH
 from shared_cuda.self_check import check_backend
 from tests.kernels import test_adam, test_instancing, test_loss, test_neighbours, test_rasterise
 from tests.kernels.conftest import gpu_served_by
@@ -81,13 +81,13 @@ def test_steps_inside_the_backward_pass(device):
     assert_agrees(results, device)
 
 
-def test_the_estimated_pull_is_close_to_the_true_one(device):
+def test_the_estimated_absgrad_is_close_to_the_true_one(device):
     def results(device):
         found = rasterise(*moved(*random_scene(7, 60, 40, 30), device))
         found.footprints.retain_grad()
         probe(0, found.image).backward()
         assert not found.footprints.grad[found.footprints[:, REACH] == 0].any()
-        return [found.footprints.grad[:, PULL]]
+        return [found.footprints.grad[:, ABSGRAD]]
 
     assert_agrees(results, device, tolerance=0.15)
 

@@ -144,7 +144,7 @@ def test_a_broken_gaussian_spoils_nothing(device):
     assert all(tensor.grad.isfinite().all() and tensor.grad.any() for tensor in template)
 
 
-def test_demand_is_summed_over_the_instances(device):
+def test_the_statistics_are_summed_over_the_instances(device):
     parameters, view = moved(*random_scene(6, 0), device)
     template = random_template(6, view, coefficients=1, spread=0.3)
     shared, each = torch.ones(37, 3, device=device), torch.zeros(3 * 37, 3, device=device)

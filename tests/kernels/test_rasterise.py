@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from shared_cuda import Parameters, View, lift, rasterise
-from shared_cuda.projection import PULL
+from shared_cuda.projection import ABSGRAD
 from tests.kernels import reference
 from tests.kernels.reference import assert_close, moved, random_scene
 
@@ -91,7 +91,7 @@ def test_the_thinnest_needles_keep_their_alpha_at_every_slant(device):
         assert_close(rasterise(*moved(parameters, view, device)).alpha, expected, 1e-4, outliers=0.001)
 
 
-def test_a_gaussian_that_changes_no_pixel_is_not_pulled(device):
+def test_a_gaussian_that_changes_no_pixel_has_no_absgrad(device):
     parameters, view = moved(*random_scene(4), device)
     black = torch.zeros(60, 3, device=device, requires_grad=True)
     found = rasterise(parameters, view, features=black)
@@ -143,14 +143,14 @@ def test_lifting_is_the_transpose_of_rendering(device, channels):
     assert_close(lift(*moved(*scene, device), values.to(device)), expected, 1e-4)
 
 
-def test_the_pull_counts_pixels_that_disagree(device):
+def test_the_absgrad_counts_pixels_that_disagree(device):
     parameters, view = random_scene(0, count=1, width=20, height=20, coefficients=1)
     parameters = parameters._replace(means=torch.tensor([[0.0, 0, 2]]), logit_opacities=torch.zeros(1))
     found = rasterise(*moved(parameters, replace(view, camera_from_world=torch.eye(4)[:3]), device))
     found.footprints.retain_grad()
     signs = torch.tensor([1.0, -1.0], device=device).repeat(10)
     (found.alpha * signs).sum().backward()
-    assert found.footprints.grad[0, PULL].item() == pytest.approx(found.alpha.sum().item(), rel=1e-3)
+    assert found.footprints.grad[0, ABSGRAD].item() == pytest.approx(found.alpha.sum().item(), rel=1e-3)
 
 
 @pytest.mark.parametrize("count", [0, 30])

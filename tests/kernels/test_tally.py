@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from shared_cuda import Tally, backends, rasterise
-from shared_cuda.projection import INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, PULL, REACH
+from shared_cuda.projection import ABSGRAD, INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, REACH
 from tests.kernels.reference import assert_close, moved, random_scene
 
 
-def test_the_price_is_the_gradient_of_the_area_that_faint_gaussians_cover(device):
+def test_the_regulariser_is_the_gradient_of_the_area_that_faint_gaussians_cover(device):
     scene = random_scene(20, count=300, size=0.05)
     tallied, plain = moved(*scene, device), moved(*scene, device)
     rasterise(*tallied, tally=Tally(price=50.0, faint=0.4)).image.mean().backward()
@@ -22,17 +22,17 @@ def test_the_price_is_the_gradient_of_the_area_that_faint_gaussians_cover(device
         assert_close(a.grad, b.grad, 1e-3)
 
 
-def test_demand_sums_pulls_and_counts_views(device):
+def test_the_statistics_sum_absgrads_and_counts_views(device):
     parameters, view = moved(*random_scene(21, count=300), device)
     demand = torch.ones(300, 3, device=device)
     found = rasterise(parameters, view, tally=Tally(demand=demand))
     found.footprints.retain_grad()
     found.image.sum().backward()
-    pulls, footprints = found.footprints.grad[:, PULL], found.footprints.detach()
-    assert 0 < (pulls > 0).sum() < 300
+    absgrads, footprints = found.footprints.grad[:, ABSGRAD], found.footprints.detach()
+    assert 0 < (absgrads > 0).sum() < 300
     inverse_sizes = view.fx * (footprints[:, INVERSE_WIDTH] * footprints[:, INVERSE_HEIGHT]).sqrt()
-    assert_close(demand[:, 0], 1 + pulls * inverse_sizes, 1e-5)
-    assert torch.equal(demand[:, 1:], torch.stack([1.0 + (pulls > 0), 2.0 * (pulls == 0)], dim=1))
+    assert_close(demand[:, 0], 1 + absgrads * inverse_sizes, 1e-5)
+    assert torch.equal(demand[:, 1:], torch.stack([1.0 + (absgrads > 0), 2.0 * (absgrads == 0)], dim=1))
 
 
 def test_the_torch_version_agrees():

@@ -12,11 +12,11 @@ struct Paint {
 
 template <int C>
 __attribute__((noinline)) void paint(Paint<C>* blocks, const Batch& batch, int column, const Runs& runs,
-                                     const float (*colours)[C], Errands& errands) {
+                                     const float (*colours)[C], PrefetchQueue& prefetches) {
     Start starts[kBatch];
     batch.start(column, runs, starts);
     for (int i = 0, count = runs.count; i < count; ++i) {
-        errands.run<2>();
+        prefetches.run<2>();
         Run run = runs.each[i];
         Walk walk = batch.walk(run, starts[i]);
         Floats colour[C];
@@ -41,7 +41,7 @@ SPLAT_FN uint64_t unfinished_among(const Paint<C>* blocks, int count) {
 // The first group of channels also sorts the tile's list, finds its runs and shortens it.
 template <int C>
 void paint_tile(Paint<C> (*blocks)[kBlocks], const Tiling& tiling, const Tile& tile, Channels<C> channels,
-                const float* features, Errands& errands) {
+                const float* features, PrefetchQueue& prefetches) {
     bool first = channels.first == 0, finished = false;
     int begin = tiling.starts[tile.index], at = begin;
     int end = first ? tiling.starts[tile.index + 1] : begin + tiling.lengths[tile.index];
@@ -50,8 +50,8 @@ void paint_tile(Paint<C> (*blocks)[kBlocks], const Tiling& tiling, const Tile& t
         const Batch batch(tiling, tile.index, at, end, first);
         float colours[kBatch][C];
         for (int i = 0; i < batch.count; ++i) channels.read(features, batch.indices[i], colours[i]);
-        int earlier = errands.size();
-        expect_batch(tiling, channels, features, at + kBatch, end, errands);
+        int earlier = prefetches.size();
+        expect_batch(tiling, channels, features, at + kBatch, end, prefetches);
         finished = first;
         for (int column = 0; column < tile.columns; ++column) {
             Runs& runs = tiling.runs(tile.index, at)[column];
@@ -60,9 +60,9 @@ void paint_tile(Paint<C> (*blocks)[kBlocks], const Tiling& tiling, const Tile& t
                 batch.trace(column, tile.blocks, unfinished, runs);
                 finished &= !unfinished;
             }
-            paint(blocks[column], batch, column, runs, colours, errands);
+            paint(blocks[column], batch, column, runs, colours, prefetches);
         }
-        errands.drop_above(earlier);
+        prefetches.drop_above(earlier);
     }
     if (first) tiling.lengths[tile.index] = std::min(at - finished * kBatch, end) - begin;
 }
@@ -78,9 +78,9 @@ void blend_channels(const Context& context, const Canvas& canvas, const Tiling& 
             block.transmittance = tile.first_transmittance(at);
             for (int c = 0; c < C; ++c) block.colour[c] = Floats{};
         });
-        Errands errands;
-        tile.expect(alpha, 1, errands), tile.expect(image, canvas.channels, errands);
-        paint_tile(blocks, tiling, tile, channels, features, errands);
+        PrefetchQueue prefetches;
+        tile.expect(alpha, 1, prefetches), tile.expect(image, canvas.channels, prefetches);
+        paint_tile(blocks, tiling, tile, channels, features, prefetches);
         float behind[C], gain[C];
         channels.read(background, 0, behind);
         channels.read_gain(canvas.gain, gain);

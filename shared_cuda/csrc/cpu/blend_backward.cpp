@@ -57,16 +57,16 @@ void read_pixels(Residual<C> (*blocks)[kBlocks], const Tile tile, Channels<C> ch
 }
 
 // Adds what a batch sums in one column to `totals`, by entry.
-template <int C, bool Geometry, bool Pull>
+template <int C, bool Geometry, bool Absgrad>
 __attribute__((noinline)) void sum_runs(Residual<C>* blocks, const Batch& batch, int column, const Runs& runs,
                                         const float (*colours)[C], typename Row<C, Geometry>::Unfinished* totals,
-                                        Errands& errands) {
+                                        PrefetchQueue& prefetches) {
     using R = Row<C, Geometry>;
     Start starts[kBatch];
     batch.start(column, runs, starts);
     Floats columns = Batch::lane_columns(column);
     for (int i = 0, count = runs.count; i < count; ++i) {
-        errands.run<3>();
+        prefetches.run<3>();
         Run run = runs.each[i];
         Walk walk = batch.walk(run, starts[i]);
         Floats colour[C], sums[R::kSums] = {}, running[3] = {};
@@ -84,7 +84,7 @@ __attribute__((noinline)) void sum_runs(Residual<C>* blocks, const Batch& batch,
                 contrast /= 1.0f - alpha;
                 block->behind -= alpha * contrast;
                 running[2] += running[1], running[1] += running[0], running[0] += weight * contrast;
-                if constexpr (Pull) sums[kPull] += weight * absolute(contrast);
+                if constexpr (Absgrad) sums[kAbsgrad] += weight * absolute(contrast);
             }
         } while (++block != last);
         if constexpr (Geometry) batch.moments(columns, run, running, sums);
@@ -149,30 +149,30 @@ private:
         for (int share = 0; share < shares; ++share) row += std::exchange(cursors[share], row);
         Residual<C> blocks[kColumns][kBlocks];
         if (begin < end) read_pixels(blocks, tile, channels, canvas.gain, in);
-        Errands errands;
+        PrefetchQueue prefetches;
         const Tile next(tiling, canvas, (tile.index + 1) % tiling.tiles);  // This thread is likely to take it.
         int next_at = tiling.starts[next.index], next_end = next_at + tiling.lengths[next.index];
         for (const float* picture : {in.values, in.image}) {
-            if (picture) next.expect(picture, canvas.channels, errands);
+            if (picture) next.expect(picture, canvas.channels, prefetches);
         }
         // Only colour is trained for long enough to deserve a second loop.
-        auto sum_column = canvas.pull ? sum_runs<C, Geometry, Geometry> : sum_runs<C, Geometry, Geometry && C != 3>;
+        auto sum_column = canvas.absgrad ? sum_runs<C, Geometry, Geometry> : sum_runs<C, Geometry, Geometry && C != 3>;
         for (int at = begin; at < end; at += kBatch) {
             const Batch batch(tiling, tile.index, at, end, false);
             float colours[kBatch][C];
             for (int i = 0; Geometry && i < batch.count; ++i) channels.read(in.features, batch.indices[i], colours[i]);
-            int earlier = errands.size();
-            if (at + kBatch < end) expect_batch(tiling, channels, in.features, at + kBatch, end, errands);
-            else expect_batch(tiling, channels, in.features, next_at, next_end, errands);
+            int earlier = prefetches.size();
+            if (at + kBatch < end) expect_batch(tiling, channels, in.features, at + kBatch, end, prefetches);
+            else expect_batch(tiling, channels, in.features, next_at, next_end, prefetches);
             int32_t places[kBatch];
             for (int i = 0; i < batch.count; ++i) places[i] = cursors[batch.indices[i] >> bits]++;
-            for (int i = 0; i < batch.count; ++i) errands.add(&rows[places[i]].index);
+            for (int i = 0; i < batch.count; ++i) prefetches.add(&rows[places[i]].index);
             typename Row<C, Geometry>::Unfinished totals[kBatch];
             std::memset(totals, 0, batch.count * sizeof totals[0]);
             const Runs* runs = tiling.runs(tile.index, at);
             for (int column = 0; column < tile.columns; ++column)
-                sum_column(blocks[column], batch, column, runs[column], colours, totals, errands);
-            errands.drop_above(earlier);
+                sum_column(blocks[column], batch, column, runs[column], colours, totals, prefetches);
+            prefetches.drop_above(earlier);
             for (int i = 0; i < batch.count; ++i) rows[places[i]].finish(totals[i], batch.indices[i]);
         }
         std::copy_n(cursors, shares, ends + int64_t(tile.index) * shares);

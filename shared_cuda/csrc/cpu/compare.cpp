@@ -5,7 +5,7 @@
 #include <memory>
 #include <numeric>
 
-#include "errands.h"
+#include "prefetch_queue.h"
 #include "threads.h"
 #include "transpose.h"
 // The lane type comes before the maths.
@@ -42,10 +42,10 @@ SPLAT_FN void blur(const Read& read, const Write& write) {
 }
 
 // In place, on a turned band: each of the first `size` values becomes the blur of the window that starts with it.
-void blur_across(Floats* values, int size, Errands& errands) {
+void blur_across(Floats* values, int size, PrefetchQueue& prefetches) {
     for (Floats* run = values; run < values + size; run += 3 * kRun) {
         for (Floats* first = run; first < run + 3; ++first) {
-            errands.run<2>();
+            prefetches.run<2>();
             blur<kRun>([&](int t) SPLAT_INLINE { return first[3 * t]; },
                        [&](int j, Floats total) SPLAT_INLINE { first[3 * j] = total; });
         }
@@ -134,14 +134,14 @@ private:
 
     // The processor does not foresee a walk down a picture.
     void expect(int row) {
-        errands.drop_above(0);
+        prefetches.drop_above(0);
         for (int next = row + kLanes; next < std::min(c.height, row + 2 * kLanes); ++next) {
             int64_t at = start(next) + first_value, count = end_value - first_value;
-            errands.add(c.image + at, count);
-            c.target ? errands.add(c.target + at, count) : errands.add(c.target_bytes + at, count);
+            prefetches.add(c.image + at, count);
+            c.target ? prefetches.add(c.target + at, count) : prefetches.add(c.target_bytes + at, count);
         }
         for (int due = row - kSpan; gradient && due < row - kSpan + kLanes; ++due) {
-            if (owns(due)) errands.add(gradient + start(due) + kLead, size);
+            if (owns(due)) prefetches.add(gradient + start(due) + kLead, size);
         }
     }
 
@@ -184,7 +184,7 @@ private:
             };
             blur_down(read, work[s], end_value);
             turn(work[s], work[s], end_value);
-            blur_across(work[s], end_value - kHalo, errands);
+            blur_across(work[s], end_value - kHalo, prefetches);
         });
     }
 
@@ -210,7 +210,7 @@ private:
         int from = std::max(0, top - first_row), to = std::min(kLanes, bottom - first_row);
         for (int s = 0; s < kSlopes; ++s) {
             Floats* reaching = work[s] + kLead - kHalo;  // the first window that holds the value at `left`
-            blur_across(reaching, size, errands);
+            blur_across(reaching, size, prefetches);
             turn(reaching, slopes[s].advance(), size);
             if (from < to) blur_down(slopes[s].rows(), work[s], size);
         }
@@ -235,7 +235,7 @@ private:
     const int left, size, top, bottom;
     const int first_value, end_value;  // of a band's inputs that lie in the picture
     alignas(64) float counted[kPadded];  // 1 where this strip sums
-    Errands errands;
+    PrefetchQueue prefetches;
     Ring xs, ys, slopes[kSlopes];
     Band work[kStatistics] = {};
 };

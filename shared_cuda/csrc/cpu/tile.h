@@ -1,7 +1,7 @@
 // What the forward and backward passes share: a tile's pixels, and channels taken a group at a time.
 #pragma once
 
-#include "errands.h"
+#include "prefetch_queue.h"
 #include "walk.h"
 // The lane type comes before the maths.
 #include "../variants.h"
@@ -55,10 +55,10 @@ public:
     }
 
     // The processor does not foresee a walk down a picture.
-    void expect(const float* picture, int channels, Errands& errands) const {
+    void expect(const float* picture, int channels, PrefetchQueue& prefetches) const {
         if (channels > kMaxChannels) return;  // A pass needs only some of their lines.
         for (int row = std::min(height, kTileHeight); row--;)
-            errands.add(picture + (corner + row * stride) * channels, std::min(width, kTileWidth) * channels);
+            prefetches.add(picture + (corner + row * stride) * channels, std::min(width, kTileWidth) * channels);
     }
 
 private:
@@ -101,11 +101,11 @@ private:
 // Of the batch that starts at `at`, short of `end`. `features` may be null.
 template <int C>
 SPLAT_FN void expect_batch(const Tiling& tiling, Channels<C> channels, const float* features, int at, int end,
-                           Errands& errands) {
+                           PrefetchQueue& prefetches) {
     for (end = std::min(end, at + kBatch); at < end; ++at) {
         int64_t index = tiling.indices[at];
-        errands.add(tiling.footprints + index * kFootprintFloats);
-        if (features) errands.add(features + index * channels.stride + channels.first);
+        prefetches.add(tiling.footprints + index * kFootprintFloats);
+        if (features) prefetches.add(features + index * channels.stride + channels.first);
     }
 }
 

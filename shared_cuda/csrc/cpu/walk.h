@@ -53,7 +53,7 @@ public:
         return from_lanes([](int lane) { return float(lane % kColumnWidth); }) + float(column * kColumnWidth);
     }
 
-    // The moments of blend.h but for the pull, from running sums down the run: `sums[0]` adds up the gradient of
+    // The moments of blend.h but for the absgrad, from running sums down the run: `sums[0]` adds up the gradient of
     // log(alpha), and before each block each further sum adds the one before it.
     SPLAT_FN void moments(Floats columns, Run run, const Floats* sums, Floats* moments) const {
         // Weighted by the number of blocks from the run's last, and by its square.

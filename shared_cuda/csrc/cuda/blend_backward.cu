@@ -70,7 +70,9 @@ __global__ void __launch_bounds__(kBlock) convert_moments(int count, const float
     if (index >= count) return;
     Footprint<float> row = load_footprint(rows, index);
     float moments[kMoments] = {row.x, row.y, row.inverse_width, row.shear, row.inverse_height, row.opacity, row.depth};
-    if (moments[kPull] != 0.0f) store_footprint(rows, index, footprint_gradient(load_footprint(footprints, index), moments));
+    if (moments[kAbsgrad] != 0.0f) {
+        store_footprint(rows, index, footprint_gradient(load_footprint(footprints, index), moments));
+    }
 }
 
 template <bool Geometry, int C>

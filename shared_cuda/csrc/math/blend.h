@@ -58,8 +58,8 @@ SPLAT_FN F log_alpha_gradient(F alpha, F weight, F tint, F& remaining) {
 }
 
 // What a Gaussian sums over its pixels; they give the footprint's gradient.
-// The pull is the sum of |gradient of log(alpha)|: how hard its pixels tug at it, agreeing or not.
-enum Moment { kOne, kU, kV, kUU, kUV, kVV, kPull, kMoments };
+// The absgrad is the sum of |gradient of log(alpha)|: pixels that disagree do not cancel in it.
+enum Moment { kOne, kU, kV, kUU, kUV, kVV, kAbsgrad, kMoments };
 
 template <class F>
 SPLAT_FN void add_moments(F* moments, const Sample<F>& s, F d_log_alpha) {
@@ -70,7 +70,7 @@ SPLAT_FN void add_moments(F* moments, const Sample<F>& s, F d_log_alpha) {
     moments[kUU] += by_u * s.u;
     moments[kUV] += by_u * s.v;
     moments[kVV] += by_v * s.v;
-    moments[kPull] += absolute(d_log_alpha);
+    moments[kAbsgrad] += absolute(d_log_alpha);
 }
 
 // Linear in the moments, so parts of a picture, or groups of channels, may be converted apart and added.
@@ -86,7 +86,7 @@ SPLAT_FN Footprint<F> footprint_gradient(const Footprint<F>& f, const F* moments
             -second * moments[kVV] * height,
             moments[kOne] / f.opacity,
             F{},
-            moments[kPull]};
+            moments[kAbsgrad]};
 }
 
 }  // namespace splat

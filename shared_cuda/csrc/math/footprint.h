@@ -19,7 +19,7 @@ struct Footprint {
     F opacity;
     F depth;
     // The length of (u, v) at which alpha falls to kMinAlpha. Zero marks a Gaussian that is not drawn.
-    // It has no gradient: in a footprint's gradient this field holds the Gaussian's pull (see blend.h).
+    // It has no gradient: in a footprint's gradient this field holds the Gaussian's absgrad (see blend.h).
     F reach;
 };
 

@@ -8,9 +8,9 @@
 
 namespace splat {
 
-class Errands {
+class PrefetchQueue {
 public:
-    Errands() { std::fill_n(lines, kFloor, reinterpret_cast<const char*>(this)); }
+    PrefetchQueue() { std::fill_n(lines, kFloor, reinterpret_cast<const char*>(this)); }
 
     // The last added come first. What does not fit is left out.
     SPLAT_FN void add(const void* line) {

@@ -85,7 +85,8 @@ def _gsplat_drawer(bench: Bench) -> Callable[..., Tensor]:
 
     cameras = [photo.camera for photo in bench.photos]
     poses = [torch.cat([view_of(bench.scene, camera).camera_from_world, torch.eye(4)[3:]]) for camera in cameras]
-    first, stacked = cameras[0], torch.stack(poses)[:, None].to(bench.device)
+    first = cameras[0]
+    stacked = torch.stack(poses)[:, None].to(bench.device)
     lens = stacked.new_tensor([[[first.fx, 0, first.cx], [0, first.fy, first.cy], [0, 0, 1]]])
 
     def draw(index: int, *tensors: Tensor, absgrad: bool = False) -> Tensor:
@@ -97,7 +98,8 @@ def _gsplat_drawer(bench: Bench) -> Callable[..., Tensor]:
 
 def gsplat_render(bench: Bench) -> Work:
     """At its best: the activations and the layout of the harmonics are prepared once."""
-    g, draw = bench.gaussians(), _gsplat_drawer(bench)
+    g = bench.gaussians()
+    draw = _gsplat_drawer(bench)
     tensors = (g.means, g.wxyz, g.log_scales.exp(), g.logit_opacities.sigmoid(), g.sh.mT.contiguous())
     return lambda step: draw(step % len(bench.photos), *tensors)
 
@@ -105,13 +107,15 @@ def gsplat_render(bench: Bench) -> Work:
 def gsplat_step(bench: Bench) -> Work:
     from pytorch_msssim import SSIM
 
-    g, draw = bench.gaussians(), _gsplat_drawer(bench)
+    g = bench.gaussians()
+    draw = _gsplat_drawer(bench)
     parts = (g.means, g.wxyz, g.log_scales, g.logit_opacities, g.sh.mT[:, :1], g.sh.mT[:, 1:])
     means, wxyz, log_scales, logits, base, rest = leaves = [part.contiguous().requires_grad_() for part in parts]
     rates, leading = CONTINUE.rates(_PROGRESS, viewing_distance=5.0)
     steps = [*(rates[name] for name in ("means", "wxyz", "log_scales", "logit_opacities")), leading["sh"], rates["sh"]]
     optimisers = [torch.optim.Adam([leaf], rate, eps=1e-15) for leaf, rate in zip(leaves, steps, strict=True)]
-    targets, ssim = Targets(bench.photos, bench.device, 0), SSIM(data_range=1.0, channel=3)
+    targets = Targets(bench.photos, bench.device, 0)
+    ssim = SSIM(data_range=1.0, channel=3)
     ssim.win = ssim.win.to(bench.device)
 
     def step(number: int) -> Tensor:

@@ -27,19 +27,23 @@ def generated_gaussians(count: int, device: torch.device) -> Gaussians[Tensor]:
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator)
 
-    level, up = torch.tensor([1.0, 1, 0]), torch.tensor([0.0, 0, 1])
+    level = torch.tensor([1.0, 1, 0])
+    up = torch.tensor([0.0, 0, 1])
     radii = 0.25 * (0.6 * normal(_BALLS, 1)).exp()
     centres = normalize(normal(_BALLS, 3) * level) * 3 * normal(_BALLS, 1).abs() + radii * up
-    ball, normals = torch.randint(_BALLS, (count,), generator=generator), normalize(normal(count, 3))
+    ball = torch.randint(_BALLS, (count,), generator=generator)
+    normals = normalize(normal(count, 3))
     means = centres[ball] + radii[ball] * normals
-    floor, dome = slice(0, count // 4), slice(count // 4, count // 3)
+    floor = slice(0, count // 4)
+    dome = slice(count // 4, count // 3)
     means[floor] = (normals * level * 3 * normal(count, 1).exp())[floor]
     normals[floor] = up
     normals[dome, 2] = normals[dome, 2].abs()
     means[dome] = 30 * normals[dome]
 
     order = morton_order(means)
-    means, normals = means[order], normals[order]
+    means = means[order]
+    normals = normals[order]
     spacing = nearest(means.to(device), means.to(device), 4)[0][:, 1:].mean(dim=1, keepdim=True).cpu()
     log_scales = spacing.clamp_min(1e-5).log() + 0.5 * normal(count, 3) + torch.tensor([0, 0, math.log(0.2)])
     # The shortest turn from z to the normal.

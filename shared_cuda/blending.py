@@ -21,7 +21,8 @@ def blend(
 ) -> tuple[Float[Tensor, "h w c"], Float[Tensor, "h w"]]:
     """The features times `gain`, composited nearest first over the background (zero by default), and alpha."""
     if gain is not None and gain.requires_grad:  # The kernels give it no gradient.
-        features, gain = features * gain, None
+        features = features * gain
+        gain = None
     return _Blend.apply(footprints, features, width, height, background, gain)
 
 
@@ -61,9 +62,11 @@ def composite(
     gain: Tensor | None = None,
 ) -> tuple[Composite, list[Tensor]]:
     """`blend` without autograd, and the trace that the kernel left for its backward pass."""
-    channels, inputs = features.shape[1], (dense(footprints), dense(features), dense(gain))
+    channels = features.shape[1]
+    inputs = (dense(footprints), dense(features), dense(gain))
     behind = features.new_zeros(channels) if background is None else dense(background)
-    image, alpha = features.new_empty(height, width, channels), features.new_empty(height, width)
+    image = features.new_empty(height, width, channels)
+    alpha = features.new_empty(height, width)
     return Composite(*inputs, image, alpha), call("blend", image.device, *inputs, behind, image, alpha)
 
 

@@ -20,7 +20,9 @@ from shared_cuda.tally import Tally
 
 # As in csrc/math: the most deviations that a footprint reaches, the pixels that its dilation adds to that, and the
 # share of the picture's size past its edge at which the projection is still linearised.
-_REACH, _DILATION, _MARGIN = 3.33, 2.0, 0.15
+_REACH = 3.33
+_DILATION = 2.0
+_MARGIN = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,8 @@ def project_scene(
 
 
 def _camera_from_template(instances: Instances, view: View) -> Float[Tensor, "m 3 4"]:
-    camera, placed = view.camera_from_world, instances.world_from_template
+    camera = view.camera_from_world
+    placed = instances.world_from_template
     if len(placed) != len(instances.offsets.values):
         raise ValueError(f"{len(placed)} instances cannot have {len(instances.offsets.values)} sets of offsets")
     # Sums, as a matrix product may run at reduced precision.

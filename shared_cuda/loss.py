@@ -43,10 +43,12 @@ def compare(
     if image.ndim != 3 or image.shape[2] != 3 or image.shape != target.shape or image.numel() == 0:
         raise ValueError(f"expected two RGB pictures of one size, not {tuple(image.shape)} and {tuple(target.shape)}")
     height, width, _ = image.shape
-    image, target = dense(image), dense(target)
+    image = dense(image)
+    target = dense(target)
     targets = (None, target) if target.dtype == torch.uint8 else (target, None)
     factors, offsets, matrix = _means_from_sums(width, height, ssim_weight, squared_weight, image.device)
-    sums, gradient = image.new_empty(3), torch.empty_like(image) if with_gradient else None
+    sums = image.new_empty(3)
+    gradient = torch.empty_like(image) if with_gradient else None
     call("compare", image.device, width, height, image, *targets, dense(mask), *factors, sums, gradient)
     loss, l1, mse, ssim = (offsets + (matrix * sums).sum(dim=1)).unbind()  # Autocast would overflow a product.
     return Comparison(loss, l1, mse, ssim, gradient)
@@ -58,8 +60,11 @@ def _means_from_sums(
 ) -> tuple[tuple[float, float, float], Float[Tensor, "4"], Float[Tensor, "4 3"]]:
     """The factors of the kernel's sums in the loss, and the affine map from those sums to the figures."""
     windows = window_count(width, height)
-    per_value, per_window = 1 / (3 * width * height), 1 / max(1, windows)
-    l1, squares, ssim = (1 - ssim_weight) * per_value, squared_weight * per_value, ssim_weight * per_window
+    per_value = 1 / (3 * width * height)
+    per_window = 1 / max(1, windows)
+    l1 = (1 - ssim_weight) * per_value
+    squares = squared_weight * per_value
+    ssim = ssim_weight * per_window
     offsets = [ssim_weight, 0, 0, 0] if windows else [0, 0, 0, 1]
     matrix = [[l1, squares, -ssim], [per_value, 0, 0], [0, per_value, 0], [0, 0, per_window]]
     as_tensor = functools.partial(torch.tensor, dtype=torch.float32, device=device)

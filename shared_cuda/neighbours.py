@@ -26,7 +26,8 @@ def nearest(
     if fits and hasattr(serving(points.device), "nearest"):
         if not (points.isfinite().all() & queries.isfinite().all()):
             raise ValueError("points and queries must be finite")
-        distances, indices = points.new_empty(len(queries), k), points.new_empty(len(queries), k, dtype=torch.int64)
+        distances = points.new_empty(len(queries), k)
+        indices = points.new_empty(len(queries), k, dtype=torch.int64)
         call("nearest", points.device, dense(points), dense(queries), k, distances, indices)
         return distances, indices
     return _nearest_on_host(points, queries, k)

@@ -50,7 +50,8 @@ class Projection(NamedTuple):
         """`project` without autograd."""
         if stepped and not all(tensor.is_contiguous() for tensor in parameters):
             raise ValueError("parameters that are stepped in place must be contiguous")
-        means, count = parameters[0], len(parameters[0])
+        means = parameters[0]
+        count = len(parameters[0])
         rows = into or (means.new_empty(count, 8), means.new_empty(count, 3) if coloured else None)
         made = Projection(tuple(map(dense, parameters)), dense(view.camera_from_world), view, *rows)
         call("project", means.device, *made)
@@ -83,7 +84,8 @@ class _Project(torch.autograd.Function):
         made = Projection.of(tensors, view, optimiser is not None, coloured, into)
         ctx.save_for_backward(pose, made.footprints, made.colours, *tensors)
         ctx.set_materialize_grads(False)
-        ctx.view, ctx.optimiser = view, optimiser
+        ctx.view = view
+        ctx.optimiser = optimiser
         return made.footprints, made.colours
 
     @staticmethod

@@ -15,7 +15,10 @@ from shared_cuda.gsplat_build import load_gsplat_kernels
 
 # Of a column's norm. Rounding gives about 1e-6, and a pixel that rounding moves across a cut-off up to 1e-3.
 _TOLERANCE = 0.01
-_COUNT, _WIDTH, _HEIGHT, _NEIGHBOURS = 300, 40, 28, 5
+_COUNT = 300
+_WIDTH = 40
+_HEIGHT = 28
+_NEIGHBOURS = 5
 _STEP = (0.9, 0.99, 0.1)
 
 _Results = Iterator[tuple[str, Tensor]]
@@ -42,7 +45,8 @@ def check_backend(name: str, device: torch.device) -> None:
         cause = str(error).strip().partition("\n")[0][:200]
         raise KernelError(f"{who} does not run ({cause}). {advice}") from error
     for result, tensor in found.items():
-        errors, sizes = (tensor - expected[result]).norm(dim=0), expected[result].norm(dim=0)
+        errors = (tensor - expected[result]).norm(dim=0)
+        sizes = expected[result].norm(dim=0)
         if not (errors <= _TOLERANCE * sizes).all():
             raise KernelError(f"{who} disagrees with the CPU about {result}, so it will not be used. {advice}")
 
@@ -51,7 +55,9 @@ class _Trial:
     """Calls the kernels directly: autograd would come back for a back end while this one is still on trial."""
 
     def __init__(self, name: str, device: torch.device) -> None:
-        self.name, self.device, self.generator = name, device, torch.Generator().manual_seed(0)
+        self.name = name
+        self.device = device
+        self.generator = torch.Generator().manual_seed(0)
 
     def run(self, kernel: str, *arguments: Any) -> Any:
         return modules.call_in(modules.load(self.name), kernel, self.device, *arguments)
@@ -73,7 +79,8 @@ class _Trial:
         depths[::9] *= -1
         in_camera = torch.cat([self.uniform(_COUNT, 2) / 2, torch.ones_like(depths)[:, None]], dim=1) * depths[:, None]
         means = ((in_camera - pose[:, 3])[:, :, None] * pose[:, :3]).sum(dim=1)
-        log_scales, wxyz = self.uniform(_COUNT, 3, low=-3, high=-0.5), self.uniform(_COUNT, 4)
+        log_scales = self.uniform(_COUNT, 3, low=-3, high=-0.5)
+        wxyz = self.uniform(_COUNT, 4)
         tensors = (means, log_scales, wxyz, self.uniform(_COUNT), self.uniform(_COUNT, 3, 16) / 2)
         return tensors, View(pose, _WIDTH, _HEIGHT, _WIDTH / 2, _HEIGHT / 2, _WIDTH, _HEIGHT, 0.1, antialiased=True)
 
@@ -85,20 +92,25 @@ class _Trial:
 
     def rasterising(self) -> _Results:
         tensors, view = self.scene()
-        footprints, colours = self.blank(_COUNT, 8), self.blank(_COUNT, 3)
+        footprints = self.blank(_COUNT, 8)
+        colours = self.blank(_COUNT, 3)
         projection = (tensors, view.camera_from_world, view, footprints, colours)
         self.run("project", *projection)
         yield "footprints", footprints
         yield "colours", colours
 
-        image, alpha = self.blank(_HEIGHT, _WIDTH, 3), self.blank(_HEIGHT, _WIDTH)
+        image = self.blank(_HEIGHT, _WIDTH, 3)
+        alpha = self.blank(_HEIGHT, _WIDTH)
         painted = (footprints, colours, self.uniform(3, low=0.5))
         trace = self.run("blend", *painted, self.uniform(3), image, alpha)
         yield "a picture", image.flatten()
         yield "alpha", alpha.flatten()
 
-        d_image, d_alpha = self.uniform(*image.shape), self.uniform(*alpha.shape)
-        sums, d_footprints, d_colours = self.blank(_COUNT, 3), self.blank(_COUNT, 8), self.blank(_COUNT, 3)
+        d_image = self.uniform(*image.shape)
+        d_alpha = self.uniform(*alpha.shape)
+        sums = self.blank(_COUNT, 3)
+        d_footprints = self.blank(_COUNT, 8)
+        d_colours = self.blank(_COUNT, 3)
         self.run("lift", trace, footprints, d_image, sums)
         yield "lifting", sums
         self.run("blend_backward", trace, *painted, image, alpha, d_image, d_alpha, True, d_footprints, d_colours)
@@ -107,11 +119,13 @@ class _Trial:
         if self.name != "gsplat":  # which only estimates it
             yield "the absolute gradient", d_footprints[:, -1]
 
-        regularised, statistics = self.uniform(_COUNT, 8, low=0) / 100, self.uniform(_COUNT, 3, low=0)
+        regularised = self.uniform(_COUNT, 8, low=0) / 100
+        statistics = self.uniform(_COUNT, 3, low=0)
         self.run("tally", footprints, regularised, statistics, 1.0, 0.5, _WIDTH * _HEIGHT, _WIDTH)
         yield "the tally", torch.cat([regularised, statistics], dim=1)
 
-        before, d_pose = [tensor.clone() for tensor in tensors], self.blank(3, 4)
+        before = [tensor.clone() for tensor in tensors]
+        d_pose = self.blank(3, 4)
         sinks = [self.sink(tensor, self.blank(*tensor.shape)) for tensor in tensors]
         self.run("project_backward", *projection, d_footprints, d_colours, sinks, _STEP, d_pose)
         yield "the pose's gradient", d_pose.flatten()
@@ -130,7 +144,8 @@ class _Trial:
         )
         poses = torch.stack([view.camera_from_world, 2 * view.camera_from_world])
         instances = (planes, torch.tensor([2, 0], device=self.device), poses, view)
-        footprints, colours = self.blank(2 * _COUNT, 8), self.blank(2 * _COUNT, 3)
+        footprints = self.blank(2 * _COUNT, 8)
+        colours = self.blank(2 * _COUNT, 3)
         self.run("project_instances", *instances, footprints, colours)
         yield "instances", torch.cat([footprints, colours], dim=1)
         gradients = (self.blank(11, _COUNT), self.blank(3, 16, _COUNT), self.blank(2, 7, _COUNT), self.blank(2, 3, 4))
@@ -142,7 +157,8 @@ class _Trial:
     def loss_and_adam(self) -> _Results:
         image = self.uniform(_HEIGHT, _WIDTH, 3, low=0)
         target = (image + self.uniform(*image.shape, low=0)) / 2
-        sums, gradient = self.blank(3), self.blank(*image.shape)
+        sums = self.blank(3)
+        gradient = self.blank(*image.shape)
         self.run("compare", _WIDTH, _HEIGHT, image, target, None, None, 0.1, 0.5, 1.0, sums, gradient)
         yield "the loss", sums[None]
         yield "the loss's gradient", gradient.flatten()
@@ -151,7 +167,8 @@ class _Trial:
         yield "Adam", values.flatten()
 
     def neighbours(self) -> _Results:
-        points, queries = self.uniform(_COUNT, 3), self.uniform(10, 3)
+        points = self.uniform(_COUNT, 3)
+        queries = self.uniform(10, 3)
         if hasattr(modules.load(self.name), "nearest"):
             distances = self.blank(len(queries), _NEIGHBOURS)
             indices = torch.zeros_like(distances, dtype=torch.int64)

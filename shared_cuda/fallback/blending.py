@@ -31,7 +31,8 @@ def blend(
         image.copy_(background.expand_as(image))
         alpha.zero_()
         return []
-    trace, shapes = _tile_lists(footprints, width, height), _shapes(footprints)
+    trace = _tile_lists(footprints, width, height)
+    shapes = _shapes(footprints)
     for group in _groups(channels):
         part, covered = _composite(trace, shapes, _columns(features, group), width, height)
         image[..., group] = part[..., :channels]
@@ -102,7 +103,8 @@ def _columns(tensor: Tensor, group: slice) -> Tensor:
 def _shapes(footprints: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Centres, conics and opacities, each for one camera."""
     columns = footprints.unbind(1)
-    a, shear = columns[INVERSE_WIDTH].square(), columns[SHEAR]
+    a = columns[INVERSE_WIDTH].square()
+    shear = columns[SHEAR]
     conics = torch.stack([a, -a * shear, a * shear * shear + columns[INVERSE_HEIGHT].square()], dim=1)
     return torch.stack([columns[X], columns[Y]], dim=1)[None], conics[None], columns[OPACITY].clone()[None]
 
@@ -114,8 +116,10 @@ def _tile_lists(footprints: Tensor, width: int, height: int) -> list[Tensor]:
     wide = torch.hypot(1 / footprints[:, INVERSE_WIDTH], footprints[:, SHEAR] * tall)
     radii = torch.where(footprints[:, REACH] > 0, footprints[:, REACH] * torch.maximum(wide, tall), 0)
     radii = radii.ceil().clamp_max(2**30).int()
-    columns, rows = math.ceil(width / _TILE), math.ceil(height / _TILE)
-    centres, depths = footprints[None, :, X : Y + 1], footprints[None, :, DEPTH]
+    columns = math.ceil(width / _TILE)
+    rows = math.ceil(height / _TILE)
+    centres = footprints[None, :, X : Y + 1]
+    depths = footprints[None, :, DEPTH]
     _, keys, indices = gsplat.isect_tiles(centres, radii[None], depths, _TILE, columns, rows)
     return [gsplat.isect_offset_encode(keys, 1, columns, rows), indices]
 

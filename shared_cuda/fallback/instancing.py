@@ -48,7 +48,8 @@ def project_instances_backward(
 
 def _members(planes: Sequence[Planes], places: Tensor) -> Iterator[tuple[int, slice, list[Tensor]]]:
     """Each shown instance's number, its rows among the footprints, and its parameters in the template's frame."""
-    shapes, harmonics = planes[0].decoded().T, planes[1].decoded().permute(2, 0, 1)
+    shapes = planes[0].decoded().T
+    harmonics = planes[1].decoded().permute(2, 0, 1)
     values, steps = planes[2]
     for index, place in enumerate(places.tolist()):
         offsets = Planes(values[place], None if steps is None else steps[place]).decoded().T

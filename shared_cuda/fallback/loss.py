@@ -28,10 +28,13 @@ def compare(
         assert target_bytes is not None
         target = target_bytes / 255
     with torch.inference_mode(False), torch.enable_grad():
-        leaf, target = image.clone().requires_grad_(gradient is not None), target.clone()
+        leaf = image.clone().requires_grad_(gradient is not None)
+        target = target.clone()
         shown = leaf if mask is None else torch.where(mask[..., None].clone(), leaf, target)
-        difference, windows = shown - target, window_count(width, height)
-        l1, squares = difference.abs().sum(), difference.square().sum()
+        difference = shown - target
+        windows = window_count(width, height)
+        l1 = difference.abs().sum()
+        squares = difference.square().sum()
         planes = (picture.permute(2, 0, 1)[None].contiguous() for picture in (shown, target))
         similarity = ssim(*planes, data_range=1.0) * windows if windows else torch.zeros_like(l1)
         if gradient is not None:

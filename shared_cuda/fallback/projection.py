@@ -47,15 +47,18 @@ def project_backward(
     pose = pose.detach().requires_grad_(d_pose is not None)
     if len(rows):
         with torch.enable_grad():
-            outputs, slopes = [_footprints(leaves, pose, view)], [d_footprints[rows]]
+            outputs = [_footprints(leaves, pose, view)]
+            slopes = [d_footprints[rows]]
             if d_colours is not None:
-                outputs, slopes = [*outputs, _colours(leaves, pose)], [*slopes, d_colours[rows]]
+                outputs = [*outputs, _colours(leaves, pose)]
+                slopes = [*slopes, d_colours[rows]]
         torch.autograd.backward(outputs, slopes)
     if d_pose is not None:
         d_pose.copy_(_gradient_of(pose))
 
     for tensor, leaf, sink in zip(tensors, leaves, sinks, strict=True):
-        gradient, period = _gradient_of(leaf), tensor.shape[-1] if tensor.ndim > 1 else 1
+        gradient = _gradient_of(leaf)
+        period = tensor.shape[-1] if tensor.ndim > 1 else 1
         if sink.gradient is not None:
             sink.gradient.zero_().index_copy_(0, rows, gradient)
         if sink.mean is not None:
@@ -90,7 +93,8 @@ def _footprints(tensors: Sequence[Tensor], pose: Tensor, view: View) -> Tensor:
 
 
 def _colours(tensors: Sequence[Tensor], pose: Tensor, wanted: Tensor | None = None) -> Tensor:
-    means, sh = tensors[0], tensors[4]
+    means = tensors[0]
+    sh = tensors[4]
     # Sums, as a matrix product may run at reduced precision.
     positions = (means[:, None] * pose[:, :3]).sum(dim=2) + pose[:, 3]
     rays = (positions[:, :, None] * pose[:, :3]).sum(dim=1)

@@ -45,11 +45,11 @@ class Composite(NamedTuple):
     alpha: Tensor
 
     def gradients(
-        self, trace: list[Tensor], d_image: Tensor, d_alpha: Tensor | None = None, pull: bool = True
+        self, trace: list[Tensor], d_image: Tensor, d_alpha: Tensor | None = None, absgrad: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Of the footprints and of the features. Without `pull`, that column may be left at zero."""
+        """Of the footprints and of the features. Without `absgrad`, that column may be left at zero."""
         found = torch.empty_like(self.footprints), torch.empty_like(self.features)
-        call("blend_backward", d_image.device, trace, *self, dense(d_image), dense(d_alpha), pull, *found)
+        call("blend_backward", d_image.device, trace, *self, dense(d_image), dense(d_alpha), absgrad, *found)
         return found
 
 

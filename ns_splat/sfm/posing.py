@@ -69,7 +69,7 @@ def pose(source: Path, capture: Path, seed: int = 0) -> list[Path]:
         if (capture / SUMMARY).exists():
             shutil.rmtree(capture)
     if left_out := json.loads((capture / SUMMARY).read_text())["left_out"]:
-        logger.warning(f"{source}: these {len(left_out)} match too few others, and are left out: {listed(left_out)}")
+        logger.warning(f"{source}: left out, for matching too few other photos: {listed(left_out)}")
     return colmap_models(capture)
 
 

@@ -56,7 +56,7 @@ def disagreements(
     relative = dict(zip(pairs, second_from_first.as_matrix(), strict=True))
     relative |= {(second, first): rotation.T for (first, second), rotation in relative.items()}
     triangles = _triangles(pairs, relative, options.triangle_degrees)
-    firsts, seconds = np.array(pairs).T
+    firsts, seconds = np.array(pairs, np.int32).T  # SciPy 1.12 takes no wider indices.
     size = seconds.max() + 1
     is_walk = (seconds - firsts == 1).sum() > options.min_in_order * size
     in_order = (

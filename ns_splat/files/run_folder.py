@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,12 @@ def found_path(run: Path, path: str, from_run: str | None) -> Path:
     """Where a stored path is now: where it was, or else where a move together with the run has taken it."""
     moved = Path(os.path.abspath(run / (from_run or path)))
     return moved if moved.exists() and not (run / path).exists() else (run / path).absolute()
+
+
+def checkpoints_in(folder: Path) -> dict[int, Path]:
+    """The files that are named as nerfstudio names checkpoints, by step."""
+    named = ((re.fullmatch(r"step-(\d+)\.ckpt", path.name), path) for path in folder.glob("*.ckpt"))
+    return {int(match[1]): path for match, path in named if match}
 
 
 def holds_run(folder: Path) -> bool:

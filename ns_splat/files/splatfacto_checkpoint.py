@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ns_splat.errors import InputError
-from ns_splat.files.checkpoint_names import checkpoints_in
 from ns_splat.files.refusal import blaming
+from ns_splat.files.run_folder import checkpoints_in
 from ns_splat.files.splats.limits import check_count
 from ns_splat.files.splats.rows import assemble
 from ns_splat.scene import harmonics

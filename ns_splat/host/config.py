@@ -42,6 +42,12 @@ def _trainer(config: SplatTrainerConfig, **_: Any) -> Any:
     return JobTrainer(config)
 
 
+def _folder_being_opened() -> Path | None:
+    """Where the `config.yml` lies that a command of nerfstudio is reading, if the run's checkpoints lie there too."""
+    path = variable_of("eval_setup", "config_path")
+    return path.resolve().parent if path and (path.resolve().parent / CHECKPOINTS).is_dir() else None
+
+
 @dataclass
 class AutoMachineConfig(MachineConfig):
     device_type: DeviceChoice = "auto"
@@ -159,14 +165,12 @@ class SplatTrainerConfig(TrainerConfig):
         with refusing():
             check_format(state.get("format"), "config.yml")
         self.__dict__.update(vars(type(self)()))
-        path = variable_of("eval_setup", "config_path")
-        folder = path.resolve().parent if path and (path.resolve().parent / CHECKPOINTS).is_dir() else None
+        folder = _folder_being_opened()
         if "options" in state:
             folder = folder or Path(state["folder"])
             self.__dict__.update({name: state[name] for name in _HOST_SETTINGS if name in state})
-            self.open_run(
-                folder, self.OPTIONS(**state["options"]), Views.from_plain(state["views"], folder), state["frame"]
-            )
+            views = Views.from_plain(state["views"], folder)
+            self.open_run(folder, self.OPTIONS(**state["options"]), views, state["frame"])
         else:
             self._read_format_1(state, folder)
         self.load_dir = self.load_step = self.load_checkpoint = None

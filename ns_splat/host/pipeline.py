@@ -27,7 +27,6 @@ from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.photo import Photo
 from ns_splat.training import scoring
 from ns_splat.training.coverage import seen_share
-from ns_splat.training.scoring import FOREIGN_SPLIT
 from ns_splat.training.state import unpacked
 
 
@@ -59,11 +58,11 @@ class SplatPipeline(Pipeline):
         box = SceneBox(frame.distance * torch.tensor([[-1.0] * 3, [1.0] * 3]))
         self._model = config.model.setup(scene_box=box, num_train_data=0, frame=frame).to(self._device)
 
+    @refusing()
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
-        with refusing():
-            if "format" not in loaded_state:
-                raise InputError("the checkpoint was written by another method")
-            check_format(loaded_state["format"], f"the checkpoint of step {step}")
+        if "format" not in loaded_state:
+            raise InputError("the checkpoint was written by another method")
+        check_format(loaded_state["format"], f"the checkpoint of step {step}")
         before = loaded_state["before"]
         gaussians = self.model.gaussians = unpacked(loaded_state["gaussians"], self._device)
         self.model.before = None if before is None else unpacked(before, self._device)
@@ -71,8 +70,7 @@ class SplatPipeline(Pipeline):
         self.model.findings = loaded_state.get("findings", {})
         if gaussians.origin.any():
             say(f"Positions are relative to the origin {gaussians.origin.tolist()}.")
-        with refusing():
-            guard_outputs(gaussians)
+        guard_outputs(gaussians)
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return {}
@@ -124,7 +122,7 @@ class SplatPipeline(Pipeline):
         if held_out:
             metrics["seen"] = seen_share(gaussians, photos, self.datamanager.views.train_cameras)
         if held_out and self.foreign_split:
-            say(FOREIGN_SPLIT)
+            say(scoring.FOREIGN_SPLIT)
             metrics["may_have_seen_held_out_photos"] = True
         say(", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if not name.endswith("_std")))
         return metrics

@@ -39,8 +39,7 @@ class JobTrainer:
         with _exiting(job), _quiet_unless_first(), runner.guarded():
             runner.start()
             if ranks.rank():
-                while runner.running:
-                    runner.step()
+                runner.train()
                 runner.finish()
                 return
             loop = HostLoop(self.config, runner)

@@ -225,7 +225,8 @@ class Job(ABC):
 
     def _views_of(self, path: Path, holdout: int | None, **more: Any) -> Views:
         options = self.options
-        holdout = next(number for number in (holdout, options.holdout, HOLDOUT) if number is not None)
+        if holdout is None:
+            holdout = HOLDOUT if options.holdout is None else options.holdout
         max_pixels = options.max_pixels or allowance(self.device).max_pixels
         return Views(path, holdout, max_pixels, options.camera_res_scale_factor, **more)
 

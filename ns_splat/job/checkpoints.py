@@ -15,8 +15,7 @@ import torch
 
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
-from ns_splat.files.checkpoint_names import checkpoints_in
-from ns_splat.files.run_folder import CHECKPOINTS, check_format
+from ns_splat.files.run_folder import CHECKPOINTS, check_format, checkpoints_in
 from ns_splat.progress import working
 
 _INTERVAL = 30.0  # seconds

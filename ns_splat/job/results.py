@@ -82,8 +82,8 @@ def write_results(
         **report.facts,
     }
     if inputs and scores:
-        rates = [score["fps"] for score in scores["training"].values()]
-        facts |= dict(zip(("fps_before", "fps_after"), rates, strict=True))
+        facts["fps_before"] = scores["training"][report.before]["fps"]
+        facts["fps_after"] = scores["training"]["result"]["fps"]
     add_scores(report, facts)
     _add_files_and_commands(report, folder, bool(held_out), options.output)
     with working("Writing the report"):

@@ -40,10 +40,7 @@ def run_job(job: Job) -> Any:
     runner = Runner(job, partial(print, flush=True))
     with runner.guarded():
         runner.start()
-        with progress.working("Training", job.steps) as stage:
-            while runner.running:
-                runner.step()
-                stage.done = job.steps_done
+        runner.train()
         return runner.finish()
 
 
@@ -84,6 +81,13 @@ class Runner:
         if job.store.clock.due or (every > 0 and (job.steps_done - 1) // every > last // every):
             job.save_checkpoint()
         return figures
+
+    def train(self) -> None:
+        """Takes all the steps. Under `ns-train`, nerfstudio's loop does that for rank 0."""
+        with progress.working("Training", self.job.steps) as stage:
+            while self.running:
+                self.step()
+                stage.done = self.job.steps_done
 
     def finish(self) -> Any:
         """Saves the last step. Returns the job's result, or raises KeyboardInterrupt if a signal has stopped it."""

@@ -46,16 +46,16 @@ class Views:
     def train_shots(self) -> list[Shot]:
         if self.training is not None:
             return self._named(self.training)
-        training, aside = self.capture.split(self.holdout)
-        return self._named({shot.name for shot in training + aside} - {shot.name for shot in self.held_out_shots})
+        held_out = set(self.held_out_shots)
+        return [shot for shot in self.capture.shots if not shot.unused and shot not in held_out]
 
     @cached_property
     def held_out_shots(self) -> list[Shot]:
-        if self.held_out is None and self.training is None:
-            return self.capture.split(self.holdout)[1]
         present = {shot.name for shot in self.capture.shots}
+        if self.held_out is None and self.training is not None:  # Checkpoints of format 1 name only these.
+            return self._named(present - {*self.training})
         if self.held_out is None:
-            return self._named(present - {*(self.training or ())})
+            return self.capture.split(self.holdout)[1]
         if gone := sorted({*self.held_out} - present):
             logger.warning(f"{self.path} no longer has these held-out photos: {', '.join(gone)}")
         return self._named(self.held_out)

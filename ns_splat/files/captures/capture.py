@@ -47,11 +47,6 @@ class Capture:
     points_file: Path | None = None
     """The PLY that `points` came from."""
 
-    @property
-    def states_split(self) -> bool:
-        """Whether the capture's own files say which photos are held out."""
-        return any(shot.held_out is not None for shot in self.shots)
-
     def without(self, names: Collection[str]) -> Capture:
         """The capture with the named shots marked `unused`."""
         shots = tuple(replace(shot, unused=True) if shot.name in names else shot for shot in self.shots)

@@ -14,7 +14,8 @@ from PIL import ExifTags, Image, ImageOps
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures import pictures
-from ns_splat.files.captures.layout import PHOTO_FOLDERS, colmap_models, transforms_file
+from ns_splat.files.captures.layout import PHOTO_FOLDERS, Finder, colmap_models, transforms_file
+from ns_splat.files.captures.masks import MASK_FOLDERS, MaskFinder, is_inverted, is_mask_name
 from ns_splat.files.refusal import blaming
 from ns_splat.progress import track
 
@@ -49,7 +50,7 @@ def find_photos(folder: Path) -> dict[str, Path]:
     root = next((folder / name for name in PHOTO_FOLDERS if (folder / name).is_dir()), folder)
     # A run's folder holds renders, and copies of the photos.
     skipped = {page.parent for name in (".lock", "config.yml", "report.json") for page in root.glob(f"*/**/{name}")}
-    skipped.add(folder / "masks")
+    skipped |= {folder / name for name in MASK_FOLDERS}
     photos = {}
     for path in sorted(root.rglob("*")):
         name = path.relative_to(root)
@@ -58,6 +59,7 @@ def find_photos(folder: Path) -> dict[str, Path]:
             path.suffix.lower() in pictures.SUFFIXES
             and path.is_file()
             and not hidden
+            and not is_mask_name(path.name)
             and skipped.isdisjoint(path.parents)
         ):
             photos[name.as_posix()] = path
@@ -73,12 +75,13 @@ def find_photos(folder: Path) -> dict[str, Path]:
 def copy_photos(folder: Path, capture: Path) -> list[PlainPhoto]:
     """Copies the photos to the capture's `images`, and their masks to its `masks`. Damaged ones are left out."""
     sources = find_photos(folder)
+    masks = MaskFinder(Finder(), folder, plain_names=True)
     photos = []
     errors = []
     with pictures.without_size_warnings():
         for name, source in track(sources.items(), "Copying photos"):
             try:
-                photos.append(_copy(source, name, folder / "masks", capture, sources))
+                photos.append(_copy(source, name, masks.mask_of(name, source), capture, sources))
             except InputError as error:
                 errors.append(error)
     if not photos:
@@ -88,10 +91,9 @@ def copy_photos(folder: Path, capture: Path) -> list[PlainPhoto]:
     return photos
 
 
-def _copy(source: Path, name: str, masks: Path, capture: Path, taken: dict[str, Path]) -> PlainPhoto:
+def _copy(source: Path, name: str, mask: Path | None, capture: Path, taken: dict[str, Path]) -> PlainPhoto:
     """A file is encoded again only if it is HEIC or stored on its side, which COLMAP's format cannot express."""
     stem = Path(name).with_suffix("").as_posix()
-    mask = next(filter(Path.is_file, (masks / f"{name}.png", masks / f"{stem}.png", masks / name)), None)
     pictures.read_colours(source, 1, 1)  # Damage may lie beyond the header.
     with blaming(source), Image.open(source) as image:
         exif = image.getexif()
@@ -116,7 +118,7 @@ def _copy(source: Path, name: str, masks: Path, capture: Path, taken: dict[str, 
 
 def _copy_mask(source: Path, target: Path, orientation: int, photo: PlainPhoto) -> None:
     """It is turned with its photo, unless its shape shows that it was drawn on the upright one."""
-    image = Image.fromarray(pictures.read_mask(source, *pictures.stored_size(source)))
+    image = Image.fromarray(pictures.read_mask(source, *pictures.stored_size(source), is_inverted(source)))
     image.getexif()[_TAG.Orientation] = orientation
     turned = ImageOps.exif_transpose(image)
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -35,6 +35,16 @@ def test_a_photo_is_copied_upright_with_its_mask_lens_and_fix(tmp_path, name):
     assert np.array_equal(np.asarray(Image.open(tmp_path / "out/masks" / f"{photo.name}.png")) > 0, mask)
 
 
+@pytest.mark.parametrize("name", ["a.jpg.mask.png", "a_mask.png", "dynamic_mask_a.png", "mask/a.png"])
+def test_a_mask_among_the_photos_is_used_and_is_no_photo(tmp_path, name):
+    (tmp_path / "in/mask").mkdir(parents=True)
+    Image.fromarray(PICTURE).save(tmp_path / "in/a.jpg")
+    kept = PICTURE[..., 0] > 100
+    Image.fromarray(~kept if "dynamic" in name else kept).save(tmp_path / "in" / name)
+    assert [photo.name for photo in copy_photos(tmp_path / "in", tmp_path / "out")] == ["a.jpg"]
+    assert np.array_equal(np.asarray(Image.open(tmp_path / "out/masks/a.jpg.png")) > 0, kept)
+
+
 def test_a_damaged_photo_is_left_out_by_name_and_the_others_keep_their_bytes(tmp_path, caplog):
     (tmp_path / "in").mkdir()
     Image.fromarray(PICTURE).save(tmp_path / "in/good.jpg", exif=exif_of((0, 0, 0)))

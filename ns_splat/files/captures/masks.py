@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ns_splat.files.captures.layout import Finder
 
-_FOLDERS = ("masks", "mask")
+MASK_FOLDERS = ("masks", "mask")
 _INVERTED_PREFIX = "dynamic_mask_"  # instant-ngp marks the pixels to ignore, where other tools mark those to keep.
 _ENDINGS = (".mask.png", "_mask.png")  # Those of RealityScan and of Metashape.
 
@@ -35,7 +35,7 @@ class MaskFinder:
 
     @property
     def folder(self) -> Path | None:
-        return next((self.root / name for name in _FOLDERS if (self.root / name).is_dir()), None)
+        return next((self.root / name for name in MASK_FOLDERS if (self.root / name).is_dir()), None)
 
     def mask_of(self, name: str, photo: Path) -> Path | None:
         beside = self.finder.first(photo.parent, [*_marked(photo.name), f"{_INVERTED_PREFIX}{photo.stem}.png"])

@@ -87,10 +87,7 @@ def needless(steps):
     return found
 
 
-PENDING = pytest.mark.xfail(reason="its fix is on the way")
-
-
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[PENDING] * (n in ("mcmc", "instgs"))) for n in RUNS])
+@pytest.mark.parametrize("name", RUNS)
 def test_a_method_with_its_report_and_its_panel(name, steps, tmp_path):
     command, control = RUNS[name]
     folder = train(tmp_path, *command.split())

@@ -22,8 +22,8 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "gpu"
 STEPS = ("build", "tests", "gsplat", "benchmark")
-TESTS = ("tests/kernels", "tests/training", "tests/reorg")
-COMMAND_TESTS = ("tests/host", "tests/graphreg", "tests/instgs", "tests/ground")
+TESTS = ("tests/kernels", "tests/training", "tests/reorg/test_blending_depth.py", "tests/reorg/test_reorganise.py")
+COMMAND_TESTS = ("tests/host", "tests/reorg/test_real_photos.py", "tests/graphreg", "tests/instgs", "tests/ground")
 GSPLAT_TESTS = "tests/kernels/test_gsplat.py"
 
 

@@ -40,7 +40,7 @@ class Instances:
     radius: Float[Tensor, ""]
     """At least `bounding_radius`."""
     tally: Tally | None = None
-    """Its `demand` has a row for each of the template's Gaussians."""
+    """Its `statistics` have a row for each of the template's Gaussians."""
 
 
 @torch.no_grad()

@@ -49,7 +49,9 @@ def learn(
     picture, trace = composite(projection.footprints, projection.colours, view.width, view.height, background, gain)
     comparison = judge(picture.image)
     assert comparison.gradient is not None
-    d_footprints, d_colours = picture.gradients(trace, comparison.gradient, alpha_gradient, tally.demand is not None)
+    d_footprints, d_colours = picture.gradients(
+        trace, comparison.gradient, alpha_gradient, tally.statistics is not None
+    )
     tally.apply(picture.footprints, d_footprints, view)
     projection.send_back(d_footprints, d_colours, optimiser)
     return Rendering(picture.image, picture.alpha, None, picture.footprints), comparison

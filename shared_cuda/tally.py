@@ -1,4 +1,4 @@
-"""What training adds to the footprints' gradient, and notes from it, in one pass."""
+"""The overdraw regulariser and the densification statistics, in one pass over the footprints' gradient."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ from shared_cuda.projection import View
 class Tally:
     """Hand it to `rasterise`. It acts in the backward pass."""
 
-    price: float = 0.0
+    overdraw_weight: float = 0.0
     """The loss gains this times the share of the picture that each faint Gaussian covers."""
     faint: float = 1.0
-    """The opacity below which a Gaussian pays."""
-    demand: Float[Tensor, "n 3"] | None = None
-    """Updated in place, per Gaussian: the sum over views of its pull divided by its angular size, which is the
-    absolute gradient of its position (AbsGS); the number of views that pulled; and the views since the last did."""
+    """The opacity below which a Gaussian counts as faint."""
+    statistics: Float[Tensor, "n 3"] | None = None
+    """For densification, updated in place. Each Gaussian has the sum over views of the absolute gradient of its
+    position (AbsGS), the number of views that gave it a gradient, and the number of views since the last one did."""
 
     @property
     def _idle(self) -> bool:
-        return not self.price and self.demand is None
+        return not self.overdraw_weight and self.statistics is None
 
     def attach(self, footprints: Float[Tensor, "n 8"], view: View, copies: int = 1) -> None:
         """With `copies`, the footprints are those of so many instances, and each counts as a view of the template."""
@@ -45,10 +45,10 @@ class Tally:
         """Changes the footprints' gradient in place."""
         if self._idle:
             return
-        constants = (self.price, self.faint, view.width * view.height, view.fx)
-        demand = self.demand if self.demand is None or copies == 1 else self.demand.repeat(copies, 1)
-        call("tally", footprints.device, footprints, gradient, demand, *constants)
-        if demand is not None and self.demand is not None and copies > 1:
-            each = demand.view(copies, -1, 3)
-            self.demand[:, :2] += (each - self.demand)[:, :, :2].sum(dim=0)
-            self.demand[:, 2] = each[:, :, 2].amin(dim=0)
+        constants = (self.overdraw_weight, self.faint, view.width * view.height, view.fx)
+        statistics = self.statistics if self.statistics is None or copies == 1 else self.statistics.repeat(copies, 1)
+        call("tally", footprints.device, footprints, gradient, statistics, *constants)
+        if statistics is not None and self.statistics is not None and copies > 1:
+            each = statistics.view(copies, -1, 3)
+            self.statistics[:, :2] += (each - self.statistics)[:, :, :2].sum(dim=0)
+            self.statistics[:, 2] = each[:, :, 2].amin(dim=0)

@@ -24,8 +24,8 @@ def tally(
     across, down, opacity, reach = (footprints[:, i] for i in (INVERSE_WIDTH, INVERSE_HEIGHT, OPACITY, REACH))
     cost = overdraw_weight * (math.pi * reach**2 / (across * down * pixels)).clamp(max=1)
     added = torch.stack([-cost / across, -cost / down, 2 * cost / (reach**2 * opacity)], dim=1)
-    pays = (reach > 0) & (opacity < faint)
-    d_footprints[:, [INVERSE_WIDTH, INVERSE_HEIGHT, OPACITY]] += torch.where(pays[:, None], added, 0)
+    penalised = (reach > 0) & (opacity < faint)
+    d_footprints[:, [INVERSE_WIDTH, INVERSE_HEIGHT, OPACITY]] += torch.where(penalised[:, None], added, 0)
     if statistics is not None:
         absgrad = torch.where(reach > 0, d_footprints[:, ABSGRAD], 0)
         statistics[:, 0] += absgrad * focal * (across * down).sqrt()

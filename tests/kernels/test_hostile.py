@@ -32,13 +32,13 @@ def test_hostile_geometry_gives_a_finite_picture_and_can_be_stepped(device, coun
     parameters = Parameters(*(salted(tensor, seed) for seed, tensor in enumerate(geometry)), sh)
     parameters, view = moved(parameters, replace(view, near=0.0), device)
     weights = lift(parameters, view, torch.ones(height, width, 1, device=device))
-    adam, demand = Adam(dict.fromkeys(Parameters._fields, 0.01)), torch.zeros(count, 3, device=device)
-    found = rasterise(parameters, view, optimiser=adam, tally=Tally(0.1, 0.5, demand))
+    adam, statistics = Adam(dict.fromkeys(Parameters._fields, 0.01)), torch.zeros(count, 3, device=device)
+    found = rasterise(parameters, view, optimiser=adam, tally=Tally(0.1, 0.5, statistics))
     assert_is_alpha(found.alpha)
     assert found.image.isfinite().all()
     assert weights.sum().item() == pytest.approx(found.alpha.sum().item(), rel=1e-3, abs=1e-5)
     found.image.backward(compare(found.image, torch.zeros_like(found.image), with_gradient=True).gradient)
-    assert not demand[found.footprints[:, REACH] == 0, :2].any()
+    assert not statistics[found.footprints[:, REACH] == 0, :2].any()
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,15 +7,15 @@ from shared_cuda import Adam, Parameters, Tally, compare, learn, rasterise
 from tests.kernels.reference import assert_close, moved, random_scene
 
 
-@pytest.mark.parametrize("with_demand", [False, True])
-def test_a_step_without_autograd_is_torchs_adam_on_autograds_gradients(device, with_demand):
+@pytest.mark.parametrize("counted", [False, True])
+def test_a_step_without_autograd_is_torchs_adam_on_autograds_gradients(device, counted):
     scene = random_scene(30, count=300)
     (ours, view), (theirs, _) = moved(*scene, device), moved(*scene, device)
     ours, view.camera_from_world.requires_grad = Parameters(*(tensor.detach() for tensor in ours)), False
     background, gain = torch.tensor([[0.2, 0.5, 0.9], [0.5, 1.0, 1.7]], device=device)
     judge = partial(compare, target=torch.full((37, 45, 3), 0.4, device=device), with_gradient=True)
-    demands = torch.zeros(2, 300, 3, device=device)
-    tallies = [Tally(0.1, 0.5, demand if with_demand else None) for demand in demands]
+    all_statistics = torch.zeros(2, 300, 3, device=device)
+    tallies = [Tally(0.1, 0.5, statistics if counted else None) for statistics in all_statistics]
 
     adam = Adam(dict.fromkeys(Parameters._fields, 0.01), epsilon=1e-3)
     found, comparison = learn(ours, view, judge, background=background, gain=gain, optimiser=adam, tally=tallies[0])
@@ -29,8 +29,8 @@ def test_a_step_without_autograd_is_torchs_adam_on_autograds_gradients(device, w
     assert comparison.loss.item() == pytest.approx(judge(image).loss.item(), rel=1e-5)
     for mine, expected, before in zip(ours, theirs, scene[0], strict=True):
         assert_close(mine.cpu() - before, expected.cpu() - before, 2e-3)
-    assert demands[0].any() == with_demand
-    assert torch.allclose(*demands, rtol=1e-3, atol=1e-6)
+    assert all_statistics[0].any() == counted
+    assert torch.allclose(*all_statistics, rtol=1e-3, atol=1e-6)
 
 
 def test_a_gain_leaves_the_depth_alone(device):

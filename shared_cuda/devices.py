@@ -9,6 +9,7 @@ import sys
 import warnings
 from typing import Literal
 
+import numpy as np
 import torch
 
 from shared_cuda import backends
@@ -40,8 +41,9 @@ def choose_device(wanted: str | torch.device = "auto") -> torch.device:
     return _checked(_supported_gpu(torch.device(wanted).index))
 
 
-def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A host tensor on `device`. It goes through pinned memory, as a plain `to` would wait for the GPU's queue."""
+def upload(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
+    """Values of the host on `device`. They go through pinned memory, as a plain `to` would wait for the GPU's queue."""
+    tensor = torch.as_tensor(values)
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 

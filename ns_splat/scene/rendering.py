@@ -21,18 +21,12 @@ def parameters_of(gaussians: Gaussians[Tensor]) -> shared_cuda.Parameters:
     return shared_cuda.Parameters(**gaussians.parameters())
 
 
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """The array on a device. It goes to a GPU through pinned memory, so that the host does not wait."""
-    tensor = torch.from_numpy(array)
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
-
-
 def view_of(gaussians: Gaussians[Tensor], camera: Camera) -> shared_cuda.View:
     """The camera relative to the Gaussians' origin, which is taken out before float32 can lose anything."""
     pose = camera.camera_from_world
     rows = np.column_stack([pose.rotation, pose.apply(gaussians.origin)]).astype(np.float32)
     return shared_cuda.View(
-        upload(rows, gaussians.means.device),
+        shared_cuda.upload(rows, gaussians.means.device),
         float(camera.fx),
         float(camera.fy),
         float(camera.cx),

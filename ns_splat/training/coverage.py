@@ -12,9 +12,10 @@ from torch import Tensor
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import image_coordinates, render, unprojected, upload, view_of
+from ns_splat.scene.rendering import image_coordinates, render, unprojected, view_of
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.backdrop import backdrop_of, cut_out
+from shared_cuda import upload
 
 _TRAINING_PHOTOS, _HELD_OUT_PHOTOS = 48, 16
 _PIXELS = 5000

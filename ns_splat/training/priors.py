@@ -13,9 +13,9 @@ from torch import Tensor
 
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import image_coordinates, upload, view_of
+from ns_splat.scene.rendering import image_coordinates, view_of
 from ns_splat.scene.viewing import SKY_DISTANCE, evenly_spaced, likely_viewpoints
-from shared_cuda import nearest
+from shared_cuda import nearest, upload
 
 INVISIBLE = -20.0
 """A logit of opacity."""

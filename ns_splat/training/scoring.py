@@ -13,11 +13,11 @@ from torch import Tensor
 from ns_splat.progress import track
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render, upload
+from ns_splat.scene.rendering import render
 from ns_splat.training.backdrop import Colour, backdrop_of
 from ns_splat.training.exposure import mismatch
 from ns_splat.training.targets import Target
-from shared_cuda import compare
+from shared_cuda import compare, upload
 
 FOREIGN_SPLIT = "The input may have been trained on the photos that are held out here, so the scores may flatter it."
 

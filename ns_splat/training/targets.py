@@ -15,8 +15,8 @@ from ns_splat.files.captures.pictures import resample
 from ns_splat.files.spilling import RESIDENT_BYTES
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import upload
 from ns_splat.training.backdrop import Colour, backdrop_of, trimap
+from shared_cuda import upload
 
 _GPU_SHARE = 0.4  # of a GPU's free memory. The photos beyond it go there one at a time.
 _SHORTEST_SIDE = 48  # Photos are not shrunk below this.

@@ -20,6 +20,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.captures import Capture, colmap_models, read_capture
 from ns_splat.files.captures.layout import transforms_file
 from ns_splat.files.inputs import check_not_read
+from ns_splat.files.run_folder import stored_path
 from ns_splat.files.runs import load_splat
 from ns_splat.job.base import Job
 from ns_splat.scene.gaussians import Gaussians
@@ -43,13 +44,10 @@ class Inputs:
     def stored(self, run: Path) -> dict[str, Any]:
         """In plain values. What lies in the `run` folder is named relative to it, and so moves with it."""
 
-        def named(path: Path) -> str:
-            return str(path.relative_to(run) if path.is_relative_to(run) else path)
-
         collections = [
             [
                 each.name,
-                named(each.capture.path),
+                stored_path(each.capture.path, run)[0],
                 bool(each.capture.shots),
                 str(each.given),
                 each.is_reference,
@@ -58,7 +56,7 @@ class Inputs:
             for each in self.collections
         ]
         starts = [start and start.matrix.tolist() for start in self.starts]
-        reference = [str(self.source), named(self.capture), self.rendered]
+        reference = [str(self.source), stored_path(self.capture, run)[0], self.rendered]
         return {"reference": reference, "collections": collections, "starts": starts}
 
     @staticmethod
@@ -96,8 +94,10 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
         logger.info(f"The largest collection, {source}, is trained as the reference.")
 
     gaussians = None if splat is None else splat.gaussians.to(job.device)
-    if gaussians is None or (splat and splat.capture):
-        job.views = job.open_capture(splat.capture if splat else source)
+    if gaussians is None:
+        job.views = job.open_capture(source)
+    elif splat and splat.capture:
+        job.views = job.open_capture(splat.capture, left_out=splat.left_out)
     elif views := rendered_views(gaussians):
         job.views = job.keep_views(views, [])
     else:

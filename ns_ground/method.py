@@ -76,7 +76,7 @@ class GroundJob(SplatJob):
     @cached_property
     @working("Distilling features onto the reference")
     def reference(self) -> Reference:
-        shots = read_capture(self.inputs.capture).shots
+        shots = read_capture(self.inputs.capture).without(self.views.capture.unused_names).split(0)[0]
         if self.inputs.rendered:
             photos = load_photos(shots, DEFAULT_FEATURES.max_pixels)
         else:

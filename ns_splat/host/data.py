@@ -113,10 +113,6 @@ class CaptureDataManager(VanillaDataManager):
         split = {"held_out": parser.held_out, "left_out": parser.left_out}
         return Views(self.config.data, parser.holdout, parser.max_pixels, scale, **split)
 
-    @property
-    def train_shots(self) -> list[Shot]:
-        return self.views.train_shots
-
     @cached_property
     def train_dataset(self) -> PhotoSet:
         with refusing():

@@ -139,7 +139,7 @@ class Job(ABC):
         capture, generated = self.splat_capture()
         facts |= capture_facts(self.folder, capture, generated)
         if capture == self.views.path:
-            facts["left_out_photos"] = self.views.plain(self.folder)["left_out"]
+            facts["left_out_photos"] = self.views.capture.unused_names
         first_input = next(iter(self.options.inputs()), None)  # The result is in its frame.
         facts["geodetic_origin"] = first_input and geodetic_origin_of(first_input)
         sfm.report_posing(self.report, capture, self.folder)

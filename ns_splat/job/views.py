@@ -94,7 +94,7 @@ class Views:
             "scale": self.scale,
             "generated": self.generated,
             "held_out": [shot.name for shot in self.held_out_shots],
-            "left_out": [shot.name for shot in self.capture.shots if shot.unused],
+            "left_out": self.capture.unused_names,
         }
 
     @staticmethod

@@ -270,4 +270,4 @@ def test_a_slow_splat_stays_sharp_in_motion_and_is_thinned_only_then(splat_run, 
 def test_photos_are_hung_once_a_page_has_opened(browser, splat_run, tmp_path):
     with viewing(browser, splat_run, tmp_path, photos=True) as (user, model):
         viewer = model.scene_view.viewer
-        user.sees(lambda _: len(viewer.camera_handles) == len(viewer.pipeline.datamanager.train_shots))
+        user.sees(lambda _: len(viewer.camera_handles) == len(viewer.pipeline.datamanager.views.train_shots))

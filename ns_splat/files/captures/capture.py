@@ -47,6 +47,10 @@ class Capture:
     points_file: Path | None = None
     """The PLY that `points` came from."""
 
+    @property
+    def unused_names(self) -> list[str]:
+        return [shot.name for shot in self.shots if shot.unused]
+
     def without(self, names: Collection[str]) -> Capture:
         """The capture with the named shots marked `unused`."""
         shots = tuple(replace(shot, unused=True) if shot.name in names else shot for shot in self.shots)

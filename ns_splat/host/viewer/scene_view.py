@@ -53,7 +53,7 @@ class SceneView(MethodPanel):
         startup.end()
         viewer = self.viewer
         with refusing():
-            shots = viewer.pipeline.datamanager.train_shots if self.shots is None else self.shots
+            shots = viewer.pipeline.datamanager.views.train_shots if self.shots is None else self.shots
             photos = [shot for shot in shots if not is_surveyed(shot.camera)]
             hung = bool(photos) and self.shots is None
             self._tune(hung)

@@ -110,8 +110,8 @@ class CaptureDataManager(VanillaDataManager):
         """The run's photos. During training they are the job's own."""
         parser = self.config.dataparser
         scale = self.config.camera_res_scale_factor / (parser.downscale_factor or 1)
-        split = {"held_out": parser.held_out, "left_out": parser.left_out}
-        return Views(self.config.data, parser.holdout, parser.max_pixels, scale, **split)
+        path = self.config.data
+        return Views(path, parser.holdout, parser.max_pixels, scale, held_out=parser.held_out, left_out=parser.left_out)
 
     @cached_property
     def train_dataset(self) -> PhotoSet:

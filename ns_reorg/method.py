@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,17 +11,19 @@ from typing import Any
 from torch import Tensor
 
 from ns_reorg import plan
+from ns_reorg.fresh_views import FreshViews
 from ns_reorg.options import ReorgOptions
 from ns_reorg.report import add_blending_depth
-from ns_reorg.shrinking import trimmed
+from ns_reorg.shrinking import merged_down
 from ns_splat.errors import InputError
 from ns_splat.files.runs import Source, load_splat
 from ns_splat.improving import ImprovingJob
 from ns_splat.job.base import StepFigures
 from ns_splat.job.results import Result
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
 from ns_splat.shrinking import FileSize
-from ns_splat.training.course import Stage
+from ns_splat.training.course import Course, Stage
 from ns_splat.training.state import packed
 from shared_cuda import morton_order
 
@@ -64,14 +67,24 @@ class ReorgJob(ImprovingJob):
 
     def stages(self) -> list[Stage]:
         options = self.options
-        photos = self.views.train_photos
+        photos = self._merging_photos
         training = super().stages() if options.splat is None else []
-        if self.views.generated and not options.paper:
-            rounds = plan.without_photos(photos)
+        if self._imitates:
+            rounds = plan.without_photos()
         else:
-            rounds = plan.stages(options.rounds, options.seed, options.rim, options.paper)
+            rounds = plan.stages(options.rounds, options.seed, options.rim, options.paper, photos)
         fitting = [] if self._size is None else [plan.fitting(self._size, photos)]
         return training + rounds + fitting
+
+    def default_steps(self, stages: Sequence[Stage], budget: int) -> int:
+        return plan.steps_without_photos(budget) if self._imitates else super().default_steps(stages, budget)
+
+    def new_course(self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int) -> Course:
+        if not self._imitates:
+            return super().new_course(gaussians, stages, steps, budget)
+        original = gaussians if self.before is None else self.before  # A resumed run's Gaussians are merged already.
+        views = FreshViews(original, self.views.train_photos, self.options.seed)
+        return Course(merged_down(gaussians, budget), views, stages, steps, budget)
 
     def step(self) -> StepFigures:
         figures = super().step()
@@ -81,10 +94,12 @@ class ReorgJob(ImprovingJob):
 
     def finish(self) -> ReorgResult:
         before = self.before = self.splat if self.before is None else self.before
+        if isinstance(views := self.course.targets, FreshViews):
+            self.splat = self._tuned_or_merged(before, views)
         self.splat = self._better_of(before, self.splat)
         if self._size is not None:
             self._untrimmed = self.course.gaussians
-            self.splat = self._size.fitted(self.splat, partial(trimmed, photos=self.views.train_photos))
+            self.splat = self._size.fitted(self.splat, partial(merged_down, photos=self._merging_photos))
         add_blending_depth(self.report, before, self.splat, self.views.train_cameras)
         self.log.lap("evaluate")
         result = super().finish()
@@ -126,6 +141,23 @@ class ReorgJob(ImprovingJob):
         if not (shortfall <= _NOTICEABLE or self.views.generated):
             logger.warning(f"{worse}, with {len(after) / len(before):.0%} of its Gaussians. {advice}")
         return after
+
+    def _tuned_or_merged(self, before: Gaussians[Tensor], views: FreshViews) -> Gaussians[Tensor]:
+        """Where merging loses next to nothing, the noise of training can lose more."""
+        best = views.closest([self.splat, merged_down(before, len(self.splat))])
+        if best is not self.splat:
+            logger.info("Fine-tuning did not improve on the merged Gaussians, so those are the result.")
+        return best
+
+    @property
+    def _imitates(self) -> bool:
+        """Whether the result is trained to look like the input, for lack of photos."""
+        return self.views.generated and not self.options.paper
+
+    @property
+    def _merging_photos(self) -> Sequence[Photo]:
+        """Those that say what matters in the splat. Its own renders do not, as it may be seen from anywhere."""
+        return () if self._imitates else self.views.train_photos
 
     @property
     def _size(self) -> FileSize | None:

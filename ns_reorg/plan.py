@@ -9,7 +9,7 @@ from functools import partial
 from torch import Tensor
 
 from ns_reorg.reorganise import redraw, reorganise
-from ns_reorg.shrinking import most_visible
+from ns_reorg.shrinking import merged_down
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.shrinking import FileSize
@@ -36,39 +36,59 @@ PAPER = replace(
 
 SHRINK = replace(
     CONTINUE,
-    position_rate=2e-4,
+    position_rate=1e-4,
     position_decay=0.05,
-    scale_rate=0.02,
-    rotation_rate=0.002,
-    opacity_rate=0.05,
+    scale_rate=0.006,
     colour_rate=0.005,
+    settle_from=0.3,
+    ssim_weight=0.0,
+    squared_weight=50.0,
     virtual_views=False,
 )
+"""Tunes merged Gaussians on the input's renders. They start close, so higher rates only add noise."""
 
+_FEWEST_STEPS = 600
+_GAUSSIANS_PER_STEP = 150  # A view shows only a part of a large splat, which therefore needs more of them.
 _ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.
 
 
-def stages(rounds: int = 1, seed: int = 0, rim: bool = False, paper: bool = False) -> list[Stage]:
-    """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training."""
+def stages(
+    rounds: int = 1, seed: int = 0, rim: bool = False, paper: bool = False, photos: Sequence[Photo] = ()
+) -> list[Stage]:
+    """`rounds` reorganisations, which share the steps that one would take. With none, plain continued training.
+
+    A smaller budget is met by merging, which spares what the `photos` show most.
+    """
     if rounds == 0:
         return [Stage("continue", CONTINUE)]
     recipe = PAPER if paper else replace(FINE_TUNE, rim=rim)
-    prepare = reorganise if paper else redraw
+    prepare = reorganise if paper else partial(_merged_or_redrawn, photos=photos)
     return [
         Stage(f"round {index + 1}", recipe, 1 / rounds, partial(prepare, seed=seed + index)) for index in range(rounds)
     ]
 
 
-def without_photos(renders: Sequence[Photo]) -> list[Stage]:
-    """The input is its own truth here, so its most visible Gaussians are a far better start than new ones."""
-    return [Stage("shrink", SHRINK, prepare=partial(most_visible, photos=renders))]
+def _merged_or_redrawn(
+    gaussians: Gaussians[Tensor], count: int, seed: int, photos: Sequence[Photo]
+) -> Gaussians[Tensor]:
+    return merged_down(gaussians, count, photos) if count < len(gaussians) else redraw(gaussians, count, seed)
+
+
+def without_photos() -> list[Stage]:
+    """The input is its own truth here, so nothing is reorganised. The stage starts from the merged splat."""
+    return [Stage("shrink", SHRINK)]
+
+
+def steps_without_photos(budget: int) -> int:
+    return max(_FEWEST_STEPS, round(budget // _GAUSSIANS_PER_STEP, -2))
 
 
 def fitting(size: FileSize, photos: Sequence[Photo]) -> Stage:
-    """A last, short stage, without the Gaussians that the file turns out to have no room for."""
+    """A last, short stage, which merges the Gaussians that the file turns out to have no room for."""
     count = replace(size, limit=int(_ROOM * size.limit)).count
-    keep = partial(most_visible, photos=photos)
-    return Stage("fit the size", CONTINUE, 0.1, keep, lambda gaussians: min(len(gaussians), count(gaussians)))
+    keep = partial(merged_down, photos=photos)
+    recipe = CONTINUE if photos else SHRINK
+    return Stage("fit the size", recipe, 0.1, keep, lambda gaussians: min(len(gaussians), count(gaussians)))
 
 
 def shortfall(before: Gaussians[Tensor], after: Gaussians[Tensor], photos: Sequence[Photo]) -> float:

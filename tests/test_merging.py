@@ -51,7 +51,7 @@ def test_a_merge_is_free_for_twins_and_costs_more_with_distance_and_with_contras
     given = shell(100)[np.zeros(5, int)]
     given.means[2:, 0] += [0.3, 0.9, 0.9]
     given.sh[4] *= -1
-    clusters = Clusters.of(given, np.ones(5))
+    clusters = Clusters.of(given)
     twins, near, far, unlike = clusters[np.zeros(4, int)].joining_costs(clusters[np.arange(1, 5)])
     assert twins < 1e-2 * near < 1e-2 * far < 1e-2 * unlike
 

@@ -24,6 +24,7 @@ _PIXEL = 0.25  # The blur of a pixel, in typical Gaussians. It gives a needle an
 _LARGEST = 1e8  # typical Gaussians. Float32 holds the fourth power of this length.
 _CONTRAST = 0.05  # The squared difference in colour that is assumed between a Gaussian and what lies behind it.
 _ORBIT = 3.0  # Viewers stay within this many median radii, so what lies beyond looks smaller with its distance.
+_HIDDEN = 0.02  # The importance of a Gaussian that no view shows, where 1 is usual.
 _SATURATION = 0.65  # See `density_of`.
 
 
@@ -51,8 +52,8 @@ class Clusters:
     areas = property(lambda self: self.table[15])
 
     @staticmethod
-    def of(gaussians: Gaussians[np.ndarray], exposures: np.ndarray) -> Clusters:
-        """A group for each Gaussian. `exposures` say how much of each is in view, where 1 is usual."""
+    def of(gaussians: Gaussians[np.ndarray]) -> Clusters:
+        """A group for each Gaussian."""
         unit = extent.typical_size(gaussians)
         centre = extent.bounding_sphere(gaussians.means)[0]
         distances = extent.distances_from(centre, gaussians.means).clip(max=_LARGEST * unit)
@@ -67,13 +68,20 @@ class Clusters:
             block.covariances[:] = covariances / np.maximum(1, covariances.max(axis=0) / _LARGEST**2)
             block.covariances[:3] += _PIXEL**2
             block.colours[:] = (0.5 + harmonics.DC * given.sh[:, :, 0]).clip(0, 1).T
-            block.importances[:] = exposures[rows] / np.maximum(1, distances[rows] / orbit) ** 2
+            block.importances[:] = 1 / np.maximum(1, distances[rows] / orbit) ** 2
             block.areas[:] = np.sqrt(_squared_areas(block.covariances))
             block.masses[:] = density_of(1 / (1 + np.exp(-given.logit_opacities))).clip(min=1e-6) * block.areas
-            block.weights[:] = block.masses * exposures[rows]
+            block.weights[:] = block.masses
 
         for_blocks(fill, len(gaussians))
         return clusters
+
+    def weigh(self, shown: np.ndarray) -> None:
+        """Weights each group by how much of its mass some views show, which replaces the guess from its distance."""
+        exposures = shown / self.masses
+        usual = np.median(exposures[exposures > 0]) if exposures.any() else 1.0
+        self.importances[:] = (exposures / usual).clip(max=1 / _HIDDEN**2) + _HIDDEN
+        self.weights[:] = self.masses * self.importances
 
     def __len__(self) -> int:
         return self.table.shape[1]

@@ -24,16 +24,18 @@ _DROPPED = -1
 
 
 @working("Merging Gaussians")
-def merged(gaussians: Gaussians[np.ndarray], count: int, exposures: np.ndarray | None = None) -> Gaussians[np.ndarray]:
+def merged(gaussians: Gaussians[np.ndarray], count: int, shown: np.ndarray | None = None) -> Gaussians[np.ndarray]:
     """At most `count` Gaussians that look much like these. Those that take part in no merge are kept exactly.
 
-    `exposures` are positive, and say how much of each Gaussian is in view, where 1 is usual.
+    `shown` is each Gaussian's blend weight over some views. Without it, all count as equally in view.
     """
     if len(gaussians) <= count:
         return gaussians
     order = spatial_order(gaussians.means)
     gaussians = gaussians[order]
-    singles = Clusters.of(gaussians, np.ones(len(order)) if exposures is None else exposures[order])
+    singles = Clusters.of(gaussians)
+    if shown is not None:
+        singles.weigh(shown[order])
     groups, clusters = _grouped(singles, count)
 
     kept = groups != _DROPPED

@@ -109,7 +109,8 @@ def measure(options: argparse.Namespace, job: tuple[int, Strategy, str, str]) ->
     stored = options.output / f"{Path(scene).parts[0]}-{backbone}-{seed}.pt"
     budget = options.budget or _SIZES.budget(cameras)
     steps = options.steps or _SIZES.steps(cameras, budget)
-    stages = VARIANTS[variant](seed=seed) if variant in VARIANTS else []
+    photos = {"photos": training} if variant == "half" else {}
+    stages = VARIANTS[variant](seed=seed, **photos) if variant in VARIANTS else []
     if variant in ("input", "in-loop"):
         start, steps = seed_gaussians(points, training, budget // 2, seed), options.input_steps or steps
         stages = [Stage("train", Recipe(strategy=backbone)), *stages]

@@ -42,7 +42,7 @@ def merged(gaussians: Gaussians[np.ndarray], count: int, shown: np.ndarray | Non
     result = pooled(gaussians[kept], groups[kept], singles.weights[kept])
     several = np.bincount(groups[kept]) > 1
     densities = clusters.masses / clusters.areas
-    excess = np.maximum(1, densities / density_of(np.float32(_MOST_OPAQUE)))
+    excess = np.maximum(1, densities / density_of(np.array(_MOST_OPAQUE)))
     opacities = opacity_of(densities / excess)
     result.log_scales[several] += _WIDENING * np.log(excess[several, None])
     result.logit_opacities[several] = np.log(opacities / (1 - opacities))[several]

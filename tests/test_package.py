@@ -13,7 +13,7 @@ def test_each_package_is_marked_as_typed(package):
 
 
 def test_the_licence_and_the_demos_page_are_shipped():
-    (licence,) = (file for file in metadata.files("ns-splat") if file.name == "LICENSE")
+    (licence,) = (file for file in metadata.files("ns-splat") if file.name == "LICENSE" and "dist-info" in str(file))
     assert "Apache License" in licence.read_text()
     assert (resources.files("ns_splat.demo") / "page.html.jinja").is_file()
 

@@ -18,6 +18,8 @@ _PHOTOS = 24
 _TOLERANCE = 4  # of 255. It allows for JPEG's noise.
 _SIDE = 0.3  # The backdrop fills this share of each side of a typical photo. A sky never reaches all four,
 _BORDER = 0.5  # and this share of the whole border.
+_BLACK = np.zeros(3, np.uint8)
+_BLACK_BORDER = 0.2  # Black cannot be a sky that should be kept, so the subject may run out of the picture.
 _POCKET = 0.002  # of the picture. A smaller patch of that colour inside the subject's outline may be part of it.
 
 
@@ -27,9 +29,14 @@ def backdrop_of(photos: Sequence[Photo]) -> Colour | None:
     if not opaque:
         return None
     sides = [(rgb[0], rgb[-1], rgb[:, 0], rgb[:, -1]) for rgb in opaque]
+
+    def shares(colour: Colour) -> NDArray[np.float64]:
+        return np.median([[_matches(side, colour).mean() for side in four] for four in sides], axis=0)
+
     colour = np.median(np.vstack([side for four in sides for side in four]), axis=0).astype(np.uint8)
-    shares = np.median([[_matches(side, colour).mean() for side in four] for four in sides], axis=0)
-    return colour if shares.min() > _SIDE and shares.mean() > _BORDER else None
+    if shares(colour).min() > _SIDE and shares(colour).mean() > _BORDER:
+        return colour
+    return _BLACK if shares(_BLACK).mean() > _BLACK_BORDER else None
 
 
 def trimap(rgb: NDArray[np.uint8], backdrop: Colour) -> NDArray[np.int8]:

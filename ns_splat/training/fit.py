@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -91,6 +92,8 @@ class Fit:
             long_enough = (end - start) * _LEAST_STEPS <= ranks.count()
             if recipe.virtual_views and long_enough and any(start < time <= end for time in _COMPARISONS):
                 self._compare_photos(end)
+            if math.isclose(end, 1):  # A finished stage's checkpoint does not need it.
+                self._consensus = Consensus(self.targets, self.gaussians)
         return comparison
 
     def whole(self) -> Gaussians[Tensor]:

@@ -59,7 +59,8 @@ def resembles_a_photo(picture):
     if not is_colourful(picture):
         return False
     shown = middle(picture, 0.7)
-    return any(np.corrcoef(shown, middle(photo.rgb / 255, 0.67))[0, 1] > 0.8 for photo in scenes.generated()[0])
+    # The view opens a little ahead of the photo's camera, so it shows less.
+    return any(np.corrcoef(shown, middle(photo.rgb / 255, 0.55))[0, 1] > 0.8 for photo in scenes.generated()[0])
 
 
 def test_ns_viewer_opens_on_the_scene_and_on_loopback(browser, any_run, tmp_path):

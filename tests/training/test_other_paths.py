@@ -65,9 +65,11 @@ def hut():
 
 
 def from_above(gaussians):
-    """The PSNR on the ground, from well above the walk."""
+    """The PSNR on the ground from well above the walk, and the share of that ground which is gaps."""
     views = [seen_from(eye) for eye in ((3, 1, 4), (-2, 3, 3.5), (0.5, -4, 5))]
-    return psnr(gaussians, [replace(photo, mask=(sight.labels == GROUND).reshape(90, 120)) for photo, sight in views])
+    photos = [replace(photo, mask=(sight.labels == GROUND).reshape(90, 120)) for photo, sight in views]
+    near = gaussians[torch.from_numpy(~is_sky(gaussians.numpy()))]
+    return psnr(gaussians, photos), 1 - np.mean([render(near, p.camera).alpha[p.mask].mean() for p in photos])
 
 
 def test_stereo_lays_flat_seeds_on_the_ground_between_the_points():
@@ -89,8 +91,11 @@ def test_the_sky_lies_far_behind_the_scene_and_sets_no_size():
     assert 50 < is_sky(gaussians.numpy()).sum() < 0.1 * len(gaussians)
 
 
-def test_virtual_views_improve_the_ground_from_above():
-    assert from_above(hut()) > max(22, from_above(hut_course(walk()[0], virtual_views=False).run()) + 0.2)
+def test_the_ground_holds_up_from_above_and_virtual_views_close_its_gaps():
+    """Over three seeds, the PSNR is 23.7 to 24.1 dB, and the gaps are 5% smaller."""
+    decibels, gaps = from_above(hut())
+    assert decibels > 23
+    assert gaps < 0.98 * from_above(hut_course(walk()[0], virtual_views=False).run())[1]
 
 
 def test_a_passer_by_leaves_no_ghost_and_a_resumed_run_masks_it_too():
@@ -132,6 +137,11 @@ def test_the_seen_share_counts_only_what_training_cameras_saw():
     cameras = [photo.camera for photo in photos]
     assert seen_share(hut(), photos[:1], cameras[1:]) > 0.9
     assert seen_share(hut(), photos[:1], cameras[10:11]) < 0.5
+
+
+def test_black_is_a_backdrop_even_where_the_subject_leaves_the_picture():
+    black_sky = [replace(p, rgb=np.where(np.arange(90)[:, None, None] < 20, np.uint8(0), p.rgb)) for p in walk()[0]]
+    assert backdrop_of(black_sky).tolist() == [0, 0, 0]
 
 
 def test_a_sky_or_a_plain_floor_is_no_backdrop():

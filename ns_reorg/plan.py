@@ -19,6 +19,7 @@ from ns_splat.training.recipe import CONTINUE, Recipe
 
 FINE_TUNE = Recipe(
     scale_rate=0.03,
+    opacity_rate=0.15,
     harmonics_prior=12.0,
     masked_weight=0.0,
     shrinks=((0.2, 2.0),),

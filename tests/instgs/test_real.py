@@ -40,7 +40,6 @@ def test_eight_cars_become_instances_of_one_at_the_quality_of_the_input(data):
         Similarity.from_matrix(cars[car]["world_from_object"]).inverse() @ copy.world_from_template
         for car, copy in zip(found, repeat.copies, strict=True)
     ]
-
     assert right / sum(len(copy.rows) for copy in repeat.copies) > 0.98
     assert right / truth.sum() > 0.88
     assert max(degrees_between(frame, frames[0]) for frame in frames) < 2

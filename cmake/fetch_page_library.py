@@ -1,8 +1,7 @@
 """Puts the pinned PlayCanvas engine and its licence into a folder. Usage: fetch_page_library.py FOLDER
 
 The package comes from the file that NS_SPLAT_PLAYCANVAS names, or else through npm, which knows the machine's
-registry, proxy and login. Without npm it is downloaded from the registry in `npm_config_registry` or `~/.npmrc`, or
-from npm's default one. Whatever its source, it must have the pinned hash.
+registry, proxy and login. Whatever its source, it must have the pinned hash.
 """
 
 import base64
@@ -10,39 +9,25 @@ import gzip
 import hashlib
 import io
 import os
-import re
-import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-import urllib.request
 from pathlib import Path
 
 VERSION = "2.24.3"
 SHA512 = "ai+kWEg3ERFk4ktSmPe/bN+fBb0PObWp1rZI1dixaDbv1NxP6SkwHKVHn9YoKNBNxCJqYs1DCpAicO+HAQ904A=="
 _ARCHIVE = f"playcanvas-{VERSION}.tgz"
-_NPM_DEFAULT = ""
 _PATIENCE = 120  # seconds
 
 
 def package() -> bytes:
     if given := os.environ.get("NS_SPLAT_PLAYCANVAS"):
         return Path(given).read_bytes()
-    if npm := shutil.which("npm"):
-        with tempfile.TemporaryDirectory() as folder:
-            words = [npm, "pack", "--ignore-scripts", "--loglevel=error", f"playcanvas@{VERSION}"]
-            subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=_PATIENCE)
-            return Path(folder, _ARCHIVE).read_bytes()
-    with urllib.request.urlopen(f"{registry().rstrip('/')}/playcanvas/-/{_ARCHIVE}", timeout=_PATIENCE) as response:
-        return response.read()
-
-
-def registry() -> str:
-    settings = Path.home() / ".npmrc"
-    named = re.findall(r"^\s*registry\s*=\s*(\S+)", settings.read_text() if settings.is_file() else "", re.MULTILINE)
-    variables = [os.environ.get(name) for name in ("npm_config_registry", "NPM_CONFIG_REGISTRY")]
-    return next(filter(None, [*variables, *reversed(named), _NPM_DEFAULT]))
+    with tempfile.TemporaryDirectory() as folder:
+        words = ["npm", "pack", "--ignore-scripts", "--loglevel=error", f"playcanvas@{VERSION}"]
+        subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=_PATIENCE)
+        return Path(folder, _ARCHIVE).read_bytes()
 
 
 def fetch(folder: Path) -> None:

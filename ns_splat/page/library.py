@@ -17,7 +17,7 @@ def check_available() -> None:
     if not (_folder() / _ENGINE).is_file():
         raise InputError(
             "pages need the PlayCanvas engine, which could not be fetched when ns-splat was built."
-            " Install again where npm's registry can be reached, or with NS_SPLAT_PLAYCANVAS naming its package file"
+            " Install again with npm on the PATH, or with NS_SPLAT_PLAYCANVAS naming its package file"
         )
 
 

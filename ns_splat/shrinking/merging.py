@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,14 +25,27 @@ _WIDENING = 0.11  # A group with more density than one Gaussian can hold widens 
 _DROPPED = -1
 
 
+class Merging(NamedTuple):
+    """Merged Gaussians, and what became of each of the given ones."""
+
+    gaussians: Gaussians[np.ndarray]
+    groups: Indices
+    """The row that each given Gaussian went into, or -1 if it was dropped."""
+    weights: Floats
+    """Each given Gaussian's weight in the means over its group."""
+
+
 @working("Merging Gaussians")
 def merged(gaussians: Gaussians[np.ndarray], count: int, shown: np.ndarray | None = None) -> Gaussians[np.ndarray]:
     """At most `count` Gaussians that look much like these. Those that take part in no merge are kept exactly.
 
     `shown` is each Gaussian's blend weight over some views. Without it, all count as equally in view.
     """
-    if len(gaussians) <= count:
-        return gaussians
+    return gaussians if len(gaussians) <= count else merging_of(gaussians, count, shown).gaussians
+
+
+def merging_of(gaussians: Gaussians[np.ndarray], count: int, shown: np.ndarray | None = None) -> Merging:
+    """As `merged`, for a caller that has further values to carry along."""
     order = spatial_order(gaussians.means)
     gaussians = gaussians[order]
     singles = Clusters.of(gaussians)
@@ -46,7 +61,9 @@ def merged(gaussians: Gaussians[np.ndarray], count: int, shown: np.ndarray | Non
     opacities = opacity_of(densities / excess)
     result.log_scales[several] += _WIDENING * np.log(excess[several, None])
     result.logit_opacities[several] = np.log(opacities / (1 - opacities))[several]
-    return result
+    given_order = np.empty_like(order)
+    given_order[order] = np.arange(len(order))
+    return Merging(result, groups[given_order], singles.weights[given_order])
 
 
 def _grouped(clusters: Clusters, count: int) -> tuple[Indices, Clusters]:

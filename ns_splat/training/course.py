@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -40,6 +40,9 @@ _EXTRA = Stage("continue", CONTINUE)
 
 class Course:
     """Takes Gaussians through the stages in `steps` steps. Those that it is given are not changed."""
+
+    FIT: ClassVar[type[Fit]] = Fit
+    """What takes a stage's steps. A method may put a subclass here."""
 
     def __init__(
         self, gaussians: Gaussians[Tensor], targets: Targets, stages: Sequence[Stage], steps: int, budget: int
@@ -115,7 +118,7 @@ class Course:
         self.step, self._index, self._ends = state["step"], state["index"], list(state["ends"])
         self._time, self._since = state["time"], state["since"]
         if state["fit"] is not None:
-            self._fit = Fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
+            self._fit = self.FIT(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
             self._fit.load_state_dict(state["fit"])
 
     def _begin_next_stage(self) -> None:
@@ -124,13 +127,13 @@ class Course:
         self._time, self._since = 0.0, self.step
         prepare = self.stage.prepare
         if prepare is None:
-            self._fit = Fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
+            self._fit = self.FIT(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
             return
         budget = self.budget if self.stage.recount is None else self.stage.recount(self.stage_input)
         shown, spared = set_aside(self.stage_input, self.targets.photos, budget)
         if len(spared) > _NOTABLE * budget:
             logger.info(f"{len(spared):,} Gaussians are out of the photos' sight, and are kept as they are.")
-        self._fit = Fit(prepare(shown, budget - len(spared)), self.targets, self.stage.recipe, budget, spared)
+        self._fit = self.FIT(prepare(shown, budget - len(spared)), self.targets, self.stage.recipe, budget, spared)
 
     def _time_at(self, step: int) -> float:
         return self._time + (1 - self._time) * (step - self._since) / max(1, self._ends[self._index] - self._since)

@@ -23,6 +23,7 @@ _COLUMNS = [0, 1, 2, 1, 2, 2]
 _PIXEL = 0.25  # The blur of a pixel, in typical Gaussians. It gives a needle an area.
 _LARGEST = 1e8  # typical Gaussians. Float32 holds the fourth power of this length.
 _CONTRAST = 0.05  # The squared difference in colour that is assumed between a Gaussian and what lies behind it.
+_SALIENCE = 0.0
 _ORBIT = 3.0  # Viewers stay within this many median radii, so what lies beyond looks smaller with its distance.
 _HIDDEN = 0.02  # The importance of a Gaussian that no view shows, where 1 is usual.
 _SATURATION = 0.65  # See `density_of`.
@@ -35,6 +36,12 @@ def density_of(opacities: np.ndarray) -> np.ndarray:
 
 def opacity_of(densities: np.ndarray) -> np.ndarray:
     return densities / (1 + _SATURATION * densities)
+
+
+def areas_of(log_scales: np.ndarray, unit: float) -> np.ndarray:
+    """What `Clusters.areas` would be for Gaussians of these sizes, where a typical one measures `unit`."""
+    variances = np.exp(2 * log_scales.T.astype(np.float64)) / unit**2 + _PIXEL**2
+    return np.sqrt(_squared_areas(np.vstack([variances, np.zeros_like(variances)])))
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,7 @@ class Clusters:
             block.weights[:] = block.masses
 
         for_blocks(fill, len(gaussians))
+        clusters.colours[:] -= np.median(extent.sample(clusters.colours.T), axis=0)[:, None]
         return clusters
 
     def weigh(self, shown: np.ndarray) -> None:
@@ -114,10 +122,14 @@ class Clusters:
         across = ours * _overlaps(self.covariances + both.covariances, offsets, theirs)
         across += theirs * _overlaps(other.covariances + both.covariances, offsets, ours)
         shape = before + 0.5 / both.areas - 2 * across
-        return (colour.clip(min=0) + _CONTRAST * shape.clip(min=0)) * both.masses * both.masses * both.importances
+        return (colour.clip(min=0) + both.contrasts() * shape.clip(min=0)) * both.masses * both.masses * both.importances
+
+    def contrasts(self) -> Floats:
+        """The squared difference in colour that is expected between each group and what lies behind it."""
+        return _CONTRAST + _SALIENCE * np.square(self.colours).mean(axis=0)
 
     def dropping_costs(self) -> Floats:
-        return _CONTRAST * 0.5 / self.areas * self.masses * self.masses * self.importances
+        return self.contrasts() * 0.5 / self.areas * self.masses * self.masses * self.importances
 
 
 def _outer(vectors: Floats) -> Floats:

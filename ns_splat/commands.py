@@ -70,8 +70,8 @@ class _Rewrite:
     input: Positional[Path]
     """A splat file, a SOG folder or a run."""
     output: Positional[Path]
-    """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, .instgs or
-    FOLDER/meta.json."""
+    """Its suffix gives the format: .ply, .compressed.ply, .splat, .spz, .sog, .glb, .gltf, .instgs,
+    FOLDER/meta.json, or FOLDER/lod-meta.json for a streamed SOG with levels of detail."""
     spz: SpzOptions = DEFAULT_SPZ
     exact: Switch = False
     """Keep the background of an .instgs output in float32, and do not compress it as a SOG."""

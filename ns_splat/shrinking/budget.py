@@ -57,7 +57,7 @@ class FileSize:
         try:
             with tempfile.TemporaryDirectory() as folder:
                 self.write(InstancedScene(gaussians.numpy()), Path(folder, self.output.name))
-                return sum(file.stat().st_size for file in Path(folder).iterdir())
+                return sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
         finally:
             logging.disable(logging.NOTSET)
 

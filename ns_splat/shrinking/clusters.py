@@ -7,6 +7,7 @@ the directions of view. Between Gaussians that has a closed form.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,10 @@ Floats = NDArray[np.float32]
 
 _ROWS = [0, 1, 2, 0, 0, 1]  # A symmetric matrix is held as its entries xx, yy, zz, xy, xz and yz.
 _COLUMNS = [0, 1, 2, 1, 2, 2]
-_PIXEL = 0.25  # The blur of a pixel, in typical Gaussians. It gives a needle an area.
+_BLUR = 1 / 600  # radii. So much does a pixel blur a view of the whole splat. It gives a needle an area.
+_BLURS = (0.2, 0.5)  # The range of that blur, in typical Gaussians. A large scene is also seen from nearer.
 _LARGEST = 1e8  # typical Gaussians. Float32 holds the fourth power of this length.
 _CONTRAST = 0.05  # The squared difference in colour that is assumed between a Gaussian and what lies behind it.
-_SALIENCE = 0.0
 _ORBIT = 3.0  # Viewers stay within this many median radii, so what lies beyond looks smaller with its distance.
 _HIDDEN = 0.02  # The importance of a Gaussian that no view shows, where 1 is usual.
 _SATURATION = 0.65  # See `density_of`.
@@ -38,10 +39,24 @@ def opacity_of(densities: np.ndarray) -> np.ndarray:
     return densities / (1 + _SATURATION * densities)
 
 
-def areas_of(log_scales: np.ndarray, unit: float) -> np.ndarray:
-    """What `Clusters.areas` would be for Gaussians of these sizes, where a typical one measures `unit`."""
-    variances = np.exp(2 * log_scales.T.astype(np.float64)) / unit**2 + _PIXEL**2
-    return np.sqrt(_squared_areas(np.vstack([variances, np.zeros_like(variances)])))
+class Scale(NamedTuple):
+    """The lengths by which all the groups of one splat are measured."""
+
+    unit: float
+    """The size of a typical Gaussian."""
+    blur: float
+    """That of a pixel, in units."""
+
+    @staticmethod
+    def of(gaussians: Gaussians[np.ndarray]) -> Scale:
+        unit = extent.typical_size(gaussians)
+        radius = extent.bounding_sphere(gaussians.means)[1]
+        return Scale(unit, float(np.clip(_BLUR * radius / unit, *_BLURS)))
+
+    def areas(self, log_scales: np.ndarray) -> np.ndarray:
+        """What `Clusters.areas` would be for Gaussians of these sizes."""
+        variances = np.exp(2 * log_scales.T.astype(np.float64)) / self.unit**2 + self.blur**2
+        return np.sqrt(_squared_areas(np.vstack([variances, np.zeros_like(variances)])))
 
 
 @dataclass(frozen=True)
@@ -61,7 +76,7 @@ class Clusters:
     @staticmethod
     def of(gaussians: Gaussians[np.ndarray]) -> Clusters:
         """A group for each Gaussian."""
-        unit = extent.typical_size(gaussians)
+        unit, blur = Scale.of(gaussians)
         centre = extent.bounding_sphere(gaussians.means)[0]
         distances = extent.distances_from(centre, gaussians.means).clip(max=_LARGEST * unit)
         orbit = _ORBIT * max(float(np.median(distances)), unit)
@@ -73,7 +88,7 @@ class Clusters:
             block.means[:] = ((given.means - centre) / unit).clip(-_LARGEST, _LARGEST).T
             covariances = covariances_of(given)[:, _ROWS, _COLUMNS].T / unit**2
             block.covariances[:] = covariances / np.maximum(1, covariances.max(axis=0) / _LARGEST**2)
-            block.covariances[:3] += _PIXEL**2
+            block.covariances[:3] += blur**2
             block.colours[:] = (0.5 + harmonics.DC * given.sh[:, :, 0]).clip(0, 1).T
             block.importances[:] = 1 / np.maximum(1, distances[rows] / orbit) ** 2
             block.areas[:] = np.sqrt(_squared_areas(block.covariances))
@@ -81,7 +96,6 @@ class Clusters:
             block.weights[:] = block.masses
 
         for_blocks(fill, len(gaussians))
-        clusters.colours[:] -= np.median(extent.sample(clusters.colours.T), axis=0)[:, None]
         return clusters
 
     def weigh(self, shown: np.ndarray) -> None:
@@ -122,14 +136,10 @@ class Clusters:
         across = ours * _overlaps(self.covariances + both.covariances, offsets, theirs)
         across += theirs * _overlaps(other.covariances + both.covariances, offsets, ours)
         shape = before + 0.5 / both.areas - 2 * across
-        return (colour.clip(min=0) + both.contrasts() * shape.clip(min=0)) * both.masses * both.masses * both.importances
-
-    def contrasts(self) -> Floats:
-        """The squared difference in colour that is expected between each group and what lies behind it."""
-        return _CONTRAST + _SALIENCE * np.square(self.colours).mean(axis=0)
+        return (colour.clip(min=0) + _CONTRAST * shape.clip(min=0)) * both.masses * both.masses * both.importances
 
     def dropping_costs(self) -> Floats:
-        return self.contrasts() * 0.5 / self.areas * self.masses * self.masses * self.importances
+        return _CONTRAST * 0.5 / self.areas * self.masses * self.masses * self.importances
 
 
 def _outer(vectors: Floats) -> Floats:

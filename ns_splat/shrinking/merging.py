@@ -13,11 +13,10 @@ import numpy as np
 
 from ns_splat.files.splats.packing import gather
 from ns_splat.progress import track
-from ns_splat.scene import extent
 from ns_splat.scene.blocks import blocks, in_threads, joined
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.pooling import pooled
-from ns_splat.shrinking.clusters import Clusters, Floats, areas_of, density_of, opacity_of
+from ns_splat.shrinking.clusters import Clusters, Floats, Scale, density_of, opacity_of
 from ns_splat.shrinking.pieces import Indices, pieces_of
 
 _NEIGHBOURS = 7
@@ -25,7 +24,7 @@ _SEARCH_AGAIN = 0.55  # Neighbours are sought anew once this share of the groups
 _OFFERED = 0.4  # The share of the groups, the cheapest, that may merge in one round.
 _MATCHING_PASSES = 4
 _MOST_OPAQUE = 0.99
-_WIDENING = 0.11  # A group with more density than one Gaussian can hold widens by this power of the excess.
+_WIDENING = 0.17  # A group with more density than one Gaussian can hold widens by this power of the excess.
 _DROPPED = -1
 _CACHED_PAIRS = 4096  # The costs of so many pairs are worked out within the processor's cache.
 
@@ -66,7 +65,7 @@ class MergeTree:
         singles = Clusters.of(gaussians)
         if shown is not None:
             singles.weigh(shown)
-        self._unit = extent.typical_size(gaussians)
+        self._scale = Scale.of(gaussians)
         self._masses = singles.masses.copy()
         self.weights = singles.weights.copy()
         histories = in_threads(lambda rows: _history(singles[rows]), self.pieces)
@@ -119,7 +118,7 @@ class MergeTree:
         """A copy in which each group of `several` Gaussians covers as much as its members did."""
         result = groups.map(np.copy)
         if several.any():
-            densities = masses[several] / areas_of(groups.log_scales[several], self._unit)
+            densities = masses[several] / self._scale.areas(groups.log_scales[several])
             excess = np.maximum(1, densities / density_of(np.array(_MOST_OPAQUE)))
             opacities = opacity_of(densities / excess)
             result.log_scales[several] += _WIDENING * np.log(excess[:, None])

@@ -48,7 +48,8 @@ _MODULES = {
     ".gltf": "gltf",
     ".instgs": "instanced",
 }
-_WRITERS = {"sog": "sog_writing", "gltf": "gltf_writing"}
+_FOLDERS = {_SOG_INDEX: "sog", _STREAMED_INDEX: "sog_streamed"}
+_WRITERS = {"sog": "sog_writing", "sog_streamed": "sog_streamed_writing", "gltf": "gltf_writing"}
 
 
 @working("Reading the splat")
@@ -59,7 +60,7 @@ def read_splat(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> Gaussians[np.ndarra
         file = path / index if path.is_dir() else path
         if not file.is_file():
             raise InputError(f"it is a folder with no {_SOG_INDEX}, not a splat" if path.is_dir() else "no such file")
-        name = "sog_streamed" if file.name == _STREAMED_INDEX else _format_of(file)
+        name = _format_of(file)
         if file.stat().st_size == 0:
             raise InputError("the file is empty")
         return import_module(f"{__name__}.{name}").read(file, *([spz] if name == "spz" else []))
@@ -94,8 +95,9 @@ def write_splat(
     exact: bool = False,
     geodetic_origin: Sequence[float] | None = None,
 ) -> None:
-    """Writes the format that the suffix names, whole or not at all. `FOLDER/meta.json` is a SOG folder.
+    """Writes the format that the suffix names, whole or not at all.
 
+    `FOLDER/meta.json` is a SOG folder, and `FOLDER/lod-meta.json` a streamed SOG, whose coarser levels are merged here.
     Instances are expanded for every format but `.instgs`. Its background is compressed as a SOG, unless `exact`.
     Only a standard PLY states the `geodetic_origin`: the other formats are for sharing, and must not give away a place.
     """
@@ -110,7 +112,7 @@ def write_splat(
         if name != "ply":
             arrays = _sound(arrays, path)
         module = import_module(f"{__name__}.{_WRITERS.get(name, name)}")
-        if path.name == _SOG_INDEX:
+        if path.name in _FOLDERS:
             with replacing(path.parent) as folder:
                 module.write_folder(arrays, folder)
         else:
@@ -140,7 +142,7 @@ def check_output(path: Path) -> None:
     with blaming(path, InputError):
         _format_of(path)
         target = path.resolve()
-        if path.name == _SOG_INDEX:
+        if path.name in _FOLDERS:
             target = target.parent
             if target.exists() and any(target.iterdir()):
                 raise InputError("a SOG folder must be new or empty")
@@ -153,8 +155,8 @@ def check_output(path: Path) -> None:
 
 
 def _format_of(path: Path) -> str:
-    if path.name == _SOG_INDEX:
-        return "sog"
+    if path.name in _FOLDERS:
+        return _FOLDERS[path.name]
     if path.suffix.lower() not in _MODULES:
         what = f"the format {path.suffix}" if path.suffix else "a name with no suffix"
         raise InputError(f"{what} is not supported; splats are .compressed.ply, {', '.join(_MODULES)}")

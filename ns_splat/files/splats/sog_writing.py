@@ -15,6 +15,7 @@ from PIL import Image
 from ns_splat.files.splats import packing, precision
 from ns_splat.files.splats.codebooks import Codebook, palette
 from ns_splat.files.splats.rows import are_flat
+from ns_splat.files.splats.sog_grid import Grid
 from ns_splat.scene.blocks import for_blocks, in_threads
 from ns_splat.scene.gaussians import Gaussians
 
@@ -30,14 +31,23 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
 
 
 def write_folder(gaussians: Gaussians[np.ndarray], folder: Path) -> None:
+    fill_folder(folder, encode_files(gaussians))
+
+
+def fill_folder(folder: Path, files: Iterator[tuple[str, bytes]]) -> None:
     folder.mkdir()
-    for name, content in encode_files(gaussians):
+    for name, content in files:
         (folder / name).write_bytes(content)
 
 
 def encode_files(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
     """The name and the content of each file of the SOG."""
     gaussians = precision.fitted(gaussians, _position_errors, "SOG", may_recentre=True)
+    return encode_rows(gaussians, packing.spatial_order(gaussians.means))
+
+
+def encode_rows(gaussians: Gaussians[np.ndarray], order: np.ndarray) -> Iterator[tuple[str, bytes]]:
+    """`encode_files` with the rows in this order, of a splat that the grid of positions is known to suit."""
     count = len(gaussians)
     width = 4 * math.ceil(math.sqrt(count) / 4)
     textures: dict[str, np.ndarray] = {}
@@ -46,15 +56,14 @@ def encode_files(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]
         textures[f"{name}.webp"] = np.full((math.ceil(pixels / width), width, 4), 255, np.uint8)
         return textures[f"{name}.webp"].reshape(-1, 4)
 
-    order = packing.spatial_order(gaussians.means)
     scale_book, dc_book = in_threads(Codebook, [gaussians.log_scales, gaussians.sh[:, :, 0]])
-    start, end = _signed_log(precision.bounds(gaussians.means))
+    grid = Grid(gaussians.means)
     low, high, quats, scales, sh0 = map(texture, ["means_l", "means_u", "quats", "scales", "sh0"])
     base = replace(gaussians, sh=gaussians.sh[:, :, :1])
 
     def encode(rows: slice) -> None:
         block = packing.gather(base, order[rows])
-        fixed = _on_grid(block.means, start, end)
+        fixed = grid.indices(block.means)
         packing.set_planes(low[rows], fixed & 255)
         packing.set_planes(high[rows], fixed >> 8)
         largest, three = packing.smallest_three(packing.unit_quaternions(block.wxyz))
@@ -68,7 +77,7 @@ def encode_files(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]
         "version": 2,
         "asset": {"generator": "ns-splat"},
         "count": count,
-        "means": {"mins": start.tolist(), "maxs": end.tolist(), "files": ["means_l.webp", "means_u.webp"]},
+        "means": {"mins": grid.start.tolist(), "maxs": grid.end.tolist(), "files": ["means_l.webp", "means_u.webp"]},
         "scales": {"codebook": scale_book.levels.tolist(), "files": ["scales.webp"]},
         "quats": {"files": ["quats.webp"]},
         "sh0": {"codebook": dc_book.levels.tolist(), "files": ["sh0.webp"]},
@@ -90,20 +99,8 @@ def encode_files(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]
     yield _INDEX, json.dumps(meta).encode()
 
 
-def _on_grid(means: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """(3, n): 16 bits for each coordinate, evenly spaced between the signed logarithms `start` and `end`."""
-    logs = _signed_log(packing.planes(means).astype(np.float64)) - start[:, None]
-    return packing.rounded(logs * (65535 / np.where(end > start, end - start, 1))[:, None], 65535, np.uint16)
-
-
 def _position_errors(gaussians: Gaussians[np.ndarray], some: Gaussians[np.ndarray]) -> np.ndarray:
-    start, end = _signed_log(precision.bounds(gaussians.means))
-    logs = start + (end - start) / 65535 * _on_grid(some.means, start, end).T
-    return np.linalg.norm(np.copysign(np.expm1(np.abs(logs)), logs) - some.means, axis=1)
-
-
-def _signed_log(values: np.ndarray) -> np.ndarray:
-    return np.copysign(np.log1p(np.abs(values)), values)
+    return Grid(gaussians.means).errors(some.means)
 
 
 def _webp(pixels: np.ndarray) -> bytes:

@@ -50,7 +50,7 @@ class ImprovingJob(SplatJob):
         self.views = self._photos_of(source)
         unseen = set(source.held_out or ())
         self.foreign_split = source.foreign_split or any(shot.name not in unseen for shot in self.views.held_out_shots)
-        candidates = [Similarity(), *host_frames(self.views.capture)]
+        candidates = [Similarity(), *host_frames(self.given_capture)]
         capture_from_splat = find_frame(gaussians, self.views.train_photos, candidates)
         if capture_from_splat is None:
             frames = "in the capture's frame or in one of nerfstudio's"

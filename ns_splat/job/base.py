@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +16,7 @@ from torch import Tensor
 from ns_splat import ranks, sfm
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
-from ns_splat.files.captures import write_capture
+from ns_splat.files.captures import Capture, write_capture
 from ns_splat.files.inputs import geodetic_origin_of
 from ns_splat.files.run_folder import FORMAT
 from ns_splat.files.runs import capture_facts
@@ -53,6 +54,8 @@ class Job(ABC):
 
     device: torch.device
     views: Views
+    given_capture: Capture
+    """What `open_capture` has read, before it refined any cameras."""
     splat: Gaussians[Tensor] | InstancedScene[Tensor]
     """The scene as it stands: what the viewer shows, and in the end the result."""
 
@@ -190,7 +193,7 @@ class Job(ABC):
         """The user's capture. Plain photos or a video are posed first, into the run's folder.
 
         Unless `holdout` or the `held_out` names are given, `--holdout` splits it. It is checked against its photos,
-        unless `left_out` tells what an earlier run's check has found.
+        and rough cameras are refined into the run's folder, unless `left_out` tells what an earlier run's check found.
         """
         if path is None:
             raise InputError("no capture was given; name one with --data")
@@ -200,7 +203,14 @@ class Job(ABC):
             sfm.pose(source, path, self.options.seed)
             self.log.lap("pose")
             left_out = ()
-        return self._views_of(path, holdout, held_out=held_out, left_out=left_out)
+        views = self._views_of(path, holdout, held_out=held_out, left_out=left_out)
+        self.given_capture = views.capture
+        if left_out is None and not self.options.keep_cameras:
+            refined = self.store.unused("capture")
+            if sfm.refine(views.capture, refined):
+                self.log.lap("refine")
+                return replace(views, path=refined)
+        return views
 
     def keep_views(self, training: Sequence[Photo], held_out: Sequence[Photo], generated: bool = True) -> Views:
         """Writes the pictures into the run's folder, as a capture of its own."""

@@ -33,6 +33,7 @@ class Options:
     budget: str | None = None
     strategy: Strategy = "gradient"
     holdout: int | None = None
+    keep_cameras: bool = False
     max_pixels: int | None = None
     max_num_iterations: int | None = None
     seed: int = 42

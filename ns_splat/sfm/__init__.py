@@ -1,6 +1,7 @@
-"""Structure from motion: cameras for a folder of plain photos or for a video, by pycolmap."""
+"""Structure from motion: cameras for plain photos or a video, and better ones for rough poses, by pycolmap."""
 
 from ns_splat.sfm.posing import NotPosed, is_unposed, pose
+from ns_splat.sfm.refining import refine
 from ns_splat.sfm.summary import report_posing
 
-__all__ = ["NotPosed", "is_unposed", "pose", "report_posing"]
+__all__ = ["NotPosed", "is_unposed", "pose", "refine", "report_posing"]

@@ -78,3 +78,33 @@ class SfmOptions:
     """The share of the photos that must be in some model. With fewer, a splat would show a scrap of the scene."""
     gps: GpsOptions = GpsOptions()
     seed: int = 0
+
+
+@dataclass(frozen=True)
+class RefiningOptions:
+    """When given cameras are bundle-adjusted, and how."""
+
+    trial_photos: int = 8
+    """So many neighbouring photos are adjusted first. If that gains nothing, the capture stays as it is."""
+    trial_pixels: int = 150_000
+    max_trial_stride: int = 4
+    """Of a large capture, the trial takes up to every so many neighbours, which see points from farther apart."""
+    pixels: int = 300_000
+    """Of the pictures in which features are found."""
+    max_degrees: float = 1.5
+    """A ray may miss its point by this much under the given cameras."""
+    max_error: float = 2.0
+    """Pixels of those pictures, by which it may miss once the poses are adjusted."""
+    noise: float = 0.5
+    """Pixels of those pictures. Larger errors count linearly, and not squared."""
+    min_points: int = 20
+    """For each photo, on average. With fewer, the given cameras stay."""
+    gain: float = 0.85
+    """The share of the given cameras' error below which the adjusted ones replace them."""
+    lens_gain: float = 0.95
+    """The share of the remaining error below which the adjusted lenses are used too."""
+    tolerance: float = 1e-4
+    """Adjustment ends when a step lowers the cost by less than this share."""
+    reaches: tuple[float, float] = (0.01, 0.001)
+    """Viewing distances, within which the adjusted points are drawn to the capture's own, at first and at last."""
+    icp_steps: int = 30

@@ -6,8 +6,7 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,10 @@ from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.cache import Arrays, cached
 from ns_splat.files.captures.layout import colmap_models, transforms_file
-from ns_splat.optional import require
 from ns_splat.sfm.frame import in_frame
 from ns_splat.sfm.mapping import MIN_PHOTOS, parallax, reconstruct
 from ns_splat.sfm.matching import match_photos
+from ns_splat.sfm.models import quiet_pycolmap
 from ns_splat.sfm.options import SfmOptions, VideoOptions
 from ns_splat.sfm.photos import PlainPhoto, copy_photos, find_photos
 from ns_splat.sfm.summary import SUMMARY, listed
@@ -57,7 +56,7 @@ def pose(source: Path, capture: Path, seed: int = 0) -> list[Path]:
     """
     options = SfmOptions(seed=seed)
     capture.parent.mkdir(parents=True, exist_ok=True)
-    with _quiet_pycolmap(), replacing(capture) as folder:
+    with quiet_pycolmap(), replacing(capture) as folder:
         photos = copy_photos(source, folder) if source.is_dir() else extract_frames(source, folder, VideoOptions())
         if len(photos) < MIN_PHOTOS:
             raise NotPosed(source, f"it has only {len(photos)} different views, and it takes {MIN_PHOTOS}")
@@ -105,14 +104,3 @@ def _usable(source: Path, models: list[Any], count: int, options: SfmOptions) ->
             source, f"{found} of its {count} views could be posed: they are from one spot, or overlap too little"
         )
     return kept
-
-
-@contextmanager
-def _quiet_pycolmap() -> Iterator[None]:
-    log = require("pycolmap", "Posing photos").logging
-    level = log.minloglevel
-    log.minloglevel = int(log.FATAL)
-    try:
-        yield
-    finally:
-        log.minloglevel = level

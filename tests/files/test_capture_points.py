@@ -63,7 +63,7 @@ def test_without_texture_or_parallax_there_are_none(photos):
 
 def test_work_is_bounded_and_spread_over_a_long_walk():
     cameras = [Camera.looking_at([x, 0, 0], [x, 1, 0], [0, 0, 1], 50, 64, 48) for x in range(3000)]
-    pairs = np.array(choose_pairs(cameras))
+    pairs = np.array(choose_pairs(cameras, 64))
     assert len(pairs) <= 256 and np.ptp(pairs) == 2999 and np.ptp(pairs, axis=1).max() < 20
 
 

@@ -100,7 +100,7 @@ def _explain_misfit(capture: Capture, pairs: list[_Pair]) -> None:
         raise InputError(f"{misfit}. The likely cause: {cause}")
     if hopeless:
         raise InputError(f"{misfit}. Were the photos renamed, cropped or turned after they were posed? {remedy}")
-    logger.warning(f"{misfit}, so the result will be blurred. {remedy}")
+    logger.warning(f"{misfit}. Unless they can be refined, the result will be blurred")
 
 
 def _causes(capture: Capture) -> Iterator[tuple[str, Change]]:

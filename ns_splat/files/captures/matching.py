@@ -18,7 +18,6 @@ _PIXELS = (40_000, 300_000)
 _FEATURES_PER_PIXEL = 0.02
 _MAX_FEATURES = 3000
 _RATIO = 0.85
-_MAX_ANCHORS = 64
 _PARTNER_RANKS = (0, 2, 6, 14)  # Near photos match best, and far ones fix the depth. Frame rates vary.
 
 
@@ -32,9 +31,9 @@ class Features:
     """Of unit length."""
 
 
-def choose_pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
-    """A bounded number of photos, spread over the capture, each with some that stand near and face the same way."""
-    anchors = evenly_spaced(range(len(cameras)), _MAX_ANCHORS)
+def choose_pairs(cameras: Sequence[Camera], count: int) -> list[tuple[int, int]]:
+    """Up to `count` photos, spread over the capture, each with some that stand near and face the same way."""
+    anchors = evenly_spaced(range(len(cameras)), count)
     pairs = set()
     for anchor, ranked in zip(anchors, ranked_partners(anchors, cameras), strict=True):
         partners = [ranked[min(rank, len(ranked) - 1)] for rank in _PARTNER_RANKS if ranked]

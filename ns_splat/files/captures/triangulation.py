@@ -1,4 +1,4 @@
-"""Seed points for captures that bring none."""
+"""Points from features that match between posed photos."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ns_splat.scene.photo import Photo, Points
 
 _MAX_ERROR_PIXELS = 1.5
 _MIN_PARALLAX = math.radians(2)
-_NONE = Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))
+_MAX_ANCHORS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,27 +29,60 @@ class _Rays:
     """The angle by which each may miss its point."""
 
 
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """Points, with the pixels that observe them."""
+
+    points: Points
+    observations: dict[str, tuple[NDArray[np.float64], list[int]]]
+    """By the name of a photo: pixel positions (n, 2), and their rows of `points`."""
+
+
+_NONE = Tracks(Points(np.empty((0, 3)), np.empty((0, 3), np.uint8)), {})
+
+
+@dataclass(frozen=True, eq=False)
+class MatchedPhotos:
+    """The features of some photos, and which of them match."""
+
+    features: dict[str, Features]
+    """By the name of the photo."""
+    links: NDArray[np.intp]
+    """(n, 2): the rows of two matching features, counted through all the photos."""
+
+
 @working("Finding points in the photos")
 def find_points(photos: Sequence[Photo], pixels: float = math.inf) -> Points:
     """Triangulates features that match between photos. Gives few points or none if there is no texture or parallax.
 
     Fewer `pixels`, over all the photos that are searched, give fewer points sooner.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    pairs = choose_pairs([photo.camera for photo in photos], _MAX_ANCHORS)
+    return triangulate(matched(photos, pairs, pixels)).points
 
-    pairs = choose_pairs([photo.camera for photo in photos])
-    if not pairs:
-        return _NONE
+
+def matched(photos: Sequence[Photo], pairs: Sequence[tuple[int, int]], pixels: float) -> MatchedPhotos:
+    """Matches the pairs of photos, by their indices. All that are in a pair share the `pixels` that are searched."""
     used = sorted({index for pair in pairs for index in pair})
     features = dict(zip(used, in_threads(lambda index: detect(photos[index], pixels / len(used)), used), strict=True))
     starts = dict(zip(used, np.cumsum([0, *(len(each.pixels) for each in features.values())]), strict=False))
-    links = np.concatenate([match(features[a], features[b]) + np.array([starts[a], starts[b]]) for a, b in pairs])
+    links = [match(features[a], features[b]) + np.array([starts[a], starts[b]]) for a, b in pairs]
+    named = {photos[index].name: each for index, each in features.items()}
+    return MatchedPhotos(named, np.concatenate([np.empty((0, 2), np.intp), *links]))
 
-    origin = photos[used[0]].camera.centre
-    rays = _rays(list(features.values()), origin)
-    _, agree, _ = _intersect(rays, links.ravel(), np.arange(links.size) // 2)
-    links = links[agree]
+
+def triangulate(photos: MatchedPhotos, max_error: float = _MAX_ERROR_PIXELS) -> Tracks:
+    """The points that all of their rays pass within `max_error`. Pixels are those of the features' cameras."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    if len(photos.links) == 0:
+        return _NONE
+    features = list(photos.features.values())
+    origin = features[0].camera.centre
+    rays = _rays(features, origin, max_error)
+    _, agree, _ = _intersect(rays, photos.links.ravel(), np.arange(photos.links.size) // 2)
+    links = photos.links[agree]
     if len(links) == 0:
         return _NONE
 
@@ -57,12 +90,21 @@ def find_points(photos: Sequence[Photo], pixels: float = math.inf) -> Points:
     graph = coo_array((np.ones(len(links)), (ends[::2], ends[1::2])), shape=(len(members), len(members)))
     _, tracks = connected_components(graph, directed=False)
     positions, agree, parallax = _intersect(rays, members, tracks)
-    rgb = np.concatenate([each.rgb for each in features.values()])[members]
+    rgb = np.concatenate([each.rgb for each in features])[members]
     keep = agree & (parallax > _MIN_PARALLAX)
-    return Points(positions[keep] + origin, _means(rgb, tracks)[keep].round().astype(np.uint8))
+    points = Points(positions[keep] + origin, _means(rgb, tracks)[keep].round().astype(np.uint8))
+
+    rows = np.full(len(rays.origins), -1)
+    rows[members] = np.where(keep, keep.cumsum() - 1, -1)[tracks]
+    by_photo = np.split(rows, np.cumsum([len(each.pixels) for each in features])[:-1])
+    observations = {
+        name: (each.pixels[own >= 0], own[own >= 0].tolist())
+        for (name, each), own in zip(photos.features.items(), by_photo, strict=True)
+    }
+    return Tracks(points, observations)
 
 
-def _rays(features: list[Features], origin: NDArray[np.float64]) -> _Rays:
+def _rays(features: list[Features], origin: NDArray[np.float64], max_error: float) -> _Rays:
     origins = []
     directions = []
     tolerances = []
@@ -72,7 +114,7 @@ def _rays(features: list[Features], origin: NDArray[np.float64]) -> _Rays:
         local = camera.rays(each.pixels)
         directions.append(local / np.linalg.norm(local, axis=1, keepdims=True) @ camera.camera_from_world.rotation)
         origins.append(np.tile(camera.centre - origin, (count, 1)))
-        tolerances.append(np.full(count, _MAX_ERROR_PIXELS / camera.fx))
+        tolerances.append(np.full(count, max_error / camera.fx))
     return _Rays(np.concatenate(origins), np.concatenate(directions), np.concatenate(tolerances))
 
 

@@ -35,21 +35,6 @@ PAPER = replace(
 )
 """The rates of standard 3DGS, with no densification."""
 
-SHRINK = replace(
-    CONTINUE,
-    position_rate=1e-4,
-    position_decay=0.05,
-    scale_rate=0.006,
-    colour_rate=0.005,
-    settle_from=0.3,
-    ssim_weight=0.0,
-    squared_weight=50.0,
-    virtual_views=False,
-)
-"""Tunes merged Gaussians on the input's renders. They start close, so higher rates only add noise."""
-
-_FEWEST_STEPS = 600
-_GAUSSIANS_PER_STEP = 150  # A view shows only a part of a large splat, which therefore needs more of them.
 _ROOM = 0.99  # of a file's size. The last steps change the values, and so how well they compress.
 
 
@@ -75,21 +60,11 @@ def _merged_or_redrawn(
     return merged_down(gaussians, count, photos) if count < len(gaussians) else redraw(gaussians, count, seed)
 
 
-def without_photos() -> list[Stage]:
-    """The input is its own truth here, so nothing is reorganised. The stage starts from the merged splat."""
-    return [Stage("shrink", SHRINK)]
-
-
-def steps_without_photos(budget: int) -> int:
-    return max(_FEWEST_STEPS, round(budget // _GAUSSIANS_PER_STEP, -2))
-
-
 def fitting(size: FileSize, photos: Sequence[Photo]) -> Stage:
     """A last, short stage, which merges the Gaussians that the file turns out to have no room for."""
     count = replace(size, limit=int(_ROOM * size.limit)).count
     keep = partial(merged_down, photos=photos)
-    recipe = CONTINUE if photos else SHRINK
-    return Stage("fit the size", recipe, 0.1, keep, lambda gaussians: min(len(gaussians), count(gaussians)))
+    return Stage("fit the size", CONTINUE, 0.1, keep, lambda gaussians: min(len(gaussians), count(gaussians)))
 
 
 def shortfall(before: Gaussians[Tensor], after: Gaussians[Tensor], photos: Sequence[Photo]) -> float:

@@ -17,7 +17,7 @@ from ns_splat.job.views import Views
 from ns_splat.method import SplatJob
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
-from ns_splat.scene.stand_ins import own_photos
+from ns_splat.scene.stand_ins import VIEWS, own_photos
 from ns_splat.training.budget import parse_budget
 from ns_splat.training.framing import find_frame
 
@@ -35,8 +35,8 @@ class ImprovingJob(SplatJob):
         """The `--budget`, which may be a share of the given splat, and by default is all of it."""
         return parse_budget(self.options.budget, len(given)) if self.options.budget else len(given)
 
-    def take_input(self, source: Source) -> Gaussians[Tensor]:
-        """Sets `views` to the splat's photos, or else to its own renders. Returns the splat in their frame."""
+    def take_input(self, source: Source, renders: int = VIEWS) -> Gaussians[Tensor]:
+        """Sets `views` to the splat's photos, or else to some `renders` of it. Returns the splat in their frame."""
         options = self.options
         options.refuse_unused("no splat is trained from seed points", "strategy")
         gaussians = source.gaussians.to(self.device)
@@ -44,7 +44,7 @@ class ImprovingJob(SplatJob):
             if options.holdout:
                 options.refuse_unused("the splat brings no photos; name them with --data", "holdout")
             logger.info("The splat brings no photos, so its own renders stand in for them. Name a capture with --data.")
-            self.views = self.keep_views(*own_photos(gaussians, options.splat, options.seed))
+            self.views = self.keep_views(*own_photos(gaussians, options.splat, options.seed, renders))
             return gaussians
 
         self.views = self._photos_of(source)

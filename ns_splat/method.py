@@ -60,10 +60,10 @@ class SplatJob(Job):
         gaussians = gaussians.to(self.device).with_sh_degree(min(gaussians.sh_degree, options.sh_degree))
         if options.rasterize_mode is not None:
             gaussians = replace(gaussians, antialiased=options.rasterize_mode == "antialiased")
+        self.splat = gaussians
         stages = self.stages()
         if steps is None:
             steps = options.max_num_iterations or self.default_steps(stages, budget)
-        self.splat = gaussians
         self.course = self.new_course(gaussians, stages, steps, budget)
         held_out = self.views.held_out_photos
         if steps:

@@ -14,8 +14,9 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.pooling import covariances_of, pooled
 from ns_splat.scene.similarity import Similarity
-from ns_splat.shrinking import merged
+from ns_splat.shrinking import MergeTree, merged
 from ns_splat.shrinking.clusters import Clusters
+from ns_splat.shrinking.pieces import pieces_of
 
 
 def shell(count, radius=1.0, seed=0):
@@ -89,6 +90,22 @@ def test_a_distant_sky_survives_and_sets_no_scale():
     assert score(result[distances < 2], subject) > score(merged(subject, 750), subject)
 
 
+def test_the_budget_goes_to_the_pieces_that_need_it_and_levels_are_plain_cuts():
+    given = shell(4000)
+    speckled = given.means[:, 0] > 0
+    given.sh[speckled] = np.random.default_rng(0).choice([-1.5, 1.5], given.sh[speckled].shape)
+    tree = MergeTree(given, pieces=pieces_of(given.means, 500))
+    cut = tree.cut(1000)
+    assert (cut.means[:, 0] > 0).mean() > 0.6
+    assert score(cut, given) > score(merged(given, 1000), given) - 0.5
+    second_level = joined([parts[1] for parts in tree.levels([2000, 1000])])
+    assert np.allclose(second_level.means, cut.means, atol=1e-4)
+    assert np.allclose(covariances_of(second_level), covariances_of(cut), atol=1e-4)
+    groups = tree.groups_at(1000)
+    kept = groups >= 0
+    assert np.allclose(pooled(given[kept], groups[kept], tree.weights[kept]).means, cut.means, atol=1e-4)
+
+
 def test_a_quarter_of_the_statue(data, tmp_path):
     source = data / "splats" / "angel.sog"
     main(["convert", str(source), str(tmp_path / "small.ply"), "--budget", "25%"])
@@ -110,6 +127,24 @@ def test_a_size_is_a_ceiling_that_is_nearly_reached(source, name):
     main(["convert", str(source), str(output), "--budget", "30kB"])
     assert 27_000 < output.stat().st_size <= 30_000
     assert read_splat(output).antialiased
+
+
+@pytest.mark.parametrize(("gloss", "degree"), [(0.0, 0), (0.5, 1)])
+def test_a_size_keeps_the_bands_that_are_worth_their_bytes(tmp_path, gloss, degree):
+    given = shell(2000).with_sh_degree(2)
+    given.sh[:, :, 1:4] = gloss * np.eye(3)
+    write_splat(given, tmp_path / "given.ply")
+    main(["convert", str(tmp_path / "given.ply"), str(tmp_path / "small.ply"), "--budget", "40kB"])
+    assert read_splat(tmp_path / "small.ply").sh_degree == degree
+
+
+def test_a_size_buys_a_better_picture_than_merging_alone(data, tmp_path):
+    given = read_splat(data / "splats" / "playbot_31k")
+    write_splat(merged(given, 6000), tmp_path / "plain.sog")
+    limit = (tmp_path / "plain.sog").stat().st_size
+    main(["convert", str(data / "splats" / "playbot_31k"), str(tmp_path / "best.sog"), "--budget", f"{limit}B"])
+    assert (tmp_path / "best.sog").stat().st_size <= limit
+    assert score(read_splat(tmp_path / "best.sog"), given) > score(read_splat(tmp_path / "plain.sog"), given) + 2
 
 
 def test_a_splat_within_the_budget_is_left_alone(source):

@@ -8,14 +8,14 @@ from tests.host.test_refusals import refusal  # noqa: F401
 from tests.scenes import generated, psnr, split
 
 
-@pytest.mark.parametrize("name", ["a.ply", "a.sog"])
-def test_the_output_fills_its_size(tmp_path, splat_run, name):
+@pytest.mark.parametrize(("name", "share"), [("a.ply", 0.3), ("a.sog", 0.2)])
+def test_the_output_fills_its_size(tmp_path, splat_run, name, share):
     write_splat(read_splat(splat_run / "splat.ply"), tmp_path / name)
-    limit = (tmp_path / name).stat().st_size * 2 // 3
+    limit = int(share * (tmp_path / name).stat().st_size)
     flags = ["--output", tmp_path / name, "--budget", f"{limit}B", "--max-num-iterations", 250]
     facts = report(train(tmp_path, "reorg", "--splat", splat_run, *flags))
     assert 0.85 * limit < (tmp_path / name).stat().st_size <= limit
-    assert len(read_splat(tmp_path / name)) == facts["gaussians"] < 1200
+    assert len(read_splat(tmp_path / name)) == facts["gaussians"] <= 1200
     assert facts["scores"]["held_out"]["result"]["psnr"] > 24
 
 

@@ -8,13 +8,11 @@ import pytest
 import torch
 
 from ns_reorg import plan
-from ns_reorg.fresh_views import FreshViews
 from ns_reorg.reorganise import redraw, reorganise
 from ns_reorg.sampling import sample_centres
 from ns_reorg.shrinking import merged_down
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import render
 from ns_splat.scene.shapes import axes
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training.course import Course
@@ -121,19 +119,6 @@ def test_the_benchmark_compares_every_variant(tmp_path):
     lines = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).splitlines()
     assert sum(line.startswith(("| opacity-reset |", "| 4-rounds |")) for line in lines) == 4
     assert sum(line.startswith("| continued |") and line.endswith("1.00x |") for line in lines) == 2
-
-
-def test_fresh_views_depend_on_the_step_alone_and_keep_alpha(device, trained):
-    gaussians, train, _ = trained
-    views = FreshViews(gaussians, train, 0)
-    targets = [views.get(views.index_at(step)) for step in [*range(12), 3]]
-    fresh = [target for target in targets if target.alpha is not None]
-    assert len({tuple(target.camera.centre) for target in fresh}) >= 6
-    assert torch.equal(targets[3].rgb, targets[-1].rgb)
-    white = torch.ones(3, device=device)
-    for target in fresh[:3]:
-        assert (target.over(white) - render(gaussians, target.camera, white).image.clamp(0, 1)).abs().mean() < 0.005
-    assert views.closest([gaussians[::2].to(device), gaussians]) is gaussians
 
 
 def test_merging_spares_what_the_photos_show(trained):

@@ -28,18 +28,22 @@ class Codebook:
         borders = (self.levels[1:] + self.levels[:-1]) / 2
         self._table = borders.searchsorted(middles.view(np.float32)).astype(np.uint8)
 
+    def listed(self) -> list[float]:
+        """The levels in no more digits than float32 has, for JSON."""
+        return [float(str(level)) for level in self.levels]
+
     def indices(self, values: NDArray[np.float32]) -> NDArray[np.uint8]:
         return self._table.take(values.view(np.uint32) >> _DROPPED_BITS)
 
 
-def palette(sh: np.ndarray) -> tuple[NDArray[np.float32], NDArray[np.uint16]]:
-    """Up to 65,536 entries (m, 3, k - 1) for the higher bands of `sh`, and each Gaussian's entry.
+def palette(sh: np.ndarray, most: int = 2**16) -> tuple[NDArray[np.float32], NDArray[np.uint16]]:
+    """Up to `most` entries (m, 3, k - 1) for the higher bands of `sh`, and each Gaussian's entry.
 
     k-means in two levels: coarse cells, then entries within each cell. A Gaussian is compared with some 500 centres,
     not with all.
     """
     count = len(sh)
-    size = min(2**16, max(1024, 2 ** (count.bit_length() - 1)))
+    size = min(2**16, max(_CELLS, most), max(1024, 2 ** (count.bit_length() - 1)))
 
     def vectors(rows: np.ndarray) -> np.ndarray:
         """With a 1 in the place of each constant coefficient, for `_nearest`."""

@@ -78,9 +78,9 @@ def encode_rows(gaussians: Gaussians[np.ndarray], order: np.ndarray) -> Iterator
         "asset": {"generator": "ns-splat"},
         "count": count,
         "means": {"mins": grid.start.tolist(), "maxs": grid.end.tolist(), "files": ["means_l.webp", "means_u.webp"]},
-        "scales": {"codebook": scale_book.levels.tolist(), "files": ["scales.webp"]},
+        "scales": {"codebook": scale_book.listed(), "files": ["scales.webp"]},
         "quats": {"files": ["quats.webp"]},
-        "sh0": {"codebook": dc_book.levels.tolist(), "files": ["sh0.webp"]},
+        "sh0": {"codebook": dc_book.listed(), "files": ["sh0.webp"]},
     }
     if gaussians.sh_degree:
         entries, labels = palette(gaussians.sh)
@@ -89,7 +89,7 @@ def encode_rows(gaussians: Gaussians[np.ndarray], order: np.ndarray) -> Iterator
         pixels = texture("shN_centroids", _PALETTE_ROW * rest, len(entries) * rest)
         pixels[: len(entries) * rest, :3] = book.indices(entries).transpose(0, 2, 1).reshape(-1, 3)
         texture("shN_labels")[:count].view("<u4")[:, 0] = labels[order] | np.uint32(0xFF000000)
-        meta["shN"] = {"count": len(entries), "bands": gaussians.sh_degree, "codebook": book.levels.tolist()}
+        meta["shN"] = {"count": len(entries), "bands": gaussians.sh_degree, "codebook": book.listed()}
         meta["shN"]["files"] = ["shN_centroids.webp", "shN_labels.webp"]
     if gaussians.antialiased or are_flat(gaussians):
         meta["model"] = "antialiased" if gaussians.antialiased else "2dgs"

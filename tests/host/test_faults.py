@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 import torch
 
+from ns_reorg.without_photos import PiecewiseFit
 from ns_splat.errors import InputError
 from ns_splat.files.runs import load_splat
 from ns_splat.job.checkpoints import find_checkpoint, read_checkpoint
@@ -24,8 +25,8 @@ def short(capture):
 
 
 @contextmanager
-def after_step(number, action):
-    step = Fit.step
+def after_step(number, action, kind=Fit):
+    step = kind.step
 
     def stepped(fit, index, *times):
         comparison = step(fit, index, *times)
@@ -33,7 +34,7 @@ def after_step(number, action):
             action(fit)
         return comparison
 
-    with mock.patch.object(Fit, "step", stepped):
+    with mock.patch.object(kind, "step", stepped):
         yield
 
 
@@ -126,7 +127,7 @@ def test_generated_views_go_on_with_a_run_and_are_never_taken_for_photos(tmp_pat
     flags = ["--splat", splat_run / "splat.ply", "--budget", "50%", "--max-num-iterations", 20]
     with (
         mock.patch("ns_splat.scene.stand_ins.select_views", lambda *_: cameras),
-        after_step(5, lambda _: signal.raise_signal(signal.SIGINT)),
+        after_step(5, lambda _: signal.raise_signal(signal.SIGINT), PiecewiseFit),
     ):
         first = train(tmp_path / "a", "reorg", *flags, code=130)
     second = train(tmp_path / "b", "reorg", "--load-dir", first.rename(tmp_path / "moved"))

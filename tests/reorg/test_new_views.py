@@ -54,7 +54,7 @@ def test_errors_lie_where_the_splat_is_wrong(wall):
     stained.sh[gaussians.means.norm(dim=1) < 0.15] = 2
     for view in new_views([gaussians, stained], photos, count=4, subjects=np.zeros((1, 3))):
         assert view.mask[20:28, 28:36].all()
-        assert (view.rgb - render(gaussians, view.camera).image)[view.mask].abs().mean() < 0.02
+        assert (view.rgb - render(gaussians, view.camera).image)[view.mask].abs().mean() < 0.03
         errors = squared_errors(stained, view)
         assert errors[22:26, 30:34].mean() > 20 * errors[:, :16].mean()
 

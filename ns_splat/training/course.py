@@ -32,6 +32,8 @@ class Stage:
     The others are set aside until the recipe's last densification."""
     recount: Callable[[Gaussians[Tensor]], int] | None = None
     """Gives a last stage that does not densify another budget, from the Gaussians that it is given."""
+    fit: type[Fit] | None = None
+    """What takes its steps, in place of the course's `FIT`."""
 
 
 _NOTABLE = 0.05
@@ -118,7 +120,7 @@ class Course:
         self.step, self._index, self._ends = state["step"], state["index"], list(state["ends"])
         self._time, self._since = state["time"], state["since"]
         if state["fit"] is not None:
-            self._fit = self.FIT(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
+            self._fit = self._new_fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
             self._fit.load_state_dict(state["fit"])
 
     def _begin_next_stage(self) -> None:
@@ -127,13 +129,17 @@ class Course:
         self._time, self._since = 0.0, self.step
         prepare = self.stage.prepare
         if prepare is None:
-            self._fit = self.FIT(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
+            self._fit = self._new_fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
             return
         budget = self.budget if self.stage.recount is None else self.stage.recount(self.stage_input)
         shown, spared = set_aside(self.stage_input, self.targets.photos, budget)
         if len(spared) > _NOTABLE * budget:
             logger.info(f"{len(spared):,} Gaussians are out of the photos' sight, and are kept as they are.")
-        self._fit = self.FIT(prepare(shown, budget - len(spared)), self.targets, self.stage.recipe, budget, spared)
+        self._fit = self._new_fit(prepare(shown, budget - len(spared)), self.targets, self.stage.recipe, budget, spared)
+
+    @property
+    def _new_fit(self) -> type[Fit]:
+        return self.stage.fit or self.FIT
 
     def _time_at(self, step: int) -> float:
         return self._time + (1 - self._time) * (step - self._since) / max(1, self._ends[self._index] - self._since)

@@ -147,7 +147,7 @@ class Fit:
     def _learn_photo(self, step: int, time: float, parameters: Parameters, optimiser: Adam | None) -> Comparison:
         recipe = self.recipe
         index = self.targets.index_at(step)
-        background = self.targets.background_at(step, index)
+        background = self._background(step, index)
         whole = self.targets.get(index, recipe.shrink(time))
         self.targets.prefetch(step + ranks.count())
         target = self._consensus.without_transients(index, whole)
@@ -188,6 +188,10 @@ class Fit:
             optimiser=optimiser,
             tally=Tally(),
         )[1]
+
+    def _background(self, step: int, index: int) -> Float[Tensor, "3"]:
+        """The colour that a step on that photo draws the Gaussians over."""
+        return self.targets.background_at(step, index)
 
     def _alpha_gradient(self, target: Target) -> Float[Tensor, "h w"] | None:
         """Of the loss that empties a backdrop and a masked region, and that fills the subject before a backdrop."""

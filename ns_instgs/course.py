@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -120,7 +120,12 @@ class InstancingCourse(Course):
                 if own.max() > _INSTANCE_TOLERANCE:
                     self._keep_within(fit, losses, _INSTANCE_TOLERANCE)
                 elif losses.scene <= _SCENE_TOLERANCE:
-                    return Outcome(fit.scene, self.found or 0, [each.rows for each in fit.shared], losses)
+                    return Outcome(
+                        replace(fit.scene, full_detail=False),
+                        self.found or 0,
+                        [each.rows for each in fit.shared],
+                        losses,
+                    )
                 else:  # Only the whole is too poor, so the worse half goes.
                     self._keep_within(fit, losses, np.nextafter(np.median(own), -np.inf))
         return Outcome(InstancedScene(self.stage_input), self.found or 0)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, Planes, View
 from shared_cuda.backends import call, dense
 from shared_cuda.devices import upload
-from shared_cuda.projection import Rows, project
+from shared_cuda.projection import REACH, Rows, project
 from shared_cuda.tally import Tally
 
 # As in csrc/math: the most deviations that a footprint reaches, the pixels that its dilation adds to that, and the
@@ -43,6 +44,19 @@ class Instances:
     """Its `statistics` have a row for each of the template's Gaussians."""
 
 
+class Selection(NamedTuple):
+    """Those instances of a template that one view draws. A caller that chooses them spares the wait for a GPU."""
+
+    planes: tuple[Planes, Planes, Planes]
+    """The shapes, harmonics and offsets of `Instances`."""
+    places: Int[Tensor, " shown"]
+    """The instances' rows among the offsets."""
+    camera_from_template: Float[Tensor, "shown 3 4"]
+    drawn: Bool[Tensor, "shown n"] | None = None
+    """Which of each instance's Gaussians are blended. By default all are."""
+    tally: Tally | None = None
+
+
 @torch.no_grad()
 def bounding_radius(shapes: Planes, offsets: Planes) -> Float[Tensor, ""]:
     """Of a ball about the template's zero that holds all that any instance draws."""
@@ -54,27 +68,35 @@ def bounding_radius(shapes: Planes, offsets: Planes) -> Float[Tensor, ""]:
 
 
 def project_scene(
-    parameters: Parameters, templates: Sequence[Instances], view: View, optimiser: Adam | None, tally: Tally | None
+    parameters: Parameters,
+    templates: Sequence[Instances] | Sequence[Selection],
+    view: View,
+    optimiser: Adam | None,
+    tally: Tally | None,
 ) -> tuple[Float[Tensor, "rows 8"], Float[Tensor, "rows 3"], tuple[Int[Tensor, " shown"], ...]]:
     """Footprints and colours of the plain Gaussians and then of the instances in view, and which instances those are.
 
     Every kernel writes its own rows of one pair of tensors.
     """
-    poses = [_camera_from_template(each, view) for each in templates]
-    shown = _in_view(templates, poses, view)
-    sizes = [len(places) * each.shapes.values.shape[1] for each, places in zip(templates, shown, strict=True)]
-    sizes.insert(0, len(parameters.means))
+    selections: Any = templates if isinstance(templates[0], Selection) else _in_view(templates, view)
+    sizes = [len(parameters.means), *(len(each.places) * each.planes[0].values.shape[1] for each in selections)]
     wholes = (parameters.means.new_empty(sum(sizes), 8), parameters.means.new_empty(sum(sizes), 3))
     first, *rows = zip(*([part.data for part in whole.split(sizes)] for whole in wholes), strict=True)
     parts = [project(parameters, view, True, optimiser, first)]
     if tally is not None:
         tally.attach(parts[0][0], view)
-    for each, own, places, into in zip(templates, poses, shown, rows, strict=True):
-        parts.append(_Project.apply(view, into, places, own[places], *each.shapes, *each.harmonics, *each.offsets))
-        if each.tally is not None and len(places):
-            each.tally.attach(parts[-1][0], view, len(places))
+    for each, into in zip(selections, rows, strict=True):
+        tensors = (tensor for planes in each.planes for tensor in planes)
+        parts.append(_Project.apply(view, into, each.drawn, each.places, each.camera_from_template, *tensors))
+        if each.tally is not None and len(each.places):
+            each.tally.attach(parts[-1][0], view, len(each.places))
     footprints, colours = (_Joined.apply(whole, *own) for whole, *own in zip(wholes, *parts, strict=True))
-    return footprints, colours, shown
+    return footprints, colours, tuple(each.places for each in selections)
+
+
+def reaching_into(view: View, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Which balls, with these centres (m, 3) in the camera's frame, may hold something that the view draws."""
+    return (np.column_stack([centres, -radii]) @ np.transpose(_frustum(view)) <= 0).all(axis=1)
 
 
 def _camera_from_template(instances: Instances, view: View) -> Float[Tensor, "m 3 4"]:
@@ -86,22 +108,25 @@ def _camera_from_template(instances: Instances, view: View) -> Float[Tensor, "m 
     return (camera[:, :3, None] * placed[:, None]).sum(dim=2) + torch.nn.functional.pad(camera[:, 3:], (3, 0))
 
 
-@torch.no_grad()
-def _in_view(
-    templates: Sequence[Instances], poses: Sequence[Float[Tensor, "m 3 4"]], view: View
-) -> tuple[Int[Tensor, " shown"], ...]:
+def _in_view(templates: Sequence[Any], view: View) -> list[Selection]:
     """For each template, the instances whose bounding balls reach into the view.
 
     The host must know their number to allocate rows, so it waits for a GPU here, once for all templates.
     """
-    balls = [
-        torch.cat([own[:, :, 3], -each.radius * own[:, 0, :3].norm(dim=1, keepdim=True)], dim=1)
-        for each, own in zip(templates, poses, strict=True)
+    poses = [_camera_from_template(each, view) for each in templates]
+    with torch.no_grad():
+        balls = [
+            torch.cat([own[:, :, 3], each.radius * own[:, 0, :3].norm(dim=1, keepdim=True)], dim=1)
+            for each, own in zip(templates, poses, strict=True)
+        ]
+        on_host = torch.cat(balls).cpu().numpy()
+    inside = torch.from_numpy(reaching_into(view, on_host[:, :3], on_host[:, 3]))
+    found = [own.nonzero()[:, 0] for own in inside.split([len(own) for own in poses])]
+    shown = upload(torch.cat(found), poses[0].device).split([len(own) for own in found])
+    return [
+        Selection((each.shapes, each.harmonics, each.offsets), places, own[places], tally=each.tally)
+        for each, own, places in zip(templates, poses, shown, strict=True)
     ]
-    on_host = torch.cat(balls).cpu()
-    inside = ((on_host[:, None] * on_host.new_tensor(_frustum(view))).sum(dim=2) <= 0).all(dim=1)
-    places = [own.nonzero()[:, 0] for own in inside.split([len(own) for own in poses])]
-    return upload(torch.cat(places), poses[0].device).split([len(own) for own in places])
 
 
 def _frustum(view: View) -> list[list[float]]:
@@ -122,10 +147,12 @@ def _as_planes(tensors: tuple[Any, ...]) -> tuple[Planes, ...]:
 class _Project(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, view: View, into: Rows, places: Tensor, poses: Tensor, *tensors: Any
+        ctx: Any, view: View, into: Rows, drawn: Tensor | None, places: Tensor, poses: Tensor, *tensors: Any
     ) -> tuple[Tensor, Tensor]:
         footprints, colours = into
         call("project_instances", poses.device, _as_planes(tensors), places, dense(poses), view, footprints, colours)
+        if drawn is not None:
+            footprints[:, REACH] *= drawn.view(-1)
         ctx.save_for_backward(places, poses, footprints, *tensors)
         ctx.view = view
         return footprints, colours
@@ -140,9 +167,9 @@ class _Project(torch.autograd.Function):
         arrays = map(dense, (footprints, d_footprints, d_colours))
         call("project_instances_backward", poses.device, planes, places, dense(poses), ctx.view, *arrays, gradients)
         d_offsets = None
-        if ctx.needs_input_grad[8]:
+        if ctx.needs_input_grad[9]:
             d_offsets = torch.zeros_like(offsets.values).index_copy_(0, places, d_shown)
-        return None, None, None, d_poses, d_shapes, None, d_harmonics, None, d_offsets, None
+        return None, None, None, None, d_poses, d_shapes, None, d_harmonics, None, d_offsets, None
 
 
 class _Joined(torch.autograd.Function):

@@ -12,7 +12,7 @@ from torch import Tensor
 from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, View
 from shared_cuda.blending import blend, lift_footprints
-from shared_cuda.instancing import Instances, project_scene
+from shared_cuda.instancing import Instances, Selection, project_scene
 from shared_cuda.projection import DEPTH, project
 from shared_cuda.tally import Tally
 
@@ -37,7 +37,7 @@ def rasterise(
     parameters: Parameters,
     view: View,
     *,
-    instances: Sequence[Instances] = (),
+    instances: Sequence[Instances] | Sequence[Selection] = (),
     features: Float[Tensor, "n c"] | None = None,
     background: Float[Tensor, " c"] | None = None,
     gain: Float[Tensor, " c"] | None = None,

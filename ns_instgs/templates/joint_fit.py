@@ -54,7 +54,7 @@ class JointFit(Fit):
     @property
     def scene(self) -> InstancedScene[Tensor]:
         templates = tuple(each.template(self.fixed.origin) for each in self.shared)
-        return InstancedScene(together(self.fixed, self.gaussians), templates)
+        return InstancedScene(together(self.fixed, self.gaussians), templates, full_detail=True)
 
     def copy(self) -> JointFit:
         """It shares what never changes."""

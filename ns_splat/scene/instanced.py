@@ -99,6 +99,23 @@ class Template:
             own.logit_opacities[...] += offsets[OPACITY][0]
         return own
 
+    @cached_property
+    def matrices(self) -> NDArray[np.float64]:
+        """(m, 4, 4): the placements."""
+        return np.stack([placement.matrix for placement in self.placements])
+
+    def planes(self, device: torch.device | str) -> tuple[shared_cuda.Planes, shared_cuda.Planes, shared_cuda.Planes]:
+        """The shapes, harmonics and offsets as the kernels take them. On the CPU they share their memory."""
+        import torch
+
+        from shared_cuda import Planes
+
+        shapes, colours, offsets = (
+            Planes(torch.as_tensor(each.values, device=device), torch.as_tensor(each.steps, device=device))
+            for each in (self.shapes, self.harmonics, self.offsets)
+        )
+        return shapes, colours, offsets
+
     def with_instances(self, instances: Sequence[int]) -> Template:
         """The template with only these instances, which may repeat."""
         placements = tuple(self.placements[index] for index in instances)
@@ -110,6 +127,8 @@ class InstancedScene(Generic[Array]):
     background: Gaussians[Array]
     """All that is not repeated. Its origin and its mode are the scene's."""
     templates: tuple[Template, ...] = ()
+    full_detail: bool = False
+    """Whether every Gaussian of an instance in view is drawn, with no levels of detail. Those take a moment to make."""
 
     def __len__(self) -> int:
         """The Gaussians of the expanded scene."""
@@ -121,10 +140,10 @@ class InstancedScene(Generic[Array]):
         return plain + sum(template.nbytes for template in self.templates)
 
     def to(self, device: torch.device | str) -> InstancedScene[torch.Tensor]:
-        return InstancedScene(self.background.to(device), self.templates)
+        return InstancedScene(self.background.to(device), self.templates, self.full_detail)
 
     def numpy(self) -> InstancedScene[np.ndarray]:
-        return InstancedScene(self.background.numpy(), self.templates)
+        return InstancedScene(self.background.numpy(), self.templates, self.full_detail)
 
     def expanded(self, max_sh_degree: int = harmonics.MAX_DEGREE) -> Gaussians[Array]:
         """The scene as a plain splat: the background, and then each instance of each template."""
@@ -145,19 +164,16 @@ class InstancedScene(Generic[Array]):
 
     @cached_property
     def instances(self) -> list[shared_cuda.Instances]:
-        """The templates as the kernels take them, beside the background. On the CPU they share their memory."""
+        """The templates in full detail, as the kernels take them beside the background."""
         import torch
 
-        from shared_cuda import Instances, Planes, bounding_radius
+        from shared_cuda import Instances, bounding_radius
 
-        def tensor(array: np.ndarray) -> torch.Tensor:
-            return torch.as_tensor(array, device=self.background.means.device)
-
+        device = self.background.means.device
         found = []
         for template in self.templates:
-            arrays = (template.shapes, template.harmonics, template.offsets)
-            shapes, colours, offsets = (Planes(tensor(each.values), tensor(each.steps)) for each in arrays)
-            poses = tensor(pose_rows(template.placements, self.background.origin))
+            shapes, colours, offsets = template.planes(device)
+            poses = torch.as_tensor(pose_rows(template.placements, self.background.origin), device=device)
             found.append(Instances(shapes, colours, offsets, poses, bounding_radius(shapes, offsets)))
         return found
 

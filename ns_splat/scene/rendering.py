@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 import shared_cuda
+from ns_splat.scene import levels
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -46,7 +47,8 @@ def render(
     """The Gaussians' colours over a background that is black by default."""
     scene = gaussians if isinstance(gaussians, InstancedScene) else InstancedScene(gaussians)
     plain, view = parameters_of(scene.background), view_of(scene.background, camera)
-    return shared_cuda.rasterise(plain, view, instances=scene.instances, background=background, with_depth=with_depth)
+    instances = scene.instances if scene.full_detail else levels.selections(scene, camera, view)
+    return shared_cuda.rasterise(plain, view, instances=instances, background=background, with_depth=with_depth)
 
 
 def as_bytes(image: Float[Tensor, "h w 3"]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The instanced scene: its rounding, its expansion and its edits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -16,7 +18,7 @@ from tests.instgs.builders import picture, random_scene
 @pytest.mark.parametrize(("seed", "origin"), [(0, (0, 0, 0)), (1, (5e5, 4e6, 100.0))])
 @pytest.mark.parametrize("background", [0, 60])
 def test_it_looks_like_its_expansion(seed, origin, background):
-    scene = random_scene(seed, origin, background)
+    scene = replace(random_scene(seed, origin, background), full_detail=True)
     found, whole = picture(scene, origin), scene.expanded()
     assert len(whole) == len(scene) == background + 3 * 70 + 2 * 41
     assert np.abs(found - picture(scene.background, origin)).mean() > 0.005

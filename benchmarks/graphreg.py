@@ -1,214 +1,158 @@
-"""Accuracy, merge quality, refusals and speed of `graphreg`, as Markdown tables.
+"""Whole merges by `graphreg`, as Markdown tables. `benchmarks.graphreg_pairs` measures registration.
 
-    python benchmarks/graphreg.py commands | frames | ablations | peer | cliques
-
-Each part is first trained by `ns-train splat` with its defaults, unless `--runs` holds it already.
+python -m benchmarks.graphreg merges | drift | peer | cliques
 """
 
 from __future__ import annotations
 
+import json
 import re
-import shutil
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import networkx
 import numpy as np
-import open3d  # noqa: F401  No row's clock should include loading it.
-import torch
 import tyro
-from running import DATA, train
-from scipy.spatial.transform import Rotation
 
+import ns_graphreg
+from benchmarks.graphreg_inputs import INPUTS, SIZES, Inputs
+from benchmarks.graphreg_pairs import random_frame
+from ns_graphreg.drift.bending import find_drift
 from ns_graphreg.fusion.union import Placed
-from ns_graphreg.graph import build_graph, quick_graph
+from ns_graphreg.graph import quick_graph
 from ns_graphreg.matching.candidates import Matches
 from ns_graphreg.matching.cliques import CliqueSearch
 from ns_graphreg.matching.maximum_clique import maximum_clique
-from ns_graphreg.options import Options
+from ns_graphreg.options import GraphRegOptions
 from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
-from ns_graphreg.register import register
-from ns_graphreg.scene_graph.nodes import Nodes, SceneGraph
-from ns_graphreg.thresholds import PAIR, PairOptions
-from ns_splat.align.given import read_transforms
-from ns_splat.align.score import errors, score_run
-from ns_splat.files.captures import load_photos, read_capture
-from ns_splat.files.runs import load_splat
+from ns_graphreg.scene_graph.nodes import Nodes
+from ns_graphreg.search import search
+from ns_graphreg.thresholds import PAIR
+from ns_splat.align.deformation import Deformation
+from ns_splat.align.gauss_newton import Pivot
+from ns_splat.align.score import errors
+from ns_splat.files.captures import write_capture
 from ns_splat.files.splats import write_splat
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import scoring
-from ns_splat.vision.features import Dino
-from ns_splat.vision.sam import Sam
 
-CPU = torch.device("cpu")
-PAIRS = ("hall:ab", "hall:bc", "castle:ab", "office:ab", "castle:ab:opensplat")
-CROPS = ("bonsai.sog", "plant.splat", "guitar.compressed.ply", "robot-head.spz", "angel.sog", "playbot_125k")
-RIGHT, WRONG = (1.0, 0.01), (5.0, 0.05)
-"""Degrees, and position as a share of the size. Between the two, an answer is only rough."""
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """A case is `scene:parts`, and may end in `:bare` for the runs' PLYs or `:opensplat` for OpenSplat's."""
-
-    data: Path = DATA
-    runs: Path = Path("outputs/graphreg")
-
-    def paths(self, case: str) -> list[Path]:
-        scene, letters, *kind = case.split(":")
-        if kind == ["opensplat"]:
-            return [self.data / scene / f"part_{letter}" / "opensplat.ply" for letter in letters]
-        paths = []
-        for letter in letters:
-            name = f"{scene}-part_{letter}"
-            paths.append(self.runs / name / "splat" / "run")
-            if not (paths[-1] / "splat.ply").exists():
-                train(self.runs, name, "splat", "--data", self.data / scene / f"part_{letter}")
-            if kind:
-                (self.runs / f"{scene}-bare").mkdir(exist_ok=True)
-                paths[-1] = shutil.copy(paths[-1] / "splat.ply", self.runs / f"{scene}-bare" / f"part_{letter}.ply")
-        return paths
-
-    def truths(self, case: str) -> list[Similarity]:
-        """`first_from_part`"""
-        scene, letters, *_ = case.split(":")
-        known = read_transforms(self.data / scene / "truth.json")
-        return [known[f"part_{letters[0]}"].inverse() @ known[f"part_{letter}"] for letter in letters]
-
-    def parts(self, case: str) -> list[Part]:
-        parts = []
-        for source in map(load_splat, self.paths(case)):
-            splits = read_capture(source.capture).split(8) if source.capture else ()
-            parts.append(Part(source.gaussians.to(CPU), *(load_photos(shots, 500_000) for shots in splits)))
-        return parts
+PAIRS = {
+    "castle": ("castle/part_a", "castle/part_b"),
+    "hall": ("hall/part_a", "hall/part_b"),
+    "office": ("office/part_a", "office/part_b"),
+    "entry": ("courtyard/yard", "courtyard/entry"),
+    "fountain": ("courtyard/yard", "fountain"),
+}
 
 
-def commands(
-    cases: tuple[str, ...] = (
-        "hall:abc",
-        "hall:abc:bare",
-        "castle:ab",
-        "castle:ab:bare",
-        "office:ab",
-        "office:ab:bare",
-    ),
-    flags: str = "",
-    inputs: Inputs = Inputs(),
+def merges(
+    pairs: tuple[str, ...] = tuple(PAIRS),
+    bare: bool = False,
+    budget: str | None = None,
+    steps: int | None = None,
+    inputs: Inputs = INPUTS,
 ) -> None:
-    """`ns-train graphreg`, with further `flags`. PSNR is on each part's held-out photos, at the merge's exposure."""
-    header("Case", "Degrees", "Scale", "Position", "Alone", "Merged", "Size", "Graphs", "Pairs", "Merge", "All")
-    for case in cases:
-        name = re.sub(r"\W+", "-", f"{case} {flags}".strip())
-        folder, report, usage = train(inputs.runs, name, "graphreg", "--splats", *inputs.paths(case), *flags.split())
-        scores = score_run(folder, inputs.data / case.split(":")[0] / "truth.json")["inputs"]
-        worst = {key: max(score[key] for score in scores) for key in ("rre", "rse", "position")}
-        merged, alone, after = load_splat(folder).gaussians.to(CPU), [], []
-        photographed = inputs.parts(":".join(case.split(":")[:2]))
-        rows = zip(inputs.parts(case), photographed, report["transforms"], report["exposure_gains"], strict=True)
-        for part, known, entry, gain in rows:
-            pose = Similarity.from_matrix(entry["world_from_source"])
-            placed = Placed.of(replace(known, gaussians=part.gaussians), pose, np.array(gain))
-            alone.append(f"{scoring.psnr(placed.gaussians, placed.held_out):.2f}")
-            after.append(f"{scoring.psnr(merged, placed.held_out):.2f}")
-        seconds = [f"{report['seconds'].get(stage, 0):.0f} s" for stage in ("graphs", "register", "merge")]
-        size = f"{report['gaussians'] / report['input_gaussians']:.0%}"
-        row(
-            f"{case} {flags}",
-            *figures(worst),
-            " ".join(alone),
-            " ".join(after),
-            size,
-            *seconds,
-            f"{usage.seconds:.0f} s",
-        )
+    """The merge against each part alone, on that part's held-out photos. The second part is put in a random frame."""
+    header("Pair", "Degrees", "Scale", "Bent", "Size", "Alone, dB", "Merged, dB", "CPU s")
+    for name in pairs:
+        first, second = (inputs.part(each) for each in PAIRS[name])
+        frame = random_frame(second, np.random.default_rng(0))
+        true = inputs.first_from_second(*PAIRS[name]) @ frame.inverse()
+        moved = Placed.of(second, frame)
+        parts = first, Part(moved.gaussians, moved.photos, moved.held_out)
+        merge(name, parts, true, inputs, bare, budget=budget, max_num_iterations=steps)
 
 
-def frames(
-    pairs: tuple[str, ...] = PAIRS,
-    crops: tuple[str, ...] = CROPS,
-    overlaps: tuple[float, ...] = (0.6, 0.3),
-    count: int = 20,
-    inputs: Inputs = Inputs(),
-) -> None:
-    """Bare splats in random frames, with keypoint graphs that are built anew in each frame.
+def merge(name: str, parts: tuple[Part, Part], true: Similarity, inputs: Inputs, bare: bool, **options: Any) -> None:
+    """Runs the method on the parts, and prints its row."""
+    with tempfile.TemporaryDirectory() as folder:
+        splats = [_written(Path(folder, str(number)), part, bare) for number, part in enumerate(parts)]
+        started = time.process_time()
+        result = ns_graphreg.run(splats=splats, output_dir=inputs.runs / "merges", experiment_name=name, **options)
+        seconds = time.process_time() - started
+    report = result.report
+    if (pose := result.placements[1].world_from_source) is None:
+        return row(name, "refused")
+    scores = [[row["alone"], row["merged"]] for row in report["psnr_by_source"].values() if "alone" in row]
+    if bare:
+        placed = Placed.of(parts[0], Similarity()), Placed.of(parts[1], pose, np.array(report["exposure_gains"][1]))
+        merged = result.gaussians.to("cpu")
+        scores = [[scoring.psnr(splat, part.held_out) for splat in (part.gaussians, merged)] for part in placed]
+    error = errors(pose, true, parts[1].probes, parts[1].size)
+    cells = (
+        f"{error['rre']:.3f}",
+        f"{error['rse']:.2%}",
+        report["bent"][1],
+        f"{len(result.gaussians) / report['input_gaussians']:.0%}",
+    )
+    decibels = (", ".join(f"{value:.2f}" for value in column) for column in zip(*scores, strict=True))
+    row(name, *cells, *decibels, f"{seconds:.0f}")
 
-    Crops are slabs across a random axis. Each gets a random half of the Gaussians, so they share none.
+
+def _written(folder: Path, part: Part, bare: bool) -> Path:
+    """The part as a splat file, or as a run with its photos."""
+    folder.mkdir()
+    write_splat(part.gaussians, folder / "splat.ply")
+    if bare:
+        return folder / "splat.ply"
+    write_capture(folder / "capture", part.photos, part.held_out)
+    (folder / "report.json").write_text(json.dumps({"capture": str(folder / "capture"), "holdout": 8}))
+    return folder
+
+
+def drift(degrees: float = 6.0, merged: bool = True, inputs: Inputs = INPUTS) -> None:
+    """`hall`'s second part with drift: its cameras are bent by `degrees` from end to end, and it is trained on them.
+
+    The error is the median distance of the surface that both parts show from its true place, as a share of the size.
     """
-    header("Case", "Right", "Rough", "Wrong", "Refused", "Median degrees")
+    first, straight = (inputs.part(name) for name in PAIRS["hall"])
+    first_from_straight = inputs.first_from_second(*PAIRS["hall"])
+    bend = _bend(straight, degrees)
+    name = f"hall-bent-{degrees:g}"
+    if not inputs.is_ready(name):
+        bent = Placed.of(straight, bend)
+        capture = inputs.runs / f"{name}-capture"
+        write_capture(capture, bent.photos, bent.held_out)
+        inputs.train(name, capture, *SIZES[PAIRS["hall"][1]])
+    drifted = inputs.part(name)
 
-    def trials(name: str, make: object) -> None:
-        found = []
-        for seed in range(count):
-            random = np.random.default_rng(seed)
-            fixed, moving, true = make(random)
-            turn = Rotation.random(random_state=random).as_matrix()
-            frame = Similarity(turn, moving.size * random.normal(size=3), 10 ** random.uniform(-1, 1))
-            parts = fixed, (moving := Part(moving.gaussians.transformed(frame)))
-            pose = register(parts, list(map(quick_graph, parts)), full_graphs=without_objects).poses.get(1)
-            if pose is not None:
-                error = errors(pose, true @ frame.inverse(), moving.probes, moving.size)
-                found.append([error["rre"], error["position"]])
-        table = np.reshape(found, (-1, 2))
-        right, wrong = (table <= RIGHT).all(axis=1).sum(), (table > WRONG).any(axis=1).sum()
-        median = f"{np.median(table[:, 0]):.2f}" if found else ""
-        row(name, right, len(found) - right - wrong, wrong, count - len(found), median)
-
-    for case in pairs:
-        pair = (*(Part(part.gaussians) for part in inputs.parts(case)), inputs.truths(case)[1])
-        trials(case, lambda _, pair=pair: pair)
-    for name in crops:
-        for overlap in overlaps:
-            trials(
-                f"{name}, {overlap:.0%}",
-                lambda random, n=name, o=overlap: cropped(inputs.data / "splats" / n, o, random),
-            )
+    points = straight.surface.reshape(-1, 3)
+    points = points[np.isfinite(points).all(axis=1)]
+    true = first_from_straight.apply(points)
+    size = straight.size * first_from_straight.scale
+    shared = first.centres.query(true)[0] < 0.01 * size
+    header("Inputs", "Error after the similarity", "After bending")
+    for kind, parts in {"Runs": [first, drifted], "Bare": [Part(first.gaussians), Part(drifted.gaussians)]}.items():
+        pose = search(parts, None, GraphRegOptions(), None).poses[1]
+        fits = pose, find_drift(parts[1], pose, parts[:1]) or pose
+        gaps = (np.linalg.norm(fit.apply(bend.apply(points)) - true, axis=1)[shared] for fit in fits)
+        row(kind, *(f"{np.median(each) / size:.3%}" for each in gaps))
+    if merged:
+        merge(name, (first, drifted), first_from_straight, inputs, bare=False)
 
 
-def without_objects(parts: list[Part]) -> list[SceneGraph]:
-    return [build_graph(part, None) for part in parts]
+def _bend(part: Part, degrees: float) -> Deformation:
+    """Turns and scales each place in proportion to its position along the part's longest axis."""
+    centre = np.median(part.probes, axis=0)
+    along, _, upright = np.linalg.svd(part.probes - centre, full_matrices=False)[2]
+    flat = Deformation.over(part.probes, 48, Similarity())
+    angles = np.radians(degrees) * (flat.nodes - centre) @ along / part.size
+    steps = ([*angle * upright, 0, 0, 0, angle / 2] for angle in angles)
+    poses = (Pivot((node + centre) / 2, 1).update(np.array(step)) for node, step in zip(flat.nodes, steps, strict=True))
+    return replace(flat, poses=tuple(poses))
 
 
-def cropped(path: Path, overlap: float, random: np.random.Generator) -> tuple[Part, Part, Similarity]:
-    """Two slabs, each with the share `overlap` of its Gaussians where the other is too."""
-    whole = load_splat(path).gaussians
-    ranks = (whole.means @ random.normal(size=3)).argsort().argsort() / len(whole)
-    width, first = 1 / (2 - overlap), random.random(len(whole)) < 0.5
-    return Part(whole[first & (ranks < width)].to(CPU)), Part(whole[~first & (ranks > 1 - width)].to(CPU)), Similarity()
-
-
-def ablations(pairs: tuple[str, ...] = PAIRS[:4], inputs: Inputs = Inputs()) -> None:
-    """Degrees of error. The variants of the paper's graph end with ICP, as the paper does."""
-    paper = Options(nodes="objects", refine=False)
-    variants = {
-        "All nodes": Options(nodes="all"),
-        "No refinement": Options(nodes="all", refine=False),
-        "Objects, refined": Options(nodes="objects"),
-        "Objects alone": paper,
-        "no histogram": replace(paper, hops=0),
-        "no TRIMs": replace(paper, trims=False),
-        "no clique": replace(paper, clique=False),
-    }
-    header("Pair", *variants)
-    for case in pairs:
-        parts, true, cells = inputs.parts(case), inputs.truths(case)[1], []
-        whole = tuple(build_graph(part, (Sam(CPU), Dino(CPU))) for part in parts)
-        objects = tuple(SceneGraph(graph.objects) for graph in whole)
-        for options in variants.values():
-            graphs = whole if options.nodes == "all" else objects
-            pose = register(parts, graphs, options=PairOptions(ablation=options)).poses.get(1)
-            cells.append(f"{errors(pose, true, parts[1].probes, parts[1].size)['rre']:.2f}" if pose else "refused")
-        row(case, *cells)
-
-
-def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = PAIRS, inputs: Inputs = Inputs()) -> None:
+def peer(splatreg: str = "splatreg", pairs: tuple[str, ...] = ("hall", "castle"), inputs: Inputs = INPUTS) -> None:
     """Bare PLYs, beside `splatreg align --transform sim3 --init robust`, by its own clock. Our graphs are ready."""
     header("Pair", "Seconds a graph", "Our degrees", "Seconds", "splatreg's degrees", "Seconds")
     for case in pairs:
-        parts, true = [Part(part.gaussians) for part in inputs.parts(case)], inputs.truths(case)[1]
+        parts = [Part(inputs.part(name).gaussians) for name in PAIRS[case]]
+        true = inputs.first_from_second(*PAIRS[case])
         started = time.perf_counter()
         graphs = tuple(map(quick_graph, parts))
         building = (time.perf_counter() - started) / 2
@@ -250,10 +194,6 @@ def cliques() -> None:
     row("All of a search among 3,000 mirrored matches", "", f"{1e3 * (time.process_time() - started):.0f}")
 
 
-def figures(error: dict[str, float]) -> list[str]:
-    return [f"{error['rre']:.3f}", f"{error['rse']:.2%}", f"{error['position']:.2%}"]
-
-
 def header(*names: str) -> None:
     row(*names)
     print("|---" * len(names) + "|")
@@ -264,4 +204,4 @@ def row(*cells: object) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({task.__name__: task for task in (commands, frames, ablations, peer, cliques)})
+    tyro.extras.subcommand_cli_from_dict({task.__name__: task for task in (merges, drift, peer, cliques)})

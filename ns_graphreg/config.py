@@ -23,11 +23,11 @@ class GraphRegTrainerConfig(SplatTrainerConfig):
     start: Path | None = None
     """A JSON file of rough transforms or point pairs, for splats that cannot be placed without."""
     rigid: Switch = False
-    """The splats have one scale."""
+    """The splats have one scale, and none is bent."""
     align_only: Switch = False
-    """Write each splat, moved, and do not fuse them."""
+    """Write each splat, moved by one similarity, and do not fuse them."""
     budget: str | None = None
-    """How many Gaussians the result has: a count, or a share of the union. By default about 50%."""
+    """The most Gaussians in the result: a count, or a share of the union. By default only duplicates go."""
     holdout: int | None = None
     """Only for splatfacto's runs: hold out every n-th photo, which they may have seen. Ours keep their split."""
     sam: str = GraphRegOptions.sam

@@ -1,33 +1,32 @@
-"""Graph-GSReg from end to end: scene graphs, maximum-clique registration, voxel merging, test-time optimisation."""
+"""Graph-GSReg from end to end: scene graphs, maximum-clique registration, drift, merging, test-time optimisation."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from ns_graphreg import results
-from ns_graphreg.fusion.floaters import distance_cut, without_floaters
-from ns_graphreg.fusion.optimisation import default_budget, merge_stage
+from ns_graphreg.drift.placing import place
+from ns_graphreg.fusion.optimisation import BlendingFit, blending_stage, blending_steps, thinning_stage, untouched
+from ns_graphreg.fusion.selection import distance_cut, select
 from ns_graphreg.fusion.supervision import views_of
 from ns_graphreg.fusion.union import Placed, union
-from ns_graphreg.graph import build_graph, quick_graph
 from ns_graphreg.inputs import Inputs, models_of, read_inputs
-from ns_graphreg.options import MODEL_OPTIONS, GraphRegOptions
-from ns_graphreg.parts import Part
+from ns_graphreg.options import GraphRegOptions
 from ns_graphreg.plugin.report import fill_report
-from ns_graphreg.register import Layout, register
-from ns_graphreg.scene_graph.nodes import SceneGraph
-from ns_graphreg.thresholds import FUSION, PairOptions
-from ns_splat import ranks
+from ns_graphreg.register import Layout
+from ns_graphreg.search import search
+from ns_graphreg.thresholds import FUSION
 from ns_splat.align.placement import Placement
 from ns_splat.errors import InputError
 from ns_splat.job.results import Result
 from ns_splat.method import SplatJob
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.budget import parse_budget
-from ns_splat.training.course import Stage
+from ns_splat.training.course import Course, Stage
 
 logger = logging.getLogger("ns_splat.graphreg")
 
@@ -51,21 +50,44 @@ class GraphRegJob(SplatJob):
         placed = self._place()
         parts = list(placed.values())
         labels = [str(index + 1) for index in placed]
-        self.views = self.keep_views(*views_of(parts, labels, FUSION), generated=not any(part.photos for part in parts))
+        merging = not options.align_only and len(parts) > 1
+        evidence = select(parts, FUSION) if merging else []
+        self.log.lap("select")
+        training, held_out = views_of(parts, labels, evidence, FUSION)
+        self.views = self.keep_views(training, held_out, generated=not any(part.photos for part in parts))
         self.log.lap("views")
 
         self.before = union([part.gaussians for part in parts])
         if options.align_only and len({part.gaussians.antialiased for part in parts}) > 1:
             logger.warning("Only some inputs are antialiased. splat.ply has one mode; each of aligned/ has its own.")
-        if options.align_only or len(parts) == 1:
+        if not merging:
             return self.start_course(self.before, len(self.before), steps=0)
-        counts = [len(part.gaussians) for part in parts]
-        budget = parse_budget(options.budget, sum(counts)) if options.budget else default_budget(counts)
-        kept = distance_cut(parts) if options.ablation.fusion == "cut" else without_floaters(parts, FUSION)
-        self.start_course(union(kept), budget)
+        kept = distance_cut(parts) if options.ablation.fusion == "cut" else [each.kept() for each in evidence]
+        merged = union(kept)
+        if options.rasterize_mode is not None:
+            merged = replace(merged, antialiased=options.rasterize_mode == "antialiased")
+        budget = min(len(merged), parse_budget(options.budget, len(self.before)) if options.budget else len(merged))
+        if budget == len(merged):
+            views = [[view for view in training if view.name.startswith(f"{label}-")] for label in labels]
+            self.findings["untouched"] = untouched(merged, list(map(len, kept)), parts, views, FUSION).cpu()
+        self.start_course(merged, budget)
 
     def stages(self) -> list[Stage]:
-        return [merge_stage(self.views.train_cameras, self.options.ablation.fusion == "voxels", FUSION)]
+        if "untouched" in self.findings:
+            return [blending_stage(with_photos=not self.views.generated)]
+        return [thinning_stage(self.views.train_cameras, self.options.ablation.fusion == "voxels", FUSION)]
+
+    def default_steps(self, stages: Sequence[Stage], budget: int) -> int:
+        steps = super().default_steps(stages, budget)
+        if "untouched" not in self.findings:
+            return steps
+        return min(steps, blending_steps(len(self.views.train_cameras), not self.views.generated, self.device))
+
+    def new_course(self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int) -> Course:
+        course = super().new_course(gaussians, stages, steps, budget)
+        if "untouched" in self.findings:
+            course.FIT = partial(BlendingFit, held=self.findings["untouched"])  # type: ignore[assignment]
+        return course
 
     def finish(self) -> GraphRegResult:
         if self.options.align_only:
@@ -86,31 +108,16 @@ class GraphRegJob(SplatJob):
         self.stop.unsaved = True
 
         gains = {} if options.align_only else layout.gains
-        placed = {index: Placed.of(inputs.parts[index], pose, gains.get(index)) for index, pose in layout.poses.items()}
+        placed = place(inputs.parts, layout, gains, bend=not (options.rigid or options.align_only))
+        self.log.lap("drift")
         self.findings = results.findings_of(options, inputs, layout, placed)
         for source, part in ((inputs.sources[index], inputs.parts[index]) for index in placed):
             self.foreign_split |= source.foreign_split and bool(part.held_out)
         return placed
 
     def _register(self, inputs: Inputs) -> Layout:
-        """Keypoints are tried first, unless the options ask for objects, as they need no model."""
-        options = self.options
-        nodes = options.ablation.nodes
         self.log.lap("load")
-        full_graph = partial(build_graph, models=models_of(options, self.device), only_objects=nodes == "objects")
-
-        def graphs_of(parts: list[Part], quick: bool = False) -> list[SceneGraph]:
-            self.log.lap("register")
-            graphs = ranks.shared_out(parts, quick_graph if quick else full_graph, "Describing splats")
-            self.log.lap("graphs")
-            return graphs
-
-        quick = nodes in ("auto", "keypoints") and options.given().keys().isdisjoint(MODEL_OPTIONS)
-        graphs = graphs_of(inputs.parts, quick)
-        pair_options = PairOptions(options.rigid, options.ablation)
-        layout = register(inputs.parts, graphs, inputs.starts, pair_options, graphs_of if quick else None)
-        self.log.lap("register")
-        return layout
+        return search(inputs.parts, inputs.starts, self.options, models_of(self.options, self.device), self.log.lap)
 
     def assist(self) -> None:
         self._register(read_inputs(self.options, self.device))

@@ -23,6 +23,8 @@ from ns_splat.scene.subsample import subsampled
 from ns_splat.scene.view_selection import select_views
 from ns_splat.scene.viewing import evenly_spaced
 
+_DISTANT = 4.0  # times the median depth of a view
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -48,8 +50,8 @@ class Part:
 
     @property
     def key(self) -> list[object]:
-        """All that its renders depend on, for the cache."""
-        return [self.gaussians, self.cameras, bool(self.photos), self.options]
+        """All that its registration depends on, for the cache."""
+        return [self.gaussians, self.cameras, [photo.rgb for photo in self.photos], self.options]
 
     @cached_property
     def views(self) -> list[Rgbd]:
@@ -85,6 +87,13 @@ class Part:
         grid = (np.indices((12, 12)).reshape(2, -1).T + 0.5) / 12
         points = [view.points(grid * [view.camera.width, view.camera.height]) for view in self._textured_views]
         return np.reshape(points, (-1, len(grid), 3))
+
+    def seen_by(self, camera: Camera) -> Vectors:
+        """A few hundred points of its surface that a camera sees, without the sky."""
+        view = Rgbd.of(self.subsample, camera.within(400))
+        pixels = np.argwhere(view.solid.numpy(force=True))[:, ::-1] + 0.5
+        depths = view.depths(pixels)
+        return view.points(pixels[depths < _DISTANT * np.median(depths)] if len(pixels) else pixels)
 
     def depth_gaps(self, points: Vectors) -> Float[np.ndarray, "views n"]:
         """How far each view sees past each world point, as a log ratio of depths, with NaN where it does not say."""

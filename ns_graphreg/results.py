@@ -57,6 +57,7 @@ def findings_of(options: GraphRegOptions, inputs: Inputs, layout: Layout, placed
             entry["mirrored"] = refusal.mirrored
         elif not options.align_only:
             entry["gain"] = layout.gains[index].tolist()
+            entry["bent"] = placed[index].bent
         entries.append(entry)
     return {"inputs": entries, "pairs": [_pair(*indices, layout, placed) for indices in layout.pairs]}
 

@@ -74,10 +74,6 @@ class MatchOptions:
     """Branches after which a search settles for its largest clique. Unlike a clock, this gives one result anywhere."""
     min_inliers: int = 4
     """Matches that must agree with a pose. Any three do."""
-    drift_tolerance: float = 0.035
-    """How far drift may move a match, as a share of the splat's size."""
-    drift_ratio: float = 2.5
-    """A splat has drifted if this many times more matches agree within that than within their own tolerances."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +114,6 @@ class VerifyOptions:
     """With this NCC, no further poses are sought."""
     sharp_ncc: float = 0.75
     """With this NCC, a pose needs no test of whether it is fixed, and the finest detail can refine it."""
-    drifted_ncc: float = 0.45
-    """Below this NCC, refinement may have settled on one corner of a splat that drifts."""
     min_coverage: float = 0.03
     """The share of the compared pixels that must show a common surface with detail."""
     conflict: tuple[float, float] = (0.3, 0.6)
@@ -149,6 +143,52 @@ class VerifyOptions:
 
 
 @dataclass(frozen=True)
+class DriftOptions:
+    """Matching two placed splats densely, and bending one onto the other."""
+
+    views: int = 12
+    """Views of each splat that are matched."""
+    factor: int = 2
+    """How many times smaller along each side the renders are."""
+    rounds: int = 3
+    """Rounds of matching and fitting."""
+    matches_per_view: int = 600
+    """Pixels of a view that are tried."""
+    min_views: int = 4
+    """Views that must have matches. Fewer could not tell drift from their own errors of depth."""
+    min_ncc: float = 0.6
+    """The local NCC that a match must have, once the flow is undone."""
+    same_depth: float = 0.12
+    """The most that the log depths of one surface differ by, drift included."""
+    pixel_error: float = 0.7
+    """The standard deviation of a match across an edge, in pixels."""
+    depth_error: float = 0.05
+    """The standard deviation of a match's log depth."""
+    photos: int = 48
+    """Pairs of photos that are matched."""
+    photo_pixels: int = 120_000
+    """Pixels in which a photo's features are sought."""
+    min_common: float = 0.1
+    """The share of a photo's surface that its partner must show, less what it shows from far aside."""
+    reach: float = 0.25
+    """The most that drift and errors of depth part two matched features by, as a share of their depth."""
+    min_matches: int = 12
+    """Matches below which two photos have only chance ones."""
+    nodes: int = 32
+    """Nodes of the deformation. Drift is smooth, and more would follow the splats' own errors."""
+    stiffness: float = 5.0
+    """Neighbouring nodes that disagree by the inverse of this, in their distance, cost one standard deviation."""
+    rigidity: float = 0.1
+    """What a pixel of distortion within one of the splat's own views counts, beside a pixel between the splats."""
+    least_gap: float = 0.2
+    """Matches that fit more closely than this many standard deviations count no more for it."""
+    min_gain: float = 0.1
+    """A splat is bent only if that shortens the median gap by this many standard deviations,"""
+    max_share: float = 0.8
+    """and to at most this share of what the best similarity leaves."""
+
+
+@dataclass(frozen=True)
 class PairOptions:
     """All that the registration of two splats depends on, beside the splats and their graphs."""
 
@@ -157,22 +197,49 @@ class PairOptions:
     matching: MatchOptions = MatchOptions()
     rendering: RenderOptions = RenderOptions()
     verification: VerifyOptions = VerifyOptions()
+    drift: DriftOptions = DriftOptions()
 
 
 @dataclass(frozen=True)
 class FusionOptions:
     """Which Gaussians and which pixels a merge trusts."""
 
+    views: int = 48
+    """Views of each splat in which the splats are compared."""
+    pixels: int = 20_000
+    """Pixels in each of them."""
+    min_views: float = 1.8
+    """Views that must share a Gaussian's blend weight, for it to be more than one photo's guess."""
+    same_side: float = 0.6
+    """The cosine between two directions of view, above which a splat can be trusted from the second."""
     in_front: float = 0.8
     """A Gaussian nearer than this share of another splat's depth hides that splat's surface."""
     blur: float = 0.03
     """A Gaussian wider than this share of its depth is a blur."""
-    finer: float = 0.4
-    """The difference of the Gaussians' log sizes at which one splat is sharper than another."""
-    far_finer: float = 1.2
-    """The difference at which the other is only a blur, and its depth means nothing."""
     same_depth: float = 0.1
     """The most that the log depths of one surface differ by."""
+    alike: float = 0.08
+    """The most that two renders of one surface differ by, as a share of white."""
+    different: float = 0.15
+    """The difference from which they show different things."""
+    unusual: float = 8.0
+    """It must also be this many times the view's median difference. Poor splats differ everywhere, changed or not."""
+    doubt: float = 0.1
+    """The share of its own blend weight that counts against a Gaussian having changed. A glimpse proves nothing."""
+    duplicate: float = 0.7
+    """The share of a Gaussian's pixels in which another splat must be able to replace it."""
+    finer: float = 0.1
+    """The difference of the Gaussians' log sizes at which one splat is sharper than another."""
+    far_finer: float = 0.7
+    """The difference at which the other's views would blur it, if they show their own Gaussians' width."""
+    visible_blur: float = 0.008
+    """The share of its depth from which a Gaussian is several pixels wide in a photo."""
+    marked: float = 0.3
+    """The share of a pixel that must show a changed or outdone thing, for the pixel to be masked."""
+    foreign: float = 0.02
+    """The share of its blend weight that a Gaussian must have in other splats' views, to be trained."""
+    resolved: float = 2.0
+    """Blend weight in the merge's views, in pixels, below which they cannot tell what a Gaussian should be."""
     voxel_side: float = 2.0
     """In standard deviations of the voxel's Gaussians."""
     colour_step: float = 0.5
@@ -181,4 +248,5 @@ class FusionOptions:
 
 GRAPH = GraphOptions()
 PAIR = PairOptions()
+DRIFT = DriftOptions()
 FUSION = FusionOptions()

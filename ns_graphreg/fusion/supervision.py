@@ -2,45 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
+from jaxtyping import Bool
 from torch import Tensor
 
+from ns_graphreg.fusion.evidence import Evidence
 from ns_graphreg.fusion.union import Placed
 from ns_graphreg.thresholds import FusionOptions
 from ns_splat.files.spilling import spilled
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
-from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import parameters_of, view_of
 from ns_splat.scene.stand_ins import rendered_photos, split
-from ns_splat.scene.subsample import subsampled
-from shared_cuda import rasterise
 
 _RIVALS = 3  # The parts that a view is compared with, however many there are.
 
 
 def views_of(
-    placed: Sequence[Placed], labels: Sequence[str], options: FusionOptions
+    placed: Sequence[Placed], labels: Sequence[str], evidence: Sequence[Evidence], options: FusionOptions
 ) -> tuple[list[Photo], list[Photo]]:
-    """The views to train on and those held out, each named `label-name`."""
+    """The views to train on and those held out, each named `label-name`. Without `evidence`, none is masked."""
     held_out: list[Photo] = []
-    sized = cache(_with_sizes)
 
     def training() -> Iterator[Photo]:
         """Part by part, so that they need not all be in memory."""
-        for part, label in zip(placed, labels, strict=True):
-            splits = part.photos, part.held_out
-            if not part.photos:
-                others = [sized(other) for other in placed if other is not part]
-                views = rendered_photos(part.gaussians, part.cameras)
-                views = [replace(view, mask=_trusted(sized(part), view.camera, others, options)) for view in views]
-                splits = split([view for view in views if not view.wholly_masked])
+        for index, (part, label) in enumerate(zip(placed, labels, strict=True)):
+            views = part.photos or rendered_photos(part.gaussians, part.cameras)
+            if evidence:
+                views = [_masked(view, evidence[index], evidence, options) for view in views]
+                views = [view for view in views if not view.wholly_masked]
+            splits = (views, part.held_out) if part.photos else split(views)
             named = [[replace(one, name=f"{label}-{one.name.replace('/', '-')}") for one in some] for some in splits]
             held_out.extend(named[1])
             yield from named[0]
@@ -49,37 +43,39 @@ def views_of(
 
 
 @torch.no_grad()
-def _trusted(
-    own: Gaussians[Tensor], camera: Camera, others: Sequence[Gaussians[Tensor]], options: FusionOptions
-) -> NDArray[np.bool_]:
-    """The pixels of a part's own render where no other part is sharper or more complete."""
-    small = camera.resized(camera.width // 4, camera.height // 4)
-    alpha, log_size, log_depth = _render_sizes(own, small)
-    outdone, filled = torch.zeros(2, *alpha.shape, dtype=torch.bool, device=alpha.device)
-    in_view = [camera.sees(sample(other.means, 4000).numpy(force=True) + other.origin).sum() for other in others]
-    for other in (others[index] for index in np.argsort(in_view)[-_RIVALS:] if in_view[index]):
-        other_alpha, other_size, other_depth = _render_sizes(other, small)
-        finer = log_size - other_size
-        behind = other_depth - log_depth
-        sharper = (behind < options.same_depth) & (finer > options.finer)
-        fuller = (behind < -options.same_depth) & (finer > -options.finer)  # It has a thing that this part lacks.
-        outdone |= (other_alpha > 0.5) & (sharper | fuller | (finer > options.far_finer))
-        filled |= (other_alpha > 0.1) & (alpha < 0.9)
+def _masked(view: Photo, own: Evidence, parts: Sequence[Evidence], options: FusionOptions) -> Photo:
+    """A part's view without the pixels that show another state of the place than the merge's, or a worse picture."""
+    camera = view.camera.within(options.pixels)
+    others = [other for other in parts if other is not own]
+    in_view = [
+        camera.sees(sample(other.gaussians.numpy().means, 4000) + other.gaussians.origin).sum() for other in others
+    ]
+    others = [others[index] for index in np.argsort(in_view)[-_RIVALS:] if in_view[index]]
+    marks = [(own, own.overruled), *((other, other.prevailing) for other in others)]
+    ignored = torch.zeros(camera.height, camera.width, dtype=torch.bool, device=own.weights.device)
+    for part, marked in marks:
+        if marked.any():
+            ignored |= part.share_of(marked, camera) > options.marked
+    ignored = F.max_pool2d(ignored[None].float(), 5, 1, 2)[0] > 0
+    if not own.part.photos:
+        ignored |= _outdone(own, others, camera, options)
+    if not ignored.any():
+        return view
+    mask = (F.interpolate(ignored[None, None].float(), view.rgb.shape[:2])[0, 0] == 0).numpy(force=True)
+    return replace(view, mask=mask if view.mask is None else mask & view.mask)
+
+
+def _outdone(part: Evidence, others: Sequence[Evidence], camera: Camera, options: FusionOptions) -> Bool[Tensor, "h w"]:
+    """The pixels of a part's own render where another part is sharper or more complete."""
+    own = part.render(camera, options, whole=True)
+    outdone, filled = torch.zeros(2, *own.alpha.shape, dtype=torch.bool, device=own.alpha.device)
+    for other in others:
+        drawn = other.render(camera, options)
+        finer = own.log_size - drawn.log_size
+        behind = drawn.log_depth - own.log_depth
+        sharper = (behind < options.same_depth) & (finer > options.far_finer / 2)
+        fuller = (behind < -options.same_depth) & (finer > -options.far_finer / 2)  # It has a thing that this lacks.
+        outdone |= (drawn.alpha > 0.5) & (sharper | fuller | (finer > 2 * options.far_finer))
+        filled |= (drawn.alpha > 0.1) & ~own.solid
     # By region: pixel by pixel, the sizes of two equally good parts differ too.
-    outdone = filled | (F.avg_pool2d(outdone[None].float(), 11, 1, 5, count_include_pad=False)[0] > 0.4)
-    mask = ~F.interpolate(outdone[None, None].float(), (camera.height, camera.width))[0, 0].bool()
-    return mask.numpy(force=True)
-
-
-def _with_sizes(part: Placed) -> Gaussians[Tensor]:
-    """A subsample that has, for colours, the log sizes of the Gaussians that it was drawn from."""
-    sizes = part.gaussians.log_scales.amax(dim=1)
-    return subsampled(replace(part.gaussians, sh=sizes[:, None, None].repeat(1, 3, 1)))
-
-
-def _render_sizes(sized: Gaussians[Tensor], camera: Camera) -> tuple[Tensor, Tensor, Tensor]:
-    """Per pixel: alpha, and the log size and log depth of the Gaussians there."""
-    sizes = sized.sh[:, 0].contiguous()
-    found = rasterise(parameters_of(sized), view_of(sized, camera), features=sizes, with_depth=True)
-    assert found.depth is not None
-    return found.alpha, found.image[..., 0] / found.alpha.clamp_min(1e-6), found.depth.clamp_min(1e-30).log()
+    return filled | (F.avg_pool2d(outdone[None].float(), 11, 1, 5, count_include_pad=False)[0] > 0.4)

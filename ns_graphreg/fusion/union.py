@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ns_graphreg.parts import Part
+from ns_splat.align.deformation import Deformation
 from ns_splat.files.spilling import spilled
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import joined
@@ -27,23 +29,38 @@ class Placed:
     cameras: list[Camera]
     photos: list[Photo]
     held_out: list[Photo]
+    bent: bool = False
 
     @staticmethod
-    def of(part: Part, world_from_part: Similarity, gain: Vectors | None = None) -> Placed:
+    def of(part: Part, world_from_part: Similarity | Deformation, gain: Vectors | None = None) -> Placed:
         import cv2
 
         factors = np.ones(3) if gain is None else gain
         levels = np.rint(np.arange(256)[:, None, None] * factors).clip(max=255).astype(np.uint8)
 
+        @cache
+        def carried(camera: Camera) -> Camera:
+            if isinstance(world_from_part, Similarity):
+                return camera.transformed(world_from_part)
+            return world_from_part.carry_camera(camera, part.seen_by(camera))
+
         def moved(photo: Photo) -> Photo:
             rgb = photo.rgb if (factors == 1).all() else np.asarray(cv2.LUT(photo.rgb, levels), np.uint8)
-            return replace(photo, camera=photo.camera.transformed(world_from_part), rgb=rgb)
+            return replace(photo, camera=carried(photo.camera), rgb=rgb)
 
-        unmoved = np.array_equal(world_from_part.matrix, np.eye(4))
-        gaussians = part.gaussians if unmoved else part.gaussians.transformed(world_from_part)
-        cameras = [camera.transformed(world_from_part) for camera in part.cameras]
-        photos = (spilled(map(moved, photos)) for photos in (part.photos, part.held_out))
-        return Placed(exposed(gaussians, factors), cameras, *photos)
+        gaussians = part.gaussians
+        if isinstance(world_from_part, Deformation):
+            gaussians = world_from_part.carry_gaussians(gaussians.numpy()).to(gaussians.means.device)
+        elif not np.array_equal(world_from_part.matrix, np.eye(4)):
+            gaussians = gaussians.transformed(world_from_part)
+        photos = spilled(map(moved, part.photos))
+        held_out = spilled(map(moved, part.held_out))
+        bent = isinstance(world_from_part, Deformation)
+        return Placed(exposed(gaussians, factors), list(map(carried, part.cameras)), photos, held_out, bent)
+
+    def as_part(self) -> Part:
+        """For registering others against it."""
+        return Part(self.gaussians, self.photos, given_cameras=self.cameras)
 
 
 def exposed(gaussians: Gaussians[Tensor], gain: Vectors) -> Gaussians[Tensor]:

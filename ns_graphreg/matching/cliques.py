@@ -1,7 +1,7 @@
 """From candidate matches to a few poses, by maximum cliques of the compatibility graph and Umeyama's fit."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,20 +83,6 @@ def agreeing(matches: Matches, fixed_from_moving: Similarity, options: MatchOpti
         & (np.abs(np.log(fixed.sizes / (fixed_from_moving.scale * moving.sizes))) < options.size_tolerance)
         & (np.linalg.norm(turned - fixed.directions, axis=2).max(axis=1) < 1)
     )
-
-
-def consensus(matches: Matches, pose: Similarity, size: float, options: PairOptions) -> Similarity | None:
-    """The fit to all matches that roughly agree with `pose`, if far more do than agree closely, as under drift."""
-    tolerances = np.full(len(matches), options.matching.drift_tolerance * size)
-    loose = Matches(replace(matches.fixed, tolerances=tolerances), matches.moving)
-    close = max(agreeing(matches, pose, options.matching).sum(), 4 * options.matching.min_inliers)
-    with suppress(ValueError):
-        for _ in range(6):
-            rough = loose[agreeing(loose, pose, options.matching)]
-            pose = _fit(rough, options.rigid)
-        if len(rough) > options.matching.drift_ratio * close:
-            return pose
-    return None
 
 
 def _fit(matches: Matches, rigid: bool) -> Similarity:

@@ -28,6 +28,7 @@ def fill_report(job: Job, merged: bool) -> None:
     quality = psnr_by_source(job.background, job.before, job.findings, job.views.held_out_photos) if merged else {}
     report.facts |= placement_facts(placements, placements[0].source, placements[0].capture) | {
         "exposure_gains": [entry.get("gain") for entry in inputs],
+        "bent": [entry.get("bent", False) for entry in inputs],
         "pairs": [{key: value for key, value in pair.items() if not hasattr(value, "shape")} for pair in pairs],
         "psnr_by_source": quality,
     }
@@ -43,10 +44,13 @@ def fill_report(job: Job, merged: bool) -> None:
     report.outcome = f"{len(sources)} of {len(inputs)} splats are placed{size}."
     if len(sources) == 1:
         report.outcome = "No splat could be placed on the first, so the result is the first alone."
-    report.lines += [f"Splat {number}: {_place(placements[number - 1])}." for number in list(sources)[1:]]
+    report.lines += [f"Splat {n}: {_place(placements[n - 1], inputs[n - 1])}." for n in list(sources)[1:]]
     for number, row in quality.items():
         if (loss := row.get("alone", 0) - row["merged"]) > _NOTICEABLE:
-            logger.warning(f"The merge is {loss:.1f} dB below splat {number} on its photos. Try a larger --budget.")
+            remedy = (
+                "Try a larger --budget." if job.options.budget else "The place may have changed, or try more steps."
+            )
+            logger.warning(f"The merge is {loss:.1f} dB below splat {number} on its photos. {remedy}")
     if (job.folder / ALIGNED).is_dir():
         report.files["Aligned"] = job.folder / ALIGNED
     if len(sources) < len(inputs):
@@ -71,12 +75,13 @@ def _add_failures(job: Job, placements: list[Placement]) -> None:
     report.commands["Then"] = command("ns-train", "graphreg", "--splats", *splats, *flags)
 
 
-def _place(placement: Placement) -> str:
+def _place(placement: Placement, entry: dict[str, Any]) -> str:
     if (pose := placement.world_from_source) is None:
         return "left out"
+    bent = ", and bent to undo its drift" if entry.get("bent") else ""
     if np.array_equal(pose.matrix, np.eye(4)):
-        return "stays where it is"
-    return f"turned by {degrees_between(pose, Similarity()):.2f} degrees and scaled by {pose.scale:.5g}"
+        return f"stays where it is{bent}"
+    return f"turned by {degrees_between(pose, Similarity()):.2f} degrees and scaled by {pose.scale:.5g}{bent}"
 
 
 def _inputs(inputs: list[dict[str, Any]], placements: list[Placement]) -> Section:
@@ -84,7 +89,9 @@ def _inputs(inputs: list[dict[str, Any]], placements: list[Placement]) -> Sectio
     for number, (entry, placement) in enumerate(zip(inputs, placements, strict=True), 1):
         gain = " ".join(f"{value:.2f}" for value in entry.get("gain", ()))
         objects = str(entry.get("object_count", len(entry["objects"])) or "")
-        table.append([f"{number}: {placement.source}", f"{entry['gaussians']:,}", objects, _place(placement), gain])
+        table.append(
+            [f"{number}: {placement.source}", f"{entry['gaussians']:,}", objects, _place(placement, entry), gain]
+        )
     pictures = [Picture(f"Input {number}", entry["picture"].numpy()) for number, entry in enumerate(inputs, 1)]
     return Section("Inputs", table=table, pictures=[pictures[start : start + 4] for start in range(0, len(inputs), 4)])
 

@@ -6,6 +6,7 @@ Every reflection is a rotation of the one through the origin, which negates all 
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from ns_graphreg.matching.candidates import Matches
 from ns_graphreg.matching.cliques import CliqueSearch, agreeing
@@ -14,6 +15,7 @@ from ns_graphreg.parts import Part
 from ns_graphreg.scene_graph.nodes import SceneGraph
 from ns_graphreg.verification.verifier import Verifier
 from ns_splat.scene.camera import Camera
+from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
 
 # SIFT's 4 by 4 cells of 8 directions, in the order that they have in a mirrored picture.
@@ -41,10 +43,14 @@ def mirror_fits_better(verifier: Verifier, fixed: SceneGraph, moving: SceneGraph
 
 def mirrored_part(part: Part) -> Part:
     """A part's reflection, whose views are its own flipped from left to right."""
-    old = part.observed
-    signs = old.sh.new_tensor([(-1) ** int(index**0.5) for index in range(old.sh.shape[2])])
-    gaussians = replace(old, means=-old.means, sh=old.sh * signs, origin=-old.origin)
-    return Part(gaussians, options=part.options, given_cameras=[_mirrored_camera(view.camera) for view in part.views])
+    cameras = [_mirrored_camera(view.camera) for view in part.views]
+    return Part(reflected(part.observed), options=part.options, given_cameras=cameras)
+
+
+def reflected(gaussians: Gaussians[Tensor]) -> Gaussians[Tensor]:
+    """The Gaussians, reflected through the origin."""
+    signs = gaussians.sh.new_tensor([(-1) ** int(index**0.5) for index in range(gaussians.sh.shape[2])])
+    return replace(gaussians, means=-gaussians.means, sh=gaussians.sh * signs, origin=-gaussians.origin)
 
 
 def _mirrored_camera(camera: Camera) -> Camera:

@@ -100,9 +100,10 @@ class Overlap:
 
     def render(self, fixed_from_moving: Similarity, factor: int) -> list[RenderPair]:
         """Both parts through each of the views, with `factor` times fewer pixels along each side."""
-        return [self._render(of_fixed, index, fixed_from_moving, factor) for of_fixed, index in self.views]
+        return [self.render_view(of_fixed, index, fixed_from_moving, factor) for of_fixed, index in self.views]
 
-    def _render(self, of_fixed: bool, index: int, fixed_from_moving: Similarity, factor: int) -> RenderPair:
+    def render_view(self, of_fixed: bool, index: int, fixed_from_moving: Similarity, factor: int) -> RenderPair:
+        """Both parts through one view, of the fixed part or of the moving one."""
         own, other = (self.fixed, self.moving) if of_fixed else (self.moving, self.fixed)
         other_from_own = fixed_from_moving.inverse() if of_fixed else fixed_from_moving
         view = own.view(index, factor)

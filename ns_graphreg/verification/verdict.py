@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ns_graphreg.drift.bending import best_similarity
 from ns_graphreg.matching.candidates import Matches
-from ns_graphreg.matching.cliques import agreeing, consensus
+from ns_graphreg.matching.cliques import agreeing
 from ns_graphreg.verification.agreement import Agreement, ncc_at
 from ns_graphreg.verification.verifier import Candidate, Pyramid, Verifier
 from ns_splat.align.distances import degrees_between
@@ -15,7 +16,6 @@ from ns_splat.scene.similarity import Similarity, Vectors
 
 _FINEST = Pyramid(8, (4, 2, 1))  # Only splats that are much alike share their finest detail.
 _FINE = Pyramid(8, (4, 2))
-_BROAD = Pyramid(14, (8, 8, 4, 2))  # Splats that agree less may be warped, and then many views must have a say.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ def verdict(verifier: Verifier, matches: Matches) -> Registration | Refusal:
         return Refusal(f"they fit in several ways, two of them {apart}", specific=True)
     if best.degenerate:
         return Refusal("what they share is too narrow or too plain to fix it", specific=True)
-    pose = _polished(verifier, best, matches)
+    pose = _polished(verifier, best)
     if unmoved:
         overlap = verifier.overlap(Similarity())
         if ncc_at(overlap, Similarity(), 2) >= verifier.limits.as_good * ncc_at(overlap, pose, 2):
@@ -61,12 +61,12 @@ def verdict(verifier: Verifier, matches: Matches) -> Registration | Refusal:
     return Registration(pose, best.agreement, inliers.fixed.positions, int(inliers.of_objects.sum()))
 
 
-def _polished(verifier: Verifier, best: Candidate, matches: Matches) -> Similarity:
+def _polished(verifier: Verifier, best: Candidate) -> Similarity:
     limits = verifier.limits
-    pyramid = _FINEST if best.ncc > limits.sharp_ncc else _FINE if best.ncc > limits.decisive_ncc else _BROAD
-    pose = verifier.refined(best.pose, pyramid).pose
-    middle = consensus(matches, pose, verifier.fixed.size, verifier.options) if best.ncc < limits.drifted_ncc else None
-    return middle if middle and ncc_at(verifier.overlap(middle), middle, 8) > limits.blurred * best.ncc else pose
+    options = verifier.options
+    if best.ncc < limits.decisive_ncc and options.ablation.refine:
+        return best_similarity(verifier.fixed, verifier.moving, best.pose, options.rigid, options.drift)
+    return verifier.refined(best.pose, _FINEST if best.ncc > limits.sharp_ncc else _FINE).pose
 
 
 def to_arrays(found: Registration | Refusal) -> Arrays:

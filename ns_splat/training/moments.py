@@ -12,6 +12,8 @@ from torch.nn.functional import pad
 
 from shared_cuda import Adam
 
+_VAST = 1e36  # It decays by a thousandth a step, and is still 1e23 after 30,000.
+
 
 def select(
     adam: Adam, names: Iterable[str], rows: Int[Tensor, " m"], split: Bool[Tensor, " m"] | None = None, axis: int = 0
@@ -33,6 +35,14 @@ def extend(adam: Adam, parameters: dict[str, Tensor]) -> None:
         if any(gains):
             padding = [amount for gain in reversed(gains) for amount in (0, gain)]
             adam.moments[name] = pad(mean, padding), pad(square, padding)
+
+
+def hold(adam: Adam, parameters: dict[str, Tensor], rows: Bool[Tensor, " n"]) -> None:
+    """Keeps a fresh optimiser from moving those Gaussians, at no cost: it divides their steps by a vast moment."""
+    for name, values in parameters.items():
+        square = torch.zeros_like(values)
+        square[rows] = _VAST
+        adam.moments[name] = torch.zeros_like(values), square
 
 
 def add_gradient(adam: Adam, name: str, gradient: Tensor) -> None:

@@ -43,11 +43,11 @@ def score(folder, truth, capsys):
     return json.loads(capsys.readouterr().out)
 
 
-def test_a_merge_is_aligned_and_half_the_size(merged, inputs, capsys):
+def test_a_merge_is_aligned_and_holds_the_overlap_once(merged, inputs, capsys):
     facts, (row,) = report(merged), score(merged, inputs["truth"], capsys)["inputs"]
     assert row["rre"] < 0.2 and row["rse"] < 0.003 and row["position"] < 0.003
     assert [entry["source"] for entry in facts["transforms"]] == [str(inputs["west"]), str(inputs["east"])]
-    assert facts["gaussians"] == len(read_splat(merged / "splat.ply")) <= 0.51 * facts["input_gaussians"]
+    assert facts["gaussians"] == len(read_splat(merged / "splat.ply")) <= 0.8 * facts["input_gaussians"]
     assert facts["pairs"][0]["matched_objects"] >= 3
     assert facts["exposure_gains"][1] == pytest.approx([1.25] * 3, rel=0.03)
     assert "<i>" not in (merged / "report.html").read_text()
@@ -63,7 +63,7 @@ def test_ns_eval_compares_the_merge_with_its_sources(merged, tmp_path, monkeypat
 
 
 def test_a_merge_resumes_without_registering_again(merged, tmp_path, monkeypatch):
-    monkeypatch.setattr("ns_graphreg.method.register", None)
+    monkeypatch.setattr("ns_graphreg.method.search", None)
     facts = report(train(tmp_path, "graphreg", "--load-dir", merged, "--max-num-iterations", 210))
     assert facts["steps"] == 210
     assert facts["transforms"] == report(merged)["transforms"]

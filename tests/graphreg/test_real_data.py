@@ -40,7 +40,7 @@ def gains(result):
 
 
 def test_the_halves_register_and_their_merge_beats_the_union_at_half_its_size(castle):
-    result, error = castle(max_num_iterations=200)
+    result, error = castle(max_num_iterations=200, budget="50%")
     assert error["rre"] < DEGREES and error["position"] < POSITION
     assert len(result.gaussians) <= result.report["input_gaussians"] / 2
     assert min(gains(result)) > GAIN
@@ -60,5 +60,5 @@ def test_the_floor_catches_a_pose_that_ends_with_icp(castle):
 
 
 def test_the_floor_catches_a_merge_that_is_not_optimised(castle):
-    result, _ = castle(max_num_iterations=1)
+    result, _ = castle(max_num_iterations=1, budget="50%")
     assert max(gains(result)) < GAIN

@@ -9,12 +9,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ns_graphreg.fusion.optimisation import default_budget
 from ns_graphreg.fusion.union import exposed
 from ns_graphreg.fusion.voxels import voxel_merged
 from ns_graphreg.matching import pose_graph
 from ns_graphreg.matching.candidates import Matches, match_objects
-from ns_graphreg.matching.cliques import CliqueSearch, consensus
+from ns_graphreg.matching.cliques import CliqueSearch
 from ns_graphreg.matching.maximum_clique import maximum_clique
 from ns_graphreg.rgbd import Rgbd
 from ns_graphreg.scene_graph.nodes import Nodes
@@ -167,18 +166,3 @@ def test_a_mirrored_part_renders_the_same_pictures_flipped():
     noise = 0.1 * torch.randn(shiny.sh.shape, generator=torch.Generator().manual_seed(0))
     part = replace(part, gaussians=replace(shiny, sh=shiny.sh + noise))
     assert (mirrored_part(part).views[0].rgb.flip(1) - part.views[0].rgb).abs().mean() < 1e-3
-
-
-def test_the_default_budget_does_not_halve_a_large_splat_for_a_small_one():
-    assert default_budget([1000, 1000]) == 1000
-    assert default_budget([1000, 1000, 1000]) == 1500
-    assert default_budget([100_000, 1000]) > 99_000
-
-
-def test_drift_gets_the_middle_of_all_matches_and_exact_matches_are_left_alone():
-    random = np.random.default_rng(0)
-    moving, corner = random.normal(size=(200, 3)), Similarity(translation=np.array([0.1, 0, 0]))
-    bent = moving + np.outer(0.1 * np.sign(np.prod(moving, axis=1)) * random.random(200), [1, 0, 0])
-    found = consensus(Matches(nodes(bent), nodes(moving)), corner, 5.0, PAIR)
-    assert distance_between(found, Similarity(), moving) < 0.02
-    assert consensus(Matches(nodes(moving), nodes(moving)), Similarity(), 5.0, PAIR) is None

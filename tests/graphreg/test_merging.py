@@ -1,0 +1,135 @@
+"""What a merge keeps, drops and leaves untouched, and the bending of a splat that has drifted."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import KDTree
+
+import ns_graphreg
+from ns_graphreg.drift.bending import best_similarity, find_drift
+from ns_graphreg.fusion.selection import select
+from ns_graphreg.fusion.supervision import views_of
+from ns_graphreg.fusion.union import Placed, union
+from ns_graphreg.parts import Part
+from ns_graphreg.thresholds import DRIFT, FUSION
+from ns_splat.align.deformation import Deformation
+from ns_splat.align.distances import distance_between
+from ns_splat.align.gauss_newton import Pivot
+from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.scene.rendering import as_bytes, render
+from ns_splat.scene.shapes import axes
+from ns_splat.scene.similarity import Similarity
+from tests import scenes
+from tests.graphreg import yard
+
+
+def placed(gaussians, seed):
+    """With photos of just these Gaussians."""
+    photos = yard.part(-2, 2, seed, photos=7).photos
+    photos = [replace(photo, rgb=as_bytes(render(gaussians, photo.camera).image)) for photo in photos]
+    return Placed(gaussians, [photo.camera for photo in photos], photos, [])
+
+
+def with_ball(seed, x):
+    """The place with a bright ball on its floor, whose Gaussians are the last 600."""
+    directions = np.random.default_rng(seed).normal(size=(600, 3))
+    points = [x, -0.1, 0.3] + 0.3 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    ball = scenes.laid(points.astype("f4"), np.full((600, 3), 0.03, "f4"), np.tile(np.float32([1, 1, 0]), (600, 1)))
+    return union([yard.splat(-2, 2, seed).to("cpu"), ball.to("cpu")])
+
+
+def test_a_thing_that_has_moved_stays_whole_where_the_first_visit_saw_it():
+    parts = [placed(with_ball(0, -0.8), 0), placed(with_ball(1, 0.8), 1)]
+    first, second = evidence = select(parts, FUSION)
+    upper = [part.gaussians.means[-600:, 2] > 0.2 for part in parts]
+    assert first.dropped[-600:][upper[0]].float().mean() < 0.02
+    assert second.dropped[-600:][upper[1]].float().mean() > 0.95
+    for view in views_of(parts, "12", evidence, FUSION)[0]:
+        columns, rows = view.camera.project([[-0.8, -0.1, 0.3], [0.8, -0.1, 0.3]])[0].astype(int).T
+        if view.name.startswith("1"):
+            assert view.mask is None
+        else:
+            assert not view.mask[rows, columns].any() and view.mask.mean() > 0.85
+
+
+@pytest.mark.parametrize("sharp", [0, 1])
+def test_the_sharper_splat_wins_in_either_order(sharp):
+    fine = yard.splat(-2, 2, 0).to("cpu")
+    coarse = yard.splat(-2, 2, 1).to("cpu")
+    coarse = replace(coarse, log_scales=coarse.log_scales + 0.5)
+    parts = [placed(gaussians, seed) for seed, gaussians in enumerate([coarse, fine] if sharp else [fine, coarse])]
+    shares = [float(each.dropped.float().mean()) for each in select(parts, FUSION)]
+    assert shares[sharp] < 0.05 and shares[1 - sharp] > 0.6
+
+
+def test_what_one_bare_file_alone_shows_comes_out_bit_for_bit(tmp_path, monkeypatch):
+    """The choices are made on a subsample, as they are for a splat of millions."""
+    monkeypatch.setattr("ns_splat.scene.subsample.subsampled.__wrapped__.__defaults__", (5000,))
+    monkeypatch.setattr("ns_graphreg.parts.Part.cameras", property(lambda part: around(part)))
+    west = yard.splat(-3, 0.8, 0)
+    write_splat(west, tmp_path / "west.ply")
+    write_splat(yard.splat(-0.8, 3, 1), tmp_path / "east.ply")
+    splats = [tmp_path / "west.ply", tmp_path / "east.ply"]
+    result = ns_graphreg.run(splats=splats, output_dir=tmp_path, device="cpu", max_num_iterations=30)
+    merged = read_splat(result.folder / "splat.ply")
+    alone = west[west.means[:, 0] < -1.3]
+    same = merged[KDTree(merged.means).query(alone.means)[1]]
+    for name, values in alone.parameters().items():
+        np.testing.assert_allclose(getattr(same, name), values, rtol=0, atol=1e-12)
+    shared = [(np.abs(splat.means[:, 0]) < 0.5).sum() for splat in (merged, west)]
+    assert 0.9 * shared[1] < shared[0] < 1.4 * shared[1]
+
+
+def around(part):
+    middle = float(part.gaussians.means[:, 0].mean())
+    return [photo.camera for photo in yard.part(middle - 1, middle + 1, 0, photos=9).photos]
+
+
+def sagging(amount):
+    """Turns each place about y by `amount` times its x."""
+    flat = Deformation.over(yard.splat(-3, 3, 0).means.astype(float), 40, Similarity())
+    poses = (Pivot(node / 2, 1).update(np.array([0, amount * node[0], 0, 0, 0, 0])) for node in flat.nodes)
+    return replace(flat, poses=tuple(poses))
+
+
+@pytest.mark.parametrize("photos", [True, False])
+def test_drift_is_undone_and_a_straight_splat_is_not_bent(photos):
+    frame = yard.frame(3)
+    fixed, straight = yard.part(-3, 3, 0), yard.part(-3, 3, 1)
+    sagged = Placed.of(straight, sagging(0.025))
+    moved = Placed.of(Part(sagged.gaussians, sagged.photos), frame.inverse())
+    shots = [replace(photo, rgb=as_bytes(render(moved.gaussians, photo.camera).image)) for photo in moved.photos]
+    moving = Part(moved.gaussians, shots if photos else (), given_cameras=moved.cameras)
+    true = straight.gaussians.numpy().means
+    gaps = np.linalg.norm(sagged.gaussians.numpy().means - true, axis=1)
+    mended = Placed.of(moving, find_drift(moving, frame, [fixed]))
+    assert np.linalg.norm(mended.gaussians.numpy().means - true, axis=1).mean() < gaps.mean() / 3
+    for camera, right in zip(mended.cameras, straight.cameras, strict=True):
+        assert np.abs(camera.project(true)[0] - right.project(true)[0])[right.sees(true)].mean() < 1
+    assert find_drift(straight, Similarity(), [fixed]) is None
+
+
+@pytest.mark.parametrize(("photos", "rigid"), [(True, False), (False, True)])
+def test_dense_matches_refit_a_similarity(photos, rigid):
+    true = yard.frame(4, 1.0)
+    fixed, moving = yard.part(-3, 2, 0), yard.part(-2, 3, 1, true)
+    moving = moving if photos else Part(moving.gaussians, given_cameras=moving.cameras)
+    rough = Pivot(np.zeros(3), 2).update(np.full(6 if rigid else 7, 0.015)) @ true
+    found = best_similarity(fixed, moving, rough, rigid, DRIFT)
+    assert distance_between(found, true, moving.probes) < distance_between(rough, true, moving.probes) / 5
+    assert (found.scale == 1) == rigid
+
+
+def test_a_deformation_whose_nodes_agree_is_their_similarity():
+    part, frame = yard.part(-1, 1, 0, photos=2), yard.frame(2, shift=4e6)
+    shiny = part.gaussians.with_sh_degree(2)
+    shiny = replace(shiny, sh=shiny.sh + torch.rand(shiny.sh.shape, generator=torch.Generator().manual_seed(0)))
+    part = replace(part, gaussians=shiny)
+    found, true = (Placed.of(part, pose) for pose in (Deformation.over(part.probes, 8, frame), frame))
+    moved = found.gaussians.with_origin(true.gaussians.origin)
+    for ours, theirs in (moved.means, true.gaussians.means), (moved.sh, true.gaussians.sh):
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    torch.testing.assert_close(axes(moved), axes(true.gaussians))
+    np.testing.assert_allclose(found.cameras[0].centre, true.cameras[0].centre, atol=1e-4, rtol=0)

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
 
 
 def run(**options: Any) -> Result:
-    """Trains a splat as `ns-train splat` does. The arguments are the fields of `ns_splat.job.options.Options`."""
-    from ns_splat.job.options import Options
+    """Trains a splat as `ns-train splat` does. It takes the fields of `ns_splat.job.options.PlainOptions`."""
+    from ns_splat.cutout.job import PlainJob
+    from ns_splat.job.options import PlainOptions
     from ns_splat.job.runner import run_job
-    from ns_splat.method import SplatJob
 
-    return run_job(SplatJob(Options(**options)))
+    return run_job(PlainJob(PlainOptions(**options)))

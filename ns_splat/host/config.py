@@ -19,11 +19,11 @@ from ns_splat.files.captures.transforms import read_json
 from ns_splat.files.run_folder import CHECKPOINTS, FORMAT, check_format
 from ns_splat.host.callers import variable_of
 from ns_splat.host.console import refusing
-from ns_splat.host.flags import specification
+from ns_splat.host.flags import Switch, specification
 from ns_splat.host.frame import HostFrame
 from ns_splat.host.pipeline import SplatPipelineConfig
 from ns_splat.host.step_table import STEPS_PER_LOG, StepTable
-from ns_splat.job.options import NESTED_FLAGS, Options
+from ns_splat.job.options import NESTED_FLAGS, Options, PlainOptions
 from ns_splat.job.views import Views
 from ns_splat.training.recipe import Strategy
 from shared_cuda import DeviceChoice, Rasteriser
@@ -63,7 +63,7 @@ class AutoMachineConfig(MachineConfig):
 
 @dataclass
 class SplatTrainerConfig(TrainerConfig):
-    """Train a Gaussian splat from a capture, on a GPU or without one."""
+    """The flags that all methods share."""
 
     _target: Any = field(default_factory=lambda: _trainer)
     method_name: Suppress[str] = "splat"
@@ -209,4 +209,17 @@ class SplatTrainerConfig(TrainerConfig):
         """The job writes `config.yml`, once it has taken a folder and accepted its inputs."""
 
 
-SPLAT = specification(SplatTrainerConfig)
+@dataclass
+class PlainTrainerConfig(SplatTrainerConfig):
+    """Train a Gaussian splat from a capture, on a GPU or without one."""
+
+    cut_out: Switch = False
+    """Keep only the subject that the photos circle, without its floor, table or background."""
+    sam: str = PlainOptions.sam
+    """The segmentation model of --cut-out: a name on the Hugging Face hub, a folder, or a .pth file."""
+
+    OPTIONS = PlainOptions
+    JOB = "ns_splat.cutout.job:PlainJob"
+
+
+SPLAT = specification(PlainTrainerConfig)

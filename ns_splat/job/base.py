@@ -208,6 +208,7 @@ class Job(ABC):
         if left_out is None and not self.options.keep_cameras:
             refined = self.store.unused("capture")
             if sfm.refine(views.capture, refined):
+                sfm.carry_posing(path, refined)
                 self.log.lap("refine")
                 return replace(views, path=refined)
         return views

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, Self, Union, get_args, get_origin, ge
 
 from ns_splat.errors import InputError
 from ns_splat.training.recipe import Strategy
+from ns_splat.vision.sam import SAM
 from shared_cuda import Rasteriser
 
 NESTED_FLAGS = {
@@ -122,9 +123,24 @@ class Options:
         for name, value in self.given().items():
             if started and name not in self.CHANGEABLE and value != getattr(earlier, name):
                 words = _words(name, earlier.plain()[name], _plain(value))
-                had = f"no {flag(name)}" if stored[name] is None else " ".join(words)
+                had = f"no {flag(name)}" if stored.get(name) is None else " ".join(words)
                 raise InputError(f"the run that is resumed has {had}, which cannot change")
         return replace(earlier, **self.given())
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainOptions(Options):
+    """The options of `ns-train splat`."""
+
+    cut_out: bool = False
+    sam: str = SAM
+
+    CONFIG: ClassVar[str] = "ns_splat.host.config.PlainTrainerConfig"
+
+    def check(self) -> None:
+        super().check()
+        if not self.cut_out:
+            self.refuse_unused("nothing is segmented without --cut-out", "sam")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,6 +35,7 @@ class RunStore:
         self.resumable = False
         """Whether `--load-dir` would take this run up from the folder."""
         self._lock: IO[str] | None = None
+        self._own: set[Path] = set()
 
     @staticmethod
     def take(parent: Path, name: str | None) -> RunStore:
@@ -57,7 +58,9 @@ class RunStore:
     def unused(self, stem: str) -> Path:
         """A free name in the folder. What an earlier run has under `stem` stays, as its result needs it."""
         names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-        return next(self.folder / name for name in names if not (self.folder / name).exists())
+        path = next(self.folder / name for name in names if not (self.folder / name).exists())
+        self._own.add(path)
+        return path
 
     def copy_in(self, capture: Path) -> Path:
         """Copies another run's own capture into the folder, so that the other run can be deleted."""
@@ -79,7 +82,7 @@ class RunStore:
     def claim(self, results: Sequence[str], capture: Path) -> None:
         """Moves an earlier run out of the way, with the method's `results`, now that the inputs are accepted."""
         sweep(self.folder)
-        found = [path for pattern in _OWN_CAPTURES for path in self.folder.glob(pattern)]
+        found = [path for pattern in _OWN_CAPTURES for path in self.folder.glob(pattern) if path not in self._own]
         names = [*results, *(path.name for path in found)]
         make_room(self.folder, [name for name in names if not capture.is_relative_to(self.folder / name)])
 

@@ -2,6 +2,6 @@
 
 from ns_splat.sfm.posing import NotPosed, is_unposed, pose
 from ns_splat.sfm.refining import refine
-from ns_splat.sfm.summary import report_posing
+from ns_splat.sfm.summary import carry_posing, report_posing
 
-__all__ = ["NotPosed", "is_unposed", "pose", "refine", "report_posing"]
+__all__ = ["NotPosed", "carry_posing", "is_unposed", "pose", "refine", "report_posing"]

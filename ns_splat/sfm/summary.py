@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +18,14 @@ def listed(names: Sequence[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def carry_posing(capture: Path, derived: Path) -> None:
+    """Gives the summary of a capture, if it has one, to another that was made from it in the same frame."""
+    if (capture / SUMMARY).is_file():
+        with blaming(capture / SUMMARY):
+            summary = read_json(capture / SUMMARY) | {"derived_from": os.path.relpath(capture, derived.parent)}
+        (derived / SUMMARY).write_text(json.dumps(summary, indent=1))
+
+
 def report_posing(report: Report, capture: Path | None, run: Path) -> None:
     """Adds the geodetic origin of a capture that was posed here, and all else if this run posed it."""
     if capture is None or not (capture / SUMMARY).is_file():
@@ -23,7 +33,8 @@ def report_posing(report: Report, capture: Path | None, run: Path) -> None:
     with blaming(capture / SUMMARY):
         summary = read_json(capture / SUMMARY)
         report.facts["geodetic_origin"] = origin = summary["geodetic_origin"]
-        if not capture.is_relative_to(run):
+        capture = Path(os.path.normpath(capture.parent / summary.pop("derived_from", capture.name)))
+        if not capture.is_relative_to(run) or not capture.is_dir():
             return
         report.facts["posing"] = summary
         report.files.setdefault("Splat", run / "splat.ply")

@@ -11,7 +11,7 @@ import numpy as np
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from ns_splat.errors import InputError
-from ns_splat.files.inputs import may_be_run
+from ns_splat.files.inputs import location_of, may_be_run
 from ns_splat.files.refusal import blaming
 from ns_splat.files.rewriting import convert, load, load_for, save
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
@@ -89,17 +89,20 @@ class Convert(_Rewrite):
     """More splats in the same frame, to be written with it as one."""
     up: Axis | None = None
     """Which way is up in an .html page. By default that of a run's photos, or else a guess from the splat's shape."""
+    keep_location: Switch = False
+    """State the latitude and longitude of a splat that GPS has placed. By default the output does not give it away."""
 
     def run(self) -> None:
+        inputs = [self.input, *self.add]
         if is_page(self.output):
             if self.exact:
                 raise InputError("--exact is for .instgs outputs")
             up = direction_of(self.up) if self.up else None
-            convert_to_page([self.input, *self.add], self.output, up, self.spz, self.sh_degree, self.budget)
+            convert_to_page(inputs, self.output, up, self.spz, self.sh_degree, self.budget, self.keep_location)
             return
         if self.up:
             raise InputError("--up is for .html pages; `ns-splat transform` turns a splat")
-        convert([self.input, *self.add], self.output, self.spz, self.sh_degree, self.exact, self.budget)
+        convert(inputs, self.output, self.spz, self.sh_degree, self.exact, self.budget, self.keep_location)
 
 
 @dataclass(frozen=True)
@@ -170,11 +173,14 @@ class Clean(_Rewrite):
     """How many times farther from its neighbours than usual a floater is. Lower drops more."""
     min_opacity: float = 1 / 255
     """Drop fainter Gaussians. Renderers skip those below the default."""
+    keep_location: Switch = False
+    """State the latitude and longitude of a splat that GPS has placed. By default the output does not give it away."""
 
     def run(self) -> None:
         if not (self.isolation >= 1 and 0 <= self.min_opacity < 1):
             raise InputError("--isolation must be at least 1, and --min-opacity from 0 to below 1")
-        scene = load_for(self.output, [self.input], self.spz)
+        scene = load_for(self.output, [self.input], self.spz, self.keep_location)
+        location = location_of(self.input) if self.keep_location else None
         if self.crop:
             low, high = np.sort(np.reshape(self.crop, (2, 3)), axis=0)
             outside = ~cleaning.inside_box(scene.expanded(), low, high)
@@ -182,7 +188,7 @@ class Clean(_Rewrite):
         scene = self._drop(scene, cleaning.fainter_than(scene.expanded(), self.min_opacity), "too faint")
         if not self.keep_floaters:
             scene = self._drop(scene, cleaning.floaters(scene.expanded(), self.isolation), "floaters")
-        save(scene, self.output, self.spz, self.exact)
+        save(scene, self.output, self.spz, self.exact, location)
 
     def _drop(self, scene: Scene, dropped: np.ndarray, why: str, exactly: bool = False) -> Scene:
         if dropped.all():

@@ -25,6 +25,13 @@ def geodetic_origin_of(path: Path) -> tuple[float, float, float] | None:
     return read_geodetic_origin(file) if file.is_file() else None
 
 
+def location_of(path: Path) -> tuple[float, float, float]:
+    """The place that `--keep-location` asks for. Raises InputError if the input states none."""
+    if (place := geodetic_origin_of(path)) is None:
+        raise InputError(f"{path}: --keep-location needs a run or a PLY that was placed by GPS, and this is none")
+    return place
+
+
 def check_not_read(written: Path, source: Path) -> None:
     """Refuses a file that is `source`, or is a result in the run that `source` names."""
     folder = source.parent if source.name == "meta.json" else run_of(source)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ns_splat.errors import InputError
-from ns_splat.files.inputs import INSTANCED, check_not_read, geodetic_origin_of, may_be_run, run_of
+from ns_splat.files.inputs import INSTANCED, check_not_read, geodetic_origin_of, location_of, may_be_run, run_of
 from ns_splat.files.outputs import check_replaceable, say_replaced
 from ns_splat.files.splats import (
     DEFAULT_SPZ,
@@ -38,9 +38,9 @@ def load(path: Path, spz: SpzOptions) -> Gaussians[np.ndarray]:
     return load_splat(path).gaussians
 
 
-def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Scene:
+def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions, keep_location: bool = False) -> Scene:
     """All the inputs as one scene, if `output` may be written. Instances are kept if its format can hold them."""
-    check_output(output)
+    check_output(output, keep_location)
     for path in inputs:
         check_not_read(output, path)
     check_replaceable(output)
@@ -52,15 +52,19 @@ def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions) -> Scene:
         if others:
             advice = "place one on the other with ns-train graphreg"
             raise InputError(f"{others[0]}: its zero is at another GPS position than that of {first}; {advice}")
-        logger.info(f"{first}: its coordinates are kept, but not the latitude and longitude of their zero")
+        if not keep_location:
+            logger.info(f"{first}: its coordinates are kept, but not the latitude and longitude of their zero")
     return scene_edits.united(scenes)
 
 
-def save(scene: Scene, output: Path, spz: SpzOptions, exact: bool = False) -> None:
+def save(
+    scene: Scene, output: Path, spz: SpzOptions, exact: bool = False, location: Sequence[float] | None = None
+) -> None:
+    """The file states the `location` if one is given, whatever its format."""
     if exact and not is_instanced(output):
         raise InputError("--exact is for .instgs outputs; of the other formats, .ply and .glb are exact")
     with say_replaced(output):
-        write_splat(scene, output, spz, exact)
+        write_splat(scene, output, spz, exact, location, location is not None)
     instances = sum(len(template.placements) for template in scene.templates)
     logger.info(f"{output}: {len(scene):,} Gaussians" + (f", with {instances:,} instances" if instances else ""))
 
@@ -72,15 +76,19 @@ def convert(
     sh_degree: int | None = None,
     exact: bool = False,
     budget: str | None = None,
+    keep_location: bool = False,
 ) -> None:
-    scene = load_for(output, inputs, spz)
+    scene = load_for(output, inputs, spz, keep_location)
+    location = location_of(inputs[0]) if keep_location else None
     if sh_degree is not None:
         scene = scene_edits.within_sh_degree(scene, sh_degree)
     if budget is not None:
         from ns_splat.shrinking import within_budget
 
-        scene = within_budget(scene, budget, output, lambda trial, path: write_splat(trial, path, spz, exact))
-    save(scene, output, spz, exact)
+        scene = within_budget(
+            scene, budget, output, lambda trial, path: write_splat(trial, path, spz, exact, location, keep_location)
+        )
+    save(scene, output, spz, exact, location)
 
 
 def _load_scene(path: Path, spz: SpzOptions, keep_instances: bool) -> Scene:

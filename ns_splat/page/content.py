@@ -1,7 +1,8 @@
 """What a page holds of a scene: SOG files, the instances' poses and offsets, and the views.
 
 All of it is in the page's own frame, which has y up and the first view's pivot at zero. That frame keeps nothing of
-the scene's position, heading or units, and so nothing of its place on earth.
+the scene's position, heading or units, and so nothing of its place on earth. Photos are named without their
+folders, which are often named after that place.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ def content_of(posed: PosedScene) -> dict[str, Any]:
     if len(background):
         sog, part_from_sog = _sog(background.transformed(frame).with_origin(np.zeros(3)))
         parts.append({"sog": sog, "instances": [_pose(part_from_sog)]})
-    photos = [{"name": name, **_view(view, frame)} for name, view in posed.photo_views().items()]
+    photos = [{"name": name.rpartition("/")[2], **_view(view, frame)} for name, view in posed.photo_views().items()]
     return {"parts": parts, "first": _view(first, frame), "photos": photos}
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ns_splat.errors import InputError
-from ns_splat.files.inputs import check_not_read
+from ns_splat.files.inputs import check_not_read, location_of
 from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
 from ns_splat.files.refusal import blaming
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
@@ -28,8 +28,11 @@ _LONGEST_STRING = 500_000_000  # characters. Chromium holds 2^29.
 
 
 @working("Writing the page")
-def write_page(posed: PosedScene, path: Path) -> None:
-    """Whole or not at all. The page takes its title from the file's name, and holds no path of this machine."""
+def write_page(posed: PosedScene, path: Path, location: Sequence[float] | None = None) -> None:
+    """Whole or not at all. The page takes its title from the file's name, and holds no path of this machine.
+
+    It states the latitude, longitude and altitude of `location`, if that is given.
+    """
     from ns_splat.page.content import as_text, content_of
     from ns_splat.report import fill_page
 
@@ -40,7 +43,7 @@ def write_page(posed: PosedScene, path: Path) -> None:
             raise InputError("the splat is too large for a browser to open as one file")
         engine = as_text(library.gzipped_engine())
         values = {"title": path.stem, "content": content, "engine": engine, "licence": library.licence()}
-        fill_page(Path(__file__).with_name("page.html.jinja"), values, path)
+        fill_page(Path(__file__).with_name("page.html.jinja"), values | {"location": location}, path)
 
 
 def check_page_output(path: Path) -> None:
@@ -56,6 +59,7 @@ def convert_to_page(
     spz: SpzOptions = DEFAULT_SPZ,
     sh_degree: int | None = None,
     budget: str | None = None,
+    keep_location: bool = False,
 ) -> None:
     """From splat files or runs in one frame. The first gives the photos."""
     from ns_splat.files.posed_scene import read_posed_scene
@@ -64,6 +68,7 @@ def convert_to_page(
     check_replaceable(output)
     for path in inputs:
         check_not_read(output, path)
+    location = location_of(inputs[0]) if keep_location else None
     posed = read_posed_scene(inputs[0], up, spz)
     scene = scene_edits.united([posed.scene, *(read_posed_scene(path, up, spz).scene for path in inputs[1:])])
     if sh_degree is not None:
@@ -71,8 +76,10 @@ def convert_to_page(
     if budget is not None:
         from ns_splat.shrinking import within_budget
 
-        scene = within_budget(scene, budget, output, lambda trial, path: write_page(replace(posed, scene=trial), path))
+        scene = within_budget(
+            scene, budget, output, lambda trial, path: write_page(replace(posed, scene=trial), path, location)
+        )
     posed = replace(posed, scene=scene)
     with say_replaced(output):
-        write_page(posed, output)
+        write_page(posed, output, location)
     logger.info(f"{output}: a page of {len(posed.scene):,} Gaussians, {output.stat().st_size / 1e6:.1f} MB")

@@ -49,6 +49,7 @@ _MODULES = {
     ".instgs": "instanced",
 }
 _FOLDERS = {_SOG_INDEX: "sog", _STREAMED_INDEX: "sog_streamed"}
+_LOCATED = ("ply", "sog", "spz")
 _WRITERS = {"sog": "sog_writing", "sog_streamed": "sog_streamed_writing", "gltf": "gltf_writing"}
 
 
@@ -94,14 +95,15 @@ def write_splat(
     spz: SpzOptions = DEFAULT_SPZ,
     exact: bool = False,
     geodetic_origin: Sequence[float] | None = None,
+    keep_location: bool = False,
 ) -> None:
     """Writes the format that the suffix names, whole or not at all.
 
     `FOLDER/meta.json` is a SOG folder, and `FOLDER/lod-meta.json` a streamed SOG, whose coarser levels are merged here.
     Instances are expanded for every format but `.instgs`. Its background is compressed as a SOG, unless `exact`.
-    Only a standard PLY states the `geodetic_origin`: the other formats are for sharing, and must not give away a place.
+    A standard PLY states the `geodetic_origin`. The other formats are for sharing, and do so only with `keep_location`.
     """
-    check_output(path)
+    check_output(path, keep_location)
     with blaming(path, InputError):
         name = "compressed_ply" if path.name.lower().endswith(".compressed.ply") else _format_of(path)
         if len(splat) == 0:
@@ -112,14 +114,15 @@ def write_splat(
         if name != "ply":
             arrays = _sound(arrays, path)
         module = import_module(f"{__name__}.{_WRITERS.get(name, name)}")
+        place = [geodetic_origin] if name == "ply" or keep_location else []
         if path.name in _FOLDERS:
             with replacing(path.parent) as folder:
-                module.write_folder(arrays, folder)
+                module.write_folder(arrays, folder, *place)
         else:
             with replacing(path) as temporary:
                 content = replace(scene, background=arrays) if name == "instanced" else arrays
-                options: dict[str, list[Any]] = {"spz": [spz], "instanced": [exact], "ply": [geodetic_origin]}
-                module.write(content, temporary, *options.get(name, []))
+                options: dict[str, list[Any]] = {"spz": [spz], "instanced": [exact]}
+                module.write(content, temporary, *options.get(name, []), *place)
     if name == "splat" and (arrays.sh_degree or arrays.antialiased):
         logger.info(f"{path}: .splat keeps neither view-dependent colour nor the antialiased mode")
 
@@ -137,10 +140,11 @@ def write_shared_meshes(scene: InstancedScene[Any], path: Path) -> None:
             import_module(f"{__name__}.gltf_writing").write_shared(scene.numpy(), temporary)
 
 
-def check_output(path: Path) -> None:
+def check_output(path: Path, keep_location: bool = False) -> None:
     """Raises InputError unless `path` names a known format in a place that can be written."""
     with blaming(path, InputError):
-        _format_of(path)
+        if _format_of(path) not in _LOCATED and keep_location:
+            raise InputError("--keep-location is for .ply, .compressed.ply, .sog, .spz and .html outputs")
         target = path.resolve()
         if path.name in _FOLDERS:
             target = target.parent

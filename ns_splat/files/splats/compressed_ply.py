@@ -1,5 +1,6 @@
 """PlayCanvas's compressed PLY: four 32-bit words a Gaussian, within ranges that each chunk of 256 shares."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.splats import packing
 from ns_splat.files.splats.chunking import CHUNK, chunked_order
 from ns_splat.files.splats.limits import check_count
+from ns_splat.files.splats.location import geodetic_comments
 from ns_splat.files.splats.ply_tables import Ply, header, rest_names, sh_degree_of
 from ns_splat.files.splats.rows import LOG_SCALE_LIMIT, assemble, copy_rows
 from ns_splat.scene import harmonics
@@ -91,7 +93,7 @@ def decode(ply: Ply) -> Gaussians[np.ndarray]:
     return keep_in_place(gaussians, ~(repeats & (packing.opacities(gaussians.logit_opacities) < 0.5 / 255)))
 
 
-def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
+def write(gaussians: Gaussians[np.ndarray], path: Path, geodetic_origin: Sequence[float] | None = None) -> None:
     order, padding = chunked_order(gaussians)
     count = len(order)
     chunks = -(-count // CHUNK)
@@ -129,7 +131,8 @@ def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
         return stored.reshape(-1).data
 
     elements = [("chunk", chunks, "float", _RANGES), ("vertex", count, "uint", _WORDS), ("sh", count, "uchar", rest)]
-    start = header(gaussians, elements if rest else elements[:2], [_PADDED] if padding.any() else [])
+    comments = geodetic_comments(geodetic_origin) + ([_PADDED] if padding.any() else [])
+    start = header(gaussians, elements if rest else elements[:2], comments)
     with path.open("wb") as file:
         file.seek(len(start) + ranges.nbytes + words[:count].nbytes)
         file.writelines(in_threads(encode, blocks(count)))

@@ -11,6 +11,7 @@ import numpy as np
 from ns_splat.errors import InputError
 from ns_splat.files.splats import packing
 from ns_splat.files.splats.limits import check_count
+from ns_splat.files.splats.location import GEODETIC_TAG, geodetic_comments
 from ns_splat.files.splats.ply_tables import Ply, Table, header, open_ply, rest_names, sh_degree_of
 from ns_splat.files.splats.rows import assemble, copy_rows, flatten
 from ns_splat.scene import harmonics
@@ -27,7 +28,6 @@ _RGB = ["red", "green", "blue"]
 _SCALES = ["scale_0", "scale_1", "scale_2"]
 _ROTATION = ["rot_0", "rot_1", "rot_2", "rot_3"]
 _FILTER = "filter_3D"
-_GEODETIC_TAG = "ns_splat_enu_origin_lat_lon_alt"
 _ENOUGH_ROWS = 32  # to tell from their values how they are stored
 
 Run = tuple[str, slice, str]
@@ -87,7 +87,7 @@ def read(path: Path) -> Gaussians[np.ndarray]:
 
 def read_geodetic_origin(path: Path) -> tuple[float, float, float] | None:
     for comment in open_ply(path).comments:
-        if comment.startswith(_GEODETIC_TAG):
+        if comment.startswith(GEODETIC_TAG):
             latitude, longitude, altitude = map(float, comment.split()[1:])
             return latitude, longitude, altitude
     return None
@@ -108,7 +108,7 @@ def write(gaussians: Gaussians[np.ndarray], path: Path, geodetic_origin: Sequenc
             copy_rows(_bytes(stored, name, source.shape[1]), source)
         return stored.view(np.uint8).data
 
-    comments = [" ".join([_GEODETIC_TAG, *map(str, geodetic_origin)])] if geodetic_origin else []
+    comments = geodetic_comments(geodetic_origin)
     with path.open("wb") as file:
         file.write(header(gaussians, [("vertex", len(gaussians), "float", names)], comments))
         file.writelines(in_threads(encode, blocks(len(gaussians))))

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from PIL import Image
 
 from ns_splat.files.splats import packing, precision
 from ns_splat.files.splats.codebooks import Codebook, palette
+from ns_splat.files.splats.location import GEODETIC_TAG
 from ns_splat.files.splats.rows import are_flat
 from ns_splat.files.splats.sog_grid import Grid
 from ns_splat.scene.blocks import for_blocks, in_threads
@@ -24,14 +25,16 @@ _FIRST_TAG = 252  # A quaternion's alpha is this plus the index of its largest c
 _PALETTE_ROW = 64
 
 
-def write(gaussians: Gaussians[np.ndarray], path: Path) -> None:
+def write(gaussians: Gaussians[np.ndarray], path: Path, geodetic_origin: Sequence[float] | None = None) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for name, content in encode_files(gaussians):
+        for name, content in encode_files(gaussians, geodetic_origin):
             archive.writestr(name, content)
 
 
-def write_folder(gaussians: Gaussians[np.ndarray], folder: Path) -> None:
-    fill_folder(folder, encode_files(gaussians))
+def write_folder(
+    gaussians: Gaussians[np.ndarray], folder: Path, geodetic_origin: Sequence[float] | None = None
+) -> None:
+    fill_folder(folder, encode_files(gaussians, geodetic_origin))
 
 
 def fill_folder(folder: Path, files: Iterator[tuple[str, bytes]]) -> None:
@@ -40,13 +43,17 @@ def fill_folder(folder: Path, files: Iterator[tuple[str, bytes]]) -> None:
         (folder / name).write_bytes(content)
 
 
-def encode_files(gaussians: Gaussians[np.ndarray]) -> Iterator[tuple[str, bytes]]:
+def encode_files(
+    gaussians: Gaussians[np.ndarray], geodetic_origin: Sequence[float] | None = None
+) -> Iterator[tuple[str, bytes]]:
     """The name and the content of each file of the SOG."""
     gaussians = precision.fitted(gaussians, _position_errors, "SOG", may_recentre=True)
-    return encode_rows(gaussians, packing.spatial_order(gaussians.means))
+    return encode_rows(gaussians, packing.spatial_order(gaussians.means), geodetic_origin)
 
 
-def encode_rows(gaussians: Gaussians[np.ndarray], order: np.ndarray) -> Iterator[tuple[str, bytes]]:
+def encode_rows(
+    gaussians: Gaussians[np.ndarray], order: np.ndarray, geodetic_origin: Sequence[float] | None = None
+) -> Iterator[tuple[str, bytes]]:
     """`encode_files` with the rows in this order, of a splat that the grid of positions is known to suit."""
     count = len(gaussians)
     width = 4 * math.ceil(math.sqrt(count) / 4)
@@ -95,6 +102,8 @@ def encode_rows(gaussians: Gaussians[np.ndarray], order: np.ndarray) -> Iterator
         meta["model"] = "antialiased" if gaussians.antialiased else "2dgs"
     if gaussians.origin.any():
         meta["ns_splat_origin"] = gaussians.origin.tolist()
+    if geodetic_origin:
+        meta[GEODETIC_TAG] = list(geodetic_origin)
     yield from zip(textures, in_threads(_webp, textures.values()), strict=True)
     yield _INDEX, json.dumps(meta).encode()
 

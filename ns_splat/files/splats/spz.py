@@ -3,6 +3,7 @@
 import logging
 import math
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +16,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.refusal import parsing
 from ns_splat.files.splats import precision, spz_rows
 from ns_splat.files.splats.limits import MAX_HEADER_BYTES, check_count
+from ns_splat.files.splats.location import SPZ_GEODETIC_EXTENSION
 from ns_splat.files.splats.options import SpzOptions
 from ns_splat.files.splats.rows import assemble
 from ns_splat.scene.axis_flip import AxisFlip
@@ -75,7 +77,9 @@ def read_stream(path: Path, file: IO[bytes], options: SpzOptions) -> Gaussians[n
     return replace(gaussians, antialiased=bool(header.flags & _ANTIALIASED))
 
 
-def write(gaussians: Gaussians[np.ndarray], path: Path, options: SpzOptions) -> None:
+def write(
+    gaussians: Gaussians[np.ndarray], path: Path, options: SpzOptions, geodetic_origin: Sequence[float] | None = None
+) -> None:
     _check_range(gaussians)
     gaussians = precision.fitted(gaussians, _errors, "SPZ", may_recentre=False)
     count = len(gaussians)
@@ -86,6 +90,8 @@ def write(gaussians: Gaussians[np.ndarray], path: Path, options: SpzOptions) -> 
     # Niantic's reader follows the declared axes, and PlayCanvas's takes any file to have the PLY's.
     axes = _RIGHT_UP_BACK if options.axes == "rub" else _RIGHT_DOWN_FRONT
     extensions = struct.pack("<III", _AXES_EXTENSION, 4, axes)
+    if geodetic_origin:
+        extensions += struct.pack("<II3d", SPZ_GEODETIC_EXTENSION, 24, *geodetic_origin)
     flip = _flip_to_ply(axes)
 
     def encode(rows: slice) -> None:

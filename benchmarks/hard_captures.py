@@ -1,4 +1,4 @@
-"""Training on captures that tempt it to go wrong: few photos and many steps, passers-by, and a white backdrop."""
+"""Training on captures that tempt it to go wrong: many steps, passers-by, a white backdrop and rough cameras."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Literal
 import numpy as np
 import torch
 import tyro
+from plyfile import PlyData, PlyElement
+from scipy.spatial.transform import Rotation
 
 from benchmarks.other_path import OURS, psnr, scored_photos, trained
 from benchmarks.other_path_splits import MAX_PIXELS, Split
@@ -20,15 +22,17 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes, render
+from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training import scoring
 from ns_splat.training.defaults import allowance
 
-Case = Literal["steps", "passers", "backdrop"]
+Case = Literal["steps", "passers", "backdrop", "cameras"]
 _WHITE = np.full(3, 255, np.uint8)
 
 
 def main(
-    cases: tuple[Case, ...] = ("steps", "passers", "backdrop"),
+    cases: tuple[Case, ...] = ("steps", "passers", "backdrop", "cameras"),
     scene: str = "courtyard/entry",
     seeds: tuple[int, ...] = (0, 1, 2),
     trainer: Path = OURS,
@@ -38,24 +42,28 @@ def main(
 
     Args:
         cases: `steps` varies the number of steps, `passers` pastes a figure into two photos, and `backdrop` trains on
-            one object with transparency and on white.
-        scene: The capture for the first two.
+            one object with transparency and on white. `cameras` disturbs the poses of the training photos.
+        scene: The capture for all but `backdrop`.
         seeds: The figures are means over these.
         trainer: The `ns-train` command.
         runs: Where the runs are kept. Runs that are there already are not trained again.
     """
     folder = runs.resolve() / scene
-    training, held_out = (load_photos(shots, MAX_PIXELS) for shots in read_capture(DATA / scene).split(8))
+    capture = read_capture(DATA / scene)
+    assert capture.points is not None
+    training, held_out = (load_photos(shots, MAX_PIXELS) for shots in capture.split(8))
 
     def row(name: str, photos: list[Photo], *flags: object) -> None:
         scored = scored_photos(Split(DATA / scene, held_out), folder)[0]
         write_capture(folder / name / "capture", photos, held_out)
+        cloud = np.rec.fromarrays([*capture.points.positions.T, *capture.points.rgb.T], names="x,y,z,red,green,blue")
+        PlyData([PlyElement.describe(cloud, "vertex")]).write(folder / name / "capture/points3d.ply")
         splats = (trained(trainer, folder / name / "capture", folder / name, seed, *flags)[0] for seed in seeds)
         print(
             f"{name}: {statistics.mean(psnr(splat, photo) for splat in splats for photo in scored):.2f} dB", flush=True
         )
 
-    if {"steps", "passers"} & set(cases):
+    if {"steps", "passers", "cameras"} & set(cases):
         row("default", training)
     if "steps" in cases:
         sizes = allowance(torch.device("cpu"))
@@ -65,6 +73,10 @@ def main(
             row(f"{steps}-steps", training, "--max-num-iterations", steps)
     if "passers" in cases:
         row("passers-by", _with_passers(training))
+    if "cameras" in cases:
+        shaken = _shaken(training, viewing_distance(capture.points.positions, [photo.camera for photo in training]))
+        row("rough-cameras-kept", shaken, "--keep-cameras")
+        row("rough-cameras", shaken)
     if "backdrop" in cases:
         transparent = _object_photos()
         on_white = [replace(photo, rgb=photo.rgb + (255 - photo.alpha[..., None]), alpha=None) for photo in transparent]
@@ -75,6 +87,18 @@ def main(
             for over, truths, backdrop in (("white", on_white, _WHITE), ("black", transparent, None)):
                 scores = [scoring.score(splat, photo, backdrop).psnr for splat in splats for photo in truths[::8]]
                 print(f"{name}, over {over}: {statistics.mean(scores):.2f} dB", flush=True)
+
+
+def _shaken(photos: list[Photo], distance: float) -> list[Photo]:
+    """Each camera is turned by 0.3 degrees, and moved by 0.5% of the viewing distance."""
+    directions = np.random.default_rng(0).normal(size=(len(photos), 2, 3))
+    directions /= np.linalg.norm(directions, axis=2, keepdims=True)
+    shaken = []
+    for photo, (axis, way) in zip(photos, directions, strict=True):
+        error = Similarity(Rotation.from_rotvec(0.3 * axis, degrees=True).as_matrix(), 0.005 * distance * way)
+        camera = replace(photo.camera, camera_from_world=error @ photo.camera.camera_from_world)
+        shaken.append(replace(photo, camera=camera))
+    return shaken
 
 
 def _with_passers(photos: list[Photo]) -> list[Photo]:

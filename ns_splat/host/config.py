@@ -79,7 +79,7 @@ class SplatTrainerConfig(TrainerConfig):
     holdout: int | None = None
     """Hold out every n-th photo in name order, from the first, for evaluation. By default 8, or none beside
     a splat that may have been trained on them all. 0 trains on all."""
-    keep_cameras: bool = False
+    keep_cameras: Switch = False
     """Train on the given poses and lenses, even where refining them would fit the photos better."""
     max_pixels: int | None = None
     """Shrink larger photos to this many pixels. By default 500000 on a CPU and 2100000 on a GPU."""

@@ -12,6 +12,7 @@ from PIL import Image
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture, pictures
 from ns_splat.files.captures.masks import is_inverted
+from ns_splat.files.captures.response import write_responses
 from ns_splat.files.captures.triangulation import Tracks
 from ns_splat.progress import track
 from ns_splat.scene.photo import Points
@@ -29,6 +30,7 @@ def copy_capture(capture: Capture, folder: Path) -> None:
         model = temporary / "sparse" / "0"
         model.mkdir(parents=True)
         model_of(shots, Tracks(points, {})).write(model)
+        write_responses(model, [shot.name for shot in shots], [shot.response for shot in shots])
         if any(shot.held_out is not None for shot in shots):
             (model / "test.txt").write_text("".join(f"{shot.name}\n" for shot in shots if shot.held_out), "utf8")
         for shot in track(shots, "Copying the photos"):

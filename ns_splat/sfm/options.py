@@ -81,6 +81,26 @@ class SfmOptions:
 
 
 @dataclass(frozen=True)
+class ShadingOptions:
+    """When vignetting and tone curves are undone, and how they are measured."""
+
+    reach: float = 5.0
+    """Pixels around a point over which its brightness is taken. Less would take blur for a lack of contrast."""
+    values: tuple[float, float] = (20.0, 235.0)
+    """Of 255. Darker values are mostly noise, and brighter ones may be clipped."""
+    min_sightings: int = 50
+    """For each photo, on average."""
+    noise: float = 0.01
+    """A difference in log brightness. Larger ones count linearly, and not squared."""
+    rounds: int = 5
+    ridge: float = 0.1
+    """Draws each term towards zero, as a tenth of a sighting would. It decides only what the sightings leave open."""
+    gain: float = 0.5
+    """The shading is undone if that leaves less than this share of the differences that gains alone leave. An ordinary
+    lens leaves 0.6 to 0.9, and undoing that much helped on some captures and hurt on others."""
+
+
+@dataclass(frozen=True)
 class RefiningOptions:
     """When given cameras are bundle-adjusted, and how."""
 
@@ -108,3 +128,4 @@ class RefiningOptions:
     reaches: tuple[float, float] = (0.01, 0.001)
     """Viewing distances, within which the adjusted points are drawn to the capture's own, at first and at last."""
     icp_steps: int = 30
+    shading: ShadingOptions = ShadingOptions()

@@ -24,6 +24,7 @@ from ns_splat.scene.viewing import viewing_distance
 from ns_splat.sfm.copying import copy_capture
 from ns_splat.sfm.models import model_of, quiet_pycolmap, with_cameras_of
 from ns_splat.sfm.options import RefiningOptions
+from ns_splat.sfm.shading import responses
 
 logger = logging.getLogger(__name__)
 
@@ -49,14 +50,14 @@ def refine(capture: Capture, folder: Path) -> bool:
     if shots is None:
         return False
     copy_capture(replace(capture, shots=tuple(shots)), folder)
-    logger.info(f"The cameras fit the photos only roughly, so they were refined. The new ones are in {folder}.")
+    logger.info(f"The cameras' poses, lenses or shading were refined, as they fitted badly. They are in {folder}.")
     return True
 
 
 def adjusted(
     shots: Sequence[Shot], points: Points | None = None, options: RefiningOptions = _DEFAULTS
 ) -> list[Shot] | None:
-    """The shots with better poses and lenses, or None if theirs fit the photos about as well.
+    """The shots with better poses, lenses and responses, or None if theirs fit the photos about as well.
 
     The frame stays that of the given cameras, and of the capture's own `points` if it has any.
     """
@@ -70,7 +71,7 @@ def adjusted(
             bundle = _improved(local, options.pixels, options)
     if bundle is None:
         return None
-    if points is not None:
+    if points is not None and bundle.shots[0].camera is not local[0].camera:
         given_from_local = _onto(points, bundle, given_from_local, options)
     return _transformed(bundle.shots, given_from_local)
 
@@ -90,43 +91,51 @@ def _is_rough(shots: Sequence[Shot], options: RefiningOptions) -> bool:
 
 
 def _improved(shots: Sequence[Shot], pixels: int, options: RefiningOptions) -> _Bundle | None:
-    """Frees the poses, and then the lenses too. Each must lower the error by more than fitting the noise does."""
+    """With better cameras, or better responses, or both. None if the given ones will do."""
     photos = load_photos(shots, pixels)
     cameras = [photo.camera for photo in photos]
     matches = matched(photos, choose_pairs(cameras, len(cameras)), pixels * len(photos))
-    tracks = _tracks(shots, matches, math.radians(options.max_degrees) * cameras[0].fx)
-    if len(tracks.points.positions) < options.min_points * len(shots):
-        return None
     noise = options.noise * shots[0].camera.width / cameras[0].width
-    rough = _adjust(_Bundle(shots, tracks), shots, noise, options)
+    loose = triangulate(matches, math.radians(options.max_degrees) * cameras[0].fx)
+    if len(loose.points.positions) < options.min_points * len(shots):
+        return None
+    rough = _adjust(_Bundle(shots, _in_stored_pixels(loose, shots, matches)), shots, noise, options)
 
     # The better poses tell wrong matches from right ones.
     for shot in rough.shots:
         if own := matches.features.get(shot.name):
             camera = replace(own.camera, camera_from_world=shot.camera.camera_from_world)
             matches.features[shot.name] = replace(own, camera=camera)
-    tracks = _tracks(shots, matches, options.max_error)
+    tracks = triangulate(matches, options.max_error)
     if len(tracks.points.positions) < options.min_points * len(shots):
         return None
-    given = _adjust(_Bundle(shots, tracks), shots, noise, options, poses=False)
-    posed = _adjust(_Bundle(rough.shots, tracks), shots, noise, options)
-    best = posed
-    calibrated = _adjust(posed, [], noise, options, lenses=True)  # Anchors would hold the lenses too.
-    if calibrated.error < options.lens_gain * posed.error:
-        anchored = [replace(shot, lens=own.lens) for shot, own in zip(shots, calibrated.shots, strict=True)]
+    given = _Bundle(shots, _in_stored_pixels(tracks, shots, matches))
+    better = _better_cameras(given, rough.shots, noise, options)
+    if any(shot.response for shot in shots) or not (found := responses(photos, tracks, options.shading)):
+        return better
+    bundle = better or given
+    return replace(bundle, shots=[replace(shot, response=own) for shot, own in zip(bundle.shots, found, strict=True)])
+
+
+def _better_cameras(given: _Bundle, start: Sequence[Shot], noise: float, options: RefiningOptions) -> _Bundle | None:
+    """Frees the poses, and then the lenses too. Each must lower the error by more than fitting the noise does."""
+    best = _adjust(_Bundle(start, given.tracks), given.shots, noise, options)
+    calibrated = _adjust(best, [], noise, options, lenses=True)  # Anchors would hold the lenses too.
+    if calibrated.error < options.lens_gain * best.error:
+        anchored = [replace(shot, lens=own.lens) for shot, own in zip(given.shots, calibrated.shots, strict=True)]
         best = _adjust(calibrated, anchored, noise, options)
-    return best if best.error < options.gain * given.error else None
+    return best if best.error < options.gain * _adjust(given, [], noise, options, poses=False).error else None
 
 
-def _tracks(shots: Sequence[Shot], matches: MatchedPhotos, max_error: float) -> Tracks:
-    """With the pixels of the stored photos, where the features have those of small, undistorted ones."""
-    tracks = triangulate(matches, max_error)
+def _in_stored_pixels(tracks: Tracks, shots: Sequence[Shot], matches: MatchedPhotos) -> Tracks:
+    """The features were found in small, undistorted pictures."""
+    observations = {}
     for shot in shots:
         if shot.name in tracks.observations:
             pixels, rows = tracks.observations[shot.name]
             rays = matches.features[shot.name].camera.rays(pixels)
-            tracks.observations[shot.name] = shot.lens.project(rays[:, :2]), rows
-    return tracks
+            observations[shot.name] = shot.lens.project(rays[:, :2]), rows
+    return replace(tracks, observations=observations)
 
 
 def _adjust(

@@ -65,6 +65,27 @@ def test_a_distortion_that_the_photos_lack_is_removed(corner):  # noqa: F811
     assert np.linalg.norm(lens.project(corner_ray) - edited(corner).shots[0].lens.project(corner_ray)) < 2
 
 
+def test_vignetting_and_tone_curves_are_undone(data, tmp_path):
+    capture = read_capture(data / "hall/part_a")
+    capture = replace(capture, shots=capture.shots[:6])
+    clean = load_photos(capture.shots, 10**6)
+    rows, columns = np.indices((320, 480))
+    falloff = 1 - 0.4 * (np.hypot(rows - 159.5, columns - 239.5) / 288) ** 2
+    shots = []
+    for shot, photo, power in zip(capture.shots, clean, [0.85, 1.15, 1, 1.1, 0.9, 1], strict=True):
+        pixels = 255 * (photo.rgb / 255 * falloff[..., None]) ** power
+        Image.fromarray(pixels.round().astype(np.uint8)).save(tmp_path / shot.name, quality=98)
+        shots.append(replace(shot, path=tmp_path / shot.name))
+    copy_capture(replace(capture, shots=tuple(adjusted(shots))), tmp_path / "copy")
+
+    def unevenness(shots):
+        """Of each photo's ratio to the clean one, which a gain alone would leave the same everywhere."""
+        pairs = zip(load_photos(shots, 10**6), clean, strict=True)
+        return np.mean([np.log((a.rgb + 1.0) / (b.rgb + 1.0))[b.rgb > 40].std() for a, b in pairs])
+
+    assert unevenness(read_capture(tmp_path / "copy").shots) < unevenness(shots) / 3
+
+
 def test_a_copy_keeps_masks_split_and_points_and_stays_in_its_folder(corner, tmp_path):  # noqa: F811
     mask = tmp_path / "dynamic_mask_00.png"
     Image.fromarray(np.pad(np.full((90, 240), 255, np.uint8), ((0, 90), (0, 0)))).save(mask)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ns_splat.errors import InputError
 from ns_splat.files.captures.lens import Lens
+from ns_splat.files.captures.response import Response
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Points
 from ns_splat.scene.similarity import Similarity
@@ -29,6 +30,8 @@ class Shot:
     """Where the capture states its own split, as one that a run wrote does."""
     unused: bool = False
     """Whether it is on neither side of the split: the capture says so, or its pose is wrong."""
+    response: Response | None = None
+    """The vignetting and tone curve that loading undoes."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,8 @@ def _load(shot: Shot, camera: Camera, map_for: Callable[[Lens], NDArray[np.float
     if rgb.shape[2] == 4:
         alpha = rgb[..., 3].copy()
         rgb = np.minimum(rgb[..., :3], alpha[..., None])  # Cubic interpolation overshoots.
+    if shot.response and alpha is None:
+        rgb = shot.response.undone(rgb)
     if shot.mask:
         kept = pictures.read_mask(shot.mask, camera.width, camera.height, is_inverted(shot.mask))
         mask = undistorted(kept, cv2.INTER_LINEAR) == 255

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ns_splat.files.captures import colmap, layout, pictures, transforms
 from ns_splat.files.captures.capture import Capture, Shot
 from ns_splat.files.captures.listing import Entry
 from ns_splat.files.captures.masks import MaskFinder
+from ns_splat.files.captures.response import read_responses
 from ns_splat.files.captures.seeds import read_ply_points
 from ns_splat.files.refusal import blaming
 from ns_splat.progress import working
@@ -100,6 +102,8 @@ def _from_colmap(path: Path, models: list[Path]) -> Capture:
     present, missing = _present(model, entries, photos)
     found = [(entry.name.replace("\\", "/"), entry, photo) for entry, photo in present]
     shots = _shots(model, found, MaskFinder(finder, root, plain_names=True))
+    responses = read_responses(model)
+    shots = tuple(replace(shot, response=responses.get(shot.name)) for shot in shots)
     return Capture(path, shots, colmap.read_points(model), missing)
 
 

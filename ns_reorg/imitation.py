@@ -21,7 +21,7 @@ _COLOUR_RATE = 0.008
 _BETAS = (0.9, 0.99)
 _WARM_UP = 0.05  # The share of the steps in which the rates rise. Adam's first steps are blind to a gradient's size.
 _LEAST_PACE = 0.1
-_COLOURS_PACE = 0.4  # Colours that only make up for rounding have little way to go.
+_COLOURS_PACE = 0.8  # That of colours which only make up for rounding.
 
 
 class Imitation:

@@ -159,7 +159,7 @@ class ReorgJob(ImprovingJob):
         """Chooses the SH degree and the rounding that use the size best. Returns how many Gaussians fit then."""
         photos = [] if self._imitates else self.views.train_photos
         tree = MergeTree(gaussians.numpy(), shown_weights(gaussians, photos).numpy(force=True) if photos else None)
-        size, count = allocate_bytes(size, tree, [photo.camera for photo in photos], self.device)
+        size, count = allocate_bytes(size, tree, [photo.camera for photo in photos], self.device, tuned=True)
         self._detail = size.detail
         return size.room(tree.cut, count, len(gaussians)) or count
 

@@ -17,7 +17,7 @@ from ns_splat.scene.blocks import assign
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of
-from ns_splat.shrinking import FileSize, merged
+from ns_splat.shrinking import FileSize, MergeTree, merged
 from ns_splat.shrinking.views import Reference
 from ns_splat.training import moments
 from ns_splat.training.course import Course, Stage
@@ -156,8 +156,10 @@ class PiecewiseFit(Fit):
         self._end_piece()
         size = replace(self._size, limit=int(_ROOM * self._size.limit))
         tuned = self.gaussians.numpy()
-        rounded = size.fitted(size.rounded(tuned), lambda _, count: size.rounded(merged(tuned, count)))
-        self.gaussians = size.as_stored(rounded).to(self.gaussians.means.device)
+        if not size.holds(rounded := size.rounded(tuned)):
+            tree = MergeTree(tuned)
+            tuned = tree.cut(len(size.fitted(rounded, lambda _, count: size.rounded(tree.cut(count)))))
+        self.gaussians = size.as_stored(tuned).to(self.gaussians.means.device)
         self._rounded = True
         self._spans = []
 

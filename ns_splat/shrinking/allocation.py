@@ -21,17 +21,19 @@ _VIEWS = 16
 _COARSENESS = (0, 1, 2, 4, 8)
 _SHARING = (2, 4, 16, 64)
 _USUAL_SOG = Detail(sh_degree=0, coarseness=2, sharing=16)
+_RECOVERED = 0.6  # The share of the squared error of merging that tuning removes, which is 4 dB.
 _ROUGH = 0.15  # A count that is extrapolated by this share is close enough to compare the choices.
 _FIRST_GUESS = 10  # bytes a Gaussian
 
 
 @working("Choosing what the file keeps")
 def allocate_bytes(
-    size: FileSize, tree: MergeTree, cameras: Sequence[Camera] = (), device: Any = "cpu"
+    size: FileSize, tree: MergeTree, cameras: Sequence[Camera] = (), device: Any = "cpu", tuned: bool = False
 ) -> tuple[FileSize, int]:
     """The size with the detail that shows the tree's splat best, and about how many Gaussians fit then.
 
     Each choice is merged to the count that it leaves room for, and rendered from the `cameras`, or else at random.
+    If the result will be `tuned`, the error of merging counts for less, as tuning removes much of it.
     """
     given = tree.gaussians
     guess = size.limit // _FIRST_GUESS
@@ -57,7 +59,9 @@ def allocate_bytes(
     def error(detail: Detail) -> float:
         if not room(detail):
             return math.inf
-        return reference.error(replace(size, detail=detail).rounded(tree.cut(room(detail))).to(device))
+        cut = tree.cut(room(detail))
+        recovered = _RECOVERED * reference.error(cut.to(device)) if tuned else 0.0
+        return reference.error(replace(size, detail=detail).rounded(cut).to(device)) - recovered
 
     best = min((best._replace(sh_degree=degree) for degree in range(highest + 1)), key=error)
     if size.is_sog:

@@ -19,31 +19,38 @@ _POSITION = 0.12  # of a Gaussian's second largest standard deviation
 _LOG_SCALE = 0.06
 _ROTATION = 2  # bytes
 _ROOT_OPACITY = 0.007
-_COLOUR = 0.04  # of an SH coefficient
+_COLOUR = 0.035  # of the constant SH coefficient
+_HARMONICS = 0.01  # of a higher one. Many Gaussians share it, so it is cheap to keep fine.
 
 
-def coarsened(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
-    """Each doubling of `coarseness`, from 1, saves about a bit of every value. With 0, nothing changes."""
+def with_coarse_shapes(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
+    """Rounds all but the base colours and the opacities.
+
+    Each doubling of `coarseness`, from 1, saves about a bit of every value. With 0, nothing changes.
+    """
     if not coarseness:
         return gaussians
-    log_widths = np.median(gaussians.log_scales, axis=1, keepdims=True)
-    shaped = replace(
+    widths = np.exp(np.median(gaussians.log_scales, axis=1, keepdims=True))
+    sh = _multiples(gaussians.sh, coarseness * _HARMONICS)
+    sh[:, :, 0] = gaussians.sh[:, :, 0]
+    rounded = replace(
         gaussians,
-        means=_positions(gaussians.means, coarseness * _POSITION * np.exp(log_widths)),
+        means=_positions(gaussians.means, coarseness * _POSITION * widths),
         log_scales=_multiples(gaussians.log_scales, coarseness * _LOG_SCALE),
         wxyz=_rotations(gaussians.wxyz, coarseness * _ROTATION),
+        sh=sh,
     )
-    return with_coarse_colours(shaped, coarseness)
+    return rounded.map(lambda array: np.ascontiguousarray(array, np.float32))
 
 
 def with_coarse_colours(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
-    """The part of `coarsened` that rounds colours and opacities. It leaves those that are rounded already."""
+    """Rounds what `with_coarse_shapes` leaves."""
     if not coarseness:
         return gaussians
     roots = _multiples(np.sqrt(packing.opacities(gaussians.logit_opacities.clip(-30))), coarseness * _ROOT_OPACITY)
-    logits = packing.logits(np.square(roots).clip(1e-3, 0.999))
-    rounded = replace(gaussians, logit_opacities=logits, sh=_multiples(gaussians.sh, coarseness * _COLOUR))
-    return rounded.map(lambda array: np.ascontiguousarray(array, np.float32))
+    sh = gaussians.sh.copy()
+    sh[:, :, 0] = _multiples(sh[:, :, 0], coarseness * _COLOUR)
+    return replace(gaussians, logit_opacities=packing.logits(np.square(roots).clip(1e-3, 0.999)), sh=sh)
 
 
 def with_shared_harmonics(gaussians: Gaussians[np.ndarray], sharing: int) -> Gaussians[np.ndarray]:

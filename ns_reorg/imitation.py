@@ -21,7 +21,6 @@ _COLOUR_RATE = 0.008
 _BETAS = (0.9, 0.99)
 _WARM_UP = 0.05  # The share of the steps in which the rates rise. Adam's first steps are blind to a gradient's size.
 _LEAST_PACE = 0.1
-_COLOURS_PACE = 0.8  # That of colours which only make up for rounding.
 
 
 class Imitation:
@@ -30,15 +29,15 @@ class Imitation:
     Each step has a background of its own, so that alpha must match as well as colour.
     """
 
-    def __init__(self, small: Gaussians[Tensor], original: Gaussians[Tensor], colours_only: bool = False) -> None:
-        """With `colours_only`, just the base colours and the opacities change."""
+    def __init__(self, small: Gaussians[Tensor], original: Gaussians[Tensor], rounded: bool = False) -> None:
+        """If `small` is `rounded` for a file, its positions and its higher SH bands stay as they are."""
         self.small = small
         self.original = original
         self.adam = Adam({}, betas=_BETAS)
-        self._colours_only = colours_only
+        self._rounded = rounded
         self._unit = extent.typical_size(original.map(extent.sample).numpy()) * math.sqrt(len(original) / len(small))
         # The less was merged, the nearer the start is to the optimum.
-        self._pace = _COLOURS_PACE if colours_only else max(_LEAST_PACE, (1 - len(small) / len(original)) ** 2)
+        self._pace = max(_LEAST_PACE, (1 - len(small) / len(original)) ** 2)
 
     def step(self, camera: Camera, progress: float, random: np.random.Generator) -> Comparison:
         """`progress` runs from 0 to 1."""
@@ -66,7 +65,10 @@ class Imitation:
         factor = self._pace * min(1.0, (progress + 0.01) / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
         rates = {name: factor * rate for name, rate in _RATES.items()}
         rates["means"] *= self._unit
-        self.adam.rates = {"logit_opacities": rates["logit_opacities"], "sh": 0.0} if self._colours_only else rates
+        if self._rounded:
+            del rates["means"]
+            rates["sh"] = 0.0
+        self.adam.rates = rates
         self.adam.leading_rates = {"sh": factor * _COLOUR_RATE}
 
     def _rate_factors(self) -> dict[str, Tensor]:

@@ -164,7 +164,7 @@ class ReorgJob(ImprovingJob):
         return size.room(tree.cut, count, len(gaussians)) or count
 
     def _within(self, size: FileSize) -> Gaussians[np.ndarray]:
-        """The splat as the file will hold it. Without photos, training has rounded all but its colours."""
+        """The splat as the file will hold it. Without photos, training has rounded its positions."""
         if self._imitates:
             return size.trimmed(self.splat)
         photos = self.views.train_photos

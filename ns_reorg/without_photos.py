@@ -34,8 +34,8 @@ RENDERS = 24
 _STEPS_FOR_A_PIECE = 400
 _GAUSSIANS_PER_STEP = 500  # A near view shows only a part of a large piece, which therefore needs more of them.
 _JUDGED = 16  # The views that say whether tuning has improved a piece.
-_ROUNDED_FROM = 0.85  # Under a size, the share of the steps before the Gaussians are rounded as the file will be.
-_ROOM = 0.995  # of a file's size. The last steps change the colours, and so how well they compress.
+_ROUNDED_FROM = 0.8  # Under a size, the share of the steps before the Gaussians are rounded as the file will be.
+_ROOM = 0.995  # of a file's size. The last steps change the values, and so how well they compress.
 
 
 def default_steps(original: int) -> int:
@@ -56,8 +56,8 @@ class Goal(Targets):
 class PiecewiseFit(Fit):
     """Gives each piece an equal share of the steps.
 
-    Under a size, the Gaussians are then rounded as the file will round them, and in a second pass their colours and
-    opacities make up for that. Nothing of a fit to photos applies, so it shares only the interface of `Fit`.
+    Under a size, positions and higher SH bands are then rounded as the file will round them, and in a second pass the
+    other parameters make up for that. Nothing of a fit to photos applies, so it shares only the interface of `Fit`.
     """
 
     def __init__(self, gaussians: Gaussians[Tensor], targets: Targets, *_: Any) -> None:
@@ -135,7 +135,7 @@ class PiecewiseFit(Fit):
         small = self.gaussians[first:end]
         self._current = current
         self._untuned = small.map(Tensor.clone)
-        self._imitation = Imitation(small, self._views.piece(number), colours_only=self._rounded)
+        self._imitation = Imitation(small, self._views.piece(number), self._rounded)
         self._divergence = DivergenceCheck()
         return self._imitation
 

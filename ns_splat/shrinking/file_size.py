@@ -14,7 +14,7 @@ import numpy as np
 
 from ns_splat.errors import InputError
 from ns_splat.files.splats import read_splat, write_splat
-from ns_splat.files.splats.sog_coarsening import with_coarse_colours, with_coarse_shapes, with_shared_harmonics
+from ns_splat.files.splats.sog_coarsening import with_coarse_looks, with_coarse_positions, with_shared_harmonics
 from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -36,7 +36,7 @@ class Detail(NamedTuple):
 
     sh_degree: int = 3
     coarseness: int = 0
-    """Of the rounding, as `with_coarse_shapes` takes it."""
+    """Of the rounding, as `with_coarse_positions` takes it."""
     sharing: int = 1
     """The Gaussians for each entry of the palette of higher SH bands."""
 
@@ -61,7 +61,7 @@ class FileSize:
 
     def rounded(self, gaussians: Gaussians[Any]) -> Splat:
         """With only the detail that is kept."""
-        return with_coarse_colours(self._with_rounded_shapes(gaussians), self.detail.coarseness)
+        return with_coarse_looks(self._with_rounded_positions(gaussians), self.detail.coarseness)
 
     @contextmanager
     def written(self, gaussians: Gaussians[Any]) -> Iterator[Path]:
@@ -76,8 +76,8 @@ class FileSize:
             logging.disable(logging.NOTSET)
 
     def as_stored(self, gaussians: Splat) -> Splat:
-        """What a reader of their file would get, in any order, but for the coarse colours that `trimmed` makes."""
-        rounded = self._with_rounded_shapes(gaussians)
+        """With the positions and the higher SH bands that a reader of their file would get, in any order."""
+        rounded = self._with_rounded_positions(gaussians)
         if self.is_sog:
             return rounded
         with self.written(rounded) as path:
@@ -139,15 +139,15 @@ class FileSize:
         return gaussians
 
     def trimmed(self, gaussians: Gaussians[Any]) -> Splat:
-        """For a splat that was rounded to fit, and whose colours have changed since. Nothing else is rounded again."""
-        return self.fitted(with_coarse_colours(gaussians.numpy(), self.detail.coarseness), _most_visible)
+        """Finishes a splat that nearly fits, and was tuned after `as_stored`. Its positions are not rounded again."""
+        return self.fitted(with_coarse_looks(gaussians.numpy(), self.detail.coarseness), _most_visible)
 
     def impossible(self) -> InputError:
         return InputError(f"--budget: {self.limit:,} bytes of {self.output.name} cannot hold {MIN_GAUSSIANS} Gaussians")
 
-    def _with_rounded_shapes(self, gaussians: Gaussians[Any]) -> Splat:
+    def _with_rounded_positions(self, gaussians: Gaussians[Any]) -> Splat:
         kept = gaussians.numpy().with_sh_degree(min(gaussians.sh_degree, self.detail.sh_degree))
-        return with_coarse_shapes(with_shared_harmonics(kept, self.detail.sharing), self.detail.coarseness)
+        return with_coarse_positions(with_shared_harmonics(kept, self.detail.sharing), self.detail.coarseness)
 
 
 def _most_visible(gaussians: Splat, count: int) -> Splat:

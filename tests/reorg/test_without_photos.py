@@ -78,9 +78,8 @@ def test_the_last_steps_tune_the_gaussians_that_the_file_holds(tmp_path, name):
     rounded = course.gaussians.map(torch.clone)
     write_splat(size.trimmed(course.run()), tmp_path / name)
     found = read_splat(tmp_path / name)
-    for key in ("means", "log_scales"):
-        assert np.allclose(np.sort(getattr(found, key), 0), np.sort(getattr(rounded, key).numpy(), 0), atol=1e-4)
-    assert not torch.equal(course.gaussians.sh, rounded.sh)
+    assert np.allclose(np.sort(found.means, 0), np.sort(rounded.means.numpy(), 0), atol=1e-5)
+    assert not torch.equal(course.gaussians.log_scales, rounded.log_scales)
 
 
 @pytest.mark.parametrize("step", [7, 36])

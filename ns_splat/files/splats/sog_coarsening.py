@@ -23,34 +23,30 @@ _COLOUR = 0.035  # of the constant SH coefficient
 _HARMONICS = 0.01  # of a higher one. Many Gaussians share it, so it is cheap to keep fine.
 
 
-def with_coarse_shapes(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
-    """Rounds all but the base colours and the opacities.
-
-    Each doubling of `coarseness`, from 1, saves about a bit of every value. With 0, nothing changes.
-    """
+def with_coarse_positions(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
+    """Each doubling of `coarseness`, from 1, saves about a bit of every value. With 0, nothing changes."""
     if not coarseness:
         return gaussians
     widths = np.exp(np.median(gaussians.log_scales, axis=1, keepdims=True))
-    sh = _multiples(gaussians.sh, coarseness * _HARMONICS)
-    sh[:, :, 0] = gaussians.sh[:, :, 0]
-    rounded = replace(
-        gaussians,
-        means=_positions(gaussians.means, coarseness * _POSITION * widths),
-        log_scales=_multiples(gaussians.log_scales, coarseness * _LOG_SCALE),
-        wxyz=_rotations(gaussians.wxyz, coarseness * _ROTATION),
-        sh=sh,
-    )
-    return rounded.map(lambda array: np.ascontiguousarray(array, np.float32))
+    means = _positions(gaussians.means, coarseness * _POSITION * widths)
+    return replace(gaussians, means=np.ascontiguousarray(means, np.float32))
 
 
-def with_coarse_colours(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
-    """Rounds what `with_coarse_shapes` leaves."""
+def with_coarse_looks(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaussians[np.ndarray]:
+    """The same for shapes, opacities and colours."""
     if not coarseness:
         return gaussians
     roots = _multiples(np.sqrt(packing.opacities(gaussians.logit_opacities.clip(-30))), coarseness * _ROOT_OPACITY)
-    sh = gaussians.sh.copy()
-    sh[:, :, 0] = _multiples(sh[:, :, 0], coarseness * _COLOUR)
-    return replace(gaussians, logit_opacities=packing.logits(np.square(roots).clip(1e-3, 0.999)), sh=sh)
+    steps = np.full(gaussians.sh.shape[2], coarseness * _HARMONICS, np.float32)
+    steps[0] = coarseness * _COLOUR
+    rounded = replace(
+        gaussians,
+        log_scales=_multiples(gaussians.log_scales, coarseness * _LOG_SCALE),
+        wxyz=_rotations(gaussians.wxyz, coarseness * _ROTATION),
+        logit_opacities=packing.logits(np.square(roots).clip(1e-3, 0.999)),
+        sh=_multiples(gaussians.sh, steps),
+    )
+    return rounded.map(lambda array: np.ascontiguousarray(array, np.float32))
 
 
 def with_shared_harmonics(gaussians: Gaussians[np.ndarray], sharing: int) -> Gaussians[np.ndarray]:

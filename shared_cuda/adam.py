@@ -26,6 +26,10 @@ class Adam:
     """Another rate for the first value along a tensor's last axis, such as the base colour among the harmonics."""
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-15
+    idle_steps: int = 1
+    """In the projection's own step, harmonics that are out of view may take so many steps at once, and then rest.
+
+    They have no gradient, so they end where they would have. On a CPU, moving them is much of a step's time."""
     steps: int = 0
     moments: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """The running mean and mean square of each gradient, made as zeros at first use."""
@@ -39,10 +43,11 @@ class Adam:
                 call("adam", values.device, values.detach(), max((1, *values.shape[-1:])), sink, constants)
             values.grad = None
 
-    def advance(self) -> tuple[float, float, float]:
+    def advance(self) -> tuple[float, ...]:
         """Counts a step, and returns its constants for the kernel."""
         self.steps += 1
-        return (*self.betas, self.epsilon * math.sqrt(1 - self.betas[1] ** self.steps))
+        epsilon = self.epsilon * math.sqrt(1 - self.betas[1] ** self.steps)
+        return (*self.betas, epsilon, self.idle_steps, self.steps % self.idle_steps)
 
     def sink(self, name: str, values: Tensor, gradient: Tensor | None = None) -> Sink:
         """The current step for one tensor."""

@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from shared_cuda import memory
+
 MAX_SIDE = 1 << 15
 
 
@@ -75,4 +77,4 @@ class Launch:
     stream: int
 
     def allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=self.device)
+        return memory.empty((size,), self.device, torch.uint8)

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from shared_cuda.backends import call, dense
+from shared_cuda.memory import empty
 
 
 def blend(
@@ -23,7 +24,11 @@ def blend(
     if gain is not None and gain.requires_grad:  # The kernels give it no gradient.
         features = features * gain
         gain = None
-    return _Blend.apply(footprints, features, width, height, background, gain)
+    inputs = (footprints, features, background)
+    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs):
+        return _Blend.apply(footprints, features, width, height, background, gain)
+    made, _ = composite(footprints, features, width, height, background, gain, traced=False)
+    return made.image, made.alpha
 
 
 def lift_footprints(footprints: Float[Tensor, "n 8"], values: Float[Tensor, "h w c"]) -> Float[Tensor, "n c"]:
@@ -48,7 +53,7 @@ class Composite(NamedTuple):
         self, trace: list[Tensor], d_image: Tensor, d_alpha: Tensor | None = None, absgrad: bool = True
     ) -> tuple[Tensor, Tensor]:
         """Of the footprints and of the features. Without `absgrad`, that column may be left at zero."""
-        found = torch.empty_like(self.footprints), torch.empty_like(self.features)
+        found = empty(self.footprints.shape, d_image.device), empty(self.features.shape, d_image.device)
         call("blend_backward", d_image.device, trace, *self, dense(d_image), dense(d_alpha), absgrad, *found)
         return found
 
@@ -60,14 +65,15 @@ def composite(
     height: int,
     background: Tensor | None = None,
     gain: Tensor | None = None,
+    traced: bool = True,
 ) -> tuple[Composite, list[Tensor]]:
-    """`blend` without autograd, and the trace that the kernel left for its backward pass."""
+    """`blend` without autograd, and the trace that the kernel left for its backward pass if `traced`."""
     channels = features.shape[1]
     inputs = (dense(footprints), dense(features), dense(gain))
     behind = features.new_zeros(channels) if background is None else dense(background)
     image = features.new_empty(height, width, channels)
     alpha = features.new_empty(height, width)
-    return Composite(*inputs, image, alpha), call("blend", image.device, *inputs, behind, image, alpha)
+    return Composite(*inputs, image, alpha), call("blend", image.device, *inputs, behind, image, alpha, traced)
 
 
 class _Blend(torch.autograd.Function):

@@ -12,6 +12,7 @@ from torch import Tensor
 from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, Sink, View
 from shared_cuda.backends import call, dense
+from shared_cuda.memory import empty
 
 X, Y, INVERSE_WIDTH, SHEAR, INVERSE_HEIGHT, OPACITY, DEPTH, REACH = range(8)
 """The columns of a footprint, which csrc/math/footprint.h defines. All are zero where nothing is drawn."""
@@ -52,7 +53,7 @@ class Projection(NamedTuple):
             raise ValueError("parameters that are stepped in place must be contiguous")
         means = parameters[0]
         count = len(parameters[0])
-        rows = into or (means.new_empty(count, 8), means.new_empty(count, 3) if coloured else None)
+        rows = into or (empty((count, 8), means.device), empty((count, 3), means.device) if coloured else None)
         made = Projection(tuple(map(dense, parameters)), dense(view.camera_from_world), view, *rows)
         call("project", means.device, *made)
         return made
@@ -61,7 +62,7 @@ class Projection(NamedTuple):
         self, d_footprints: Tensor, d_colours: Tensor | None, to: Adam | list[Sink], d_pose: Tensor | None = None
     ) -> None:
         """Takes the optimiser's step, or fills the sinks' gradients."""
-        constants = (0.0, 0.0, 0.0)
+        constants: tuple[float, ...] = (0.0, 0.0, 0.0)
         if isinstance(to, Adam):
             constants = to.advance()
             to = [to.sink(name, tensor) for name, tensor in zip(Parameters._fields, self.tensors, strict=True)]

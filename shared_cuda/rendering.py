@@ -13,6 +13,7 @@ from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, View
 from shared_cuda.blending import blend, lift_footprints
 from shared_cuda.instancing import Instances, Selection, project_scene
+from shared_cuda.memory import empty
 from shared_cuda.projection import DEPTH, project
 from shared_cuda.tally import Tally
 
@@ -69,7 +70,10 @@ def rasterise(
     padding = (0, len(layers))
     background = None if background is None else torch.nn.functional.pad(background, padding)
     gain = None if gain is None else torch.nn.functional.pad(gain, padding, value=1)
-    features = torch.cat([features, torch.stack(layers, dim=1)], dim=1)
+    columns = [features, *(layer[:, None] for layer in layers)]
+    tracked = any(column.requires_grad for column in columns)
+    joined = None if tracked else empty((len(features), channels + len(layers)), features.device)
+    features = torch.cat(columns, dim=1, out=joined)
     image, alpha = blend(footprints, features, view.width, view.height, background, gain)
     depth = image[..., channels] / alpha.clamp_min(1e-10)
     if len(layers) > 1:

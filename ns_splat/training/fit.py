@@ -28,6 +28,7 @@ from ns_splat.training.targets import Target, Targets
 from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, learn
 
 _PRIORS_EVERY = 5  # steps
+_IDLE_STEPS = 4  # that harmonics take at once while they are out of view
 _SHRINKING = 0.25  # A Gaussian above its size limit loses this much log scale a round, so that others fill its place.
 _VIRTUAL_EVERY = 4  # A step on a virtual view precedes every so many on photos.
 _VIRTUAL_WEIGHT = 0.25  # of its loss. Warped pictures are a little soft, and more would blur the splat.
@@ -59,7 +60,7 @@ class Fit:
         self.recipe = batching.batched(recipe)
         self._cameras = [photo.camera for photo in targets.photos]
         self._distance = viewing_distance(gaussians, self._cameras)
-        self._adam = Adam({}, betas=batching.betas())
+        self._adam = Adam({}, betas=batching.betas(), idle_steps=_IDLE_STEPS)
         self._divergence = DivergenceCheck()
         self._exposure = Exposure(self._cameras, self._distance, targets.device)
         self._growth = Growth(gaussians, spared, targets, recipe, budget)

@@ -160,7 +160,12 @@ Sink sink_of(nb::handle sink, const Shape& shape) {
     return found;
 }
 
-AdamStep step_of(std::array<float, 3> step) { return {step[0], step[1], step[2]}; }
+// From shared_cuda.adam.Adam.advance.
+AdamStep step_of(const std::vector<float>& step) {
+    AdamStep found = {step.at(0), step.at(1), step.at(2)};
+    if (step.size() > 3) found.idle_steps = std::max(1, int(step.at(3))), found.turn = int(step.at(4));
+    return found;
+}
 
 Trace trace_of(nb::list buffers) {
     Trace trace;
@@ -213,7 +218,7 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
     });
 
     module.def("project_backward", [](H launch, H tensors, H pose, H view, H footprints, Maybe colours,
-                                      H d_footprints, Maybe d_colours, H sinks, std::array<float, 3> step,
+                                      H d_footprints, Maybe d_colours, H sinks, std::vector<float> step,
                                       Maybe d_pose) {
         Gaussians g = gaussians_of(tensors);
         size_t n = g.count;
@@ -245,13 +250,15 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
                            data(d_footprints, {n, 8}), data(d_colours, {n, 3}), d);
     });
 
-    module.def("blend", [](H launch, H footprints, H features, Maybe gain, H background, H image, H alpha) {
+    module.def("blend", [](H launch, H footprints, H features, Maybe gain, H background, H image, H alpha,
+                           bool traced) {
         Picture p(footprints, image, or_none(gain));
+        p.traced = traced;
         Launch context(launch);
         context.run(blend, p, p.footprints(footprints), p.features(features), data(background, {p.shape[2]}),
                     p.image(image), p.per_pixel(alpha));
         return context.trace;
-    });
+    }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg() = true);
 
     module.def("blend_backward", [](H launch, nb::list trace, H footprints, H features, Maybe gain, H image, H alpha,
                                     H d_image, Maybe d_alpha, bool absgrad, H d_footprints, H d_features) {
@@ -283,7 +290,7 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
         Launch(launch).run(compare, comparison, data(sums, {3}), optional(or_none(gradient), rgb));
     });
 
-    module.def("adam", [](H launch, H values, int period, H sink, std::array<float, 3> step) {
+    module.def("adam", [](H launch, H values, int period, H sink, std::vector<float> step) {
         Array<float> found = array<float>(values);
         Sink to = sink_of(sink, shape_of(found));
         require(found.size() == 0 || (to.gradient && to.mean), "Adam needs a gradient and moments");

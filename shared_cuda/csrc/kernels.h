@@ -56,6 +56,8 @@ struct Gaussians {
 // Bias correction is already folded into `epsilon` and into the rates.
 struct AdamStep {
     float beta1, beta2, epsilon;
+    // Harmonics that are out of view may take so many steps at once, each when its `turn` has come.
+    int idle_steps = 1, turn = 0;
 };
 
 // Where one parameter's gradient goes: into `gradient`, or straight into an Adam step, or nowhere.
@@ -119,7 +121,8 @@ struct Canvas {
     int count;  // Gaussians
     int width, height, channels;
     const float* gain = nullptr;  // (channels): a factor of every Gaussian's features, or null
-    bool absgrad = true;             // If false, the backward pass may leave zeros in its place.
+    bool absgrad = true;          // If false, the backward pass may leave zeros in its place.
+    bool traced = true;           // If false, no backward pass or lifting follows, and the Trace may be of no use.
 };
 
 struct TooLarge : std::length_error {

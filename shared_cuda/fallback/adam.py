@@ -7,9 +7,9 @@ from torch import Tensor
 from shared_cuda.arguments import Launch, Sink
 
 
-def adam(_: Launch, values: Tensor, period: int, sink: Sink, step: tuple[float, float, float]) -> None:
+def adam(_: Launch, values: Tensor, period: int, sink: Sink, step: tuple[float, ...]) -> None:
     assert sink.gradient is not None and sink.mean is not None and sink.square is not None
-    beta1, beta2, epsilon = step
+    beta1, beta2, epsilon = step[:3]
     sink.mean.lerp_(sink.gradient, 1 - beta1)
     sink.square.mul_(beta2).addcmul_(sink.gradient, sink.gradient, value=1 - beta2)
     rates = values.new_full((period,), sink.rate)

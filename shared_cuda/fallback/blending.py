@@ -24,6 +24,7 @@ def blend(
     background: Tensor,
     image: Tensor,
     alpha: Tensor,
+    _traced: bool = True,
 ) -> list[Tensor]:
     features = features if gain is None else features * gain
     height, width, channels = image.shape

@@ -38,7 +38,7 @@ def project_backward(
     d_footprints: Tensor,
     d_colours: Tensor | None,
     sinks: Sequence[Sink],
-    step: tuple[float, float, float],
+    step: tuple[float, ...],
     d_pose: Tensor | None,
 ) -> None:
     # Only the drawn rows meet autograd, so a broken Gaussian spoils nothing.

@@ -32,6 +32,8 @@ def test_hostile_geometry_gives_a_finite_picture_and_can_be_stepped(device, coun
     parameters = Parameters(*(salted(tensor, seed) for seed, tensor in enumerate(geometry)), sh)
     parameters, view = moved(parameters, replace(view, near=0.0), device)
     weights = lift(parameters, view, torch.ones(height, width, 1, device=device))
+    with torch.no_grad():
+        assert_is_alpha(rasterise(parameters, view).alpha)
     adam, statistics = Adam(dict.fromkeys(Parameters._fields, 0.01)), torch.zeros(count, 3, device=device)
     found = rasterise(parameters, view, optimiser=adam, tally=Tally(0.1, 0.5, statistics))
     assert_is_alpha(found.alpha)
@@ -58,6 +60,7 @@ def test_hostile_footprints_reach_no_row_that_is_not_drawn(device, count, width,
     features = salted(torch.ones(count, channels), 0).to(device).requires_grad_()
     values = salted(torch.ones(height, width, channels), 1).to(device)
     blend(footprints, features, width, height)[0].backward(values)
+    blend(footprints.detach(), features.detach(), width, height)
     undrawn = ~(footprints[:, REACH] > 0)
     assert not features.grad[undrawn].any()
     assert not lift_footprints(footprints, values)[undrawn].any()

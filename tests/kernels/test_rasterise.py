@@ -72,6 +72,22 @@ def test_deep_tiny_and_huge_gaussians(device, count, size, width, height):
         assert_close(a.grad, b.grad, 3e-3, outliers=0.002)
 
 
+@pytest.mark.parametrize(
+    ("count", "size", "width", "height", "channels"),
+    [(900, 0.3, 40, 33, 3), (2500, 0.01, 33, 18, 11), (30, 0.5, 50, 140, 1), (400, 0.01, 37, 135, 4)],
+)
+def test_a_picture_that_needs_no_gradient_matches_the_reference(device, count, size, width, height, channels):
+    """The CPU then keeps no trace, and draws small Gaussians in another way. A few needles cross them."""
+    parameters, view = random_scene(count, count, width, height, coefficients=1, size=size)
+    parameters.log_scales[:3] = torch.tensor([0.5, -7.0, -7.0])
+    features = torch.rand(count, channels, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        found = rasterise(*moved(parameters, view, device), features=features.to(device))
+        image, alpha, _ = reference.rasterise(*moved(parameters, view, dtype=torch.float64), features.double())
+    assert_close(found.image, image, 1e-4, outliers=0.004)
+    assert_close(found.alpha, alpha, 1e-4, outliers=0.004)
+
+
 def test_needles_are_drawn_in_every_tile_that_they_cross(device):
     parameters, view = random_scene(3, count=25, width=170, height=110, coefficients=1)
     parameters = parameters._replace(log_scales=torch.tensor([0.5, -7.0, -7.0]).repeat(25, 1))

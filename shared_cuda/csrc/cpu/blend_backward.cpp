@@ -60,15 +60,12 @@ void read_pixels(Residual<C> (*blocks)[kBlocks], const Tile tile, Channels<C> ch
 template <int C, bool Geometry, bool Absgrad>
 __attribute__((noinline)) void sum_runs(Residual<C>* blocks, const Batch& batch, int column, const Runs& runs,
                                         const float (*colours)[C], typename Row<C, Geometry>::Unfinished* totals,
-                                        PrefetchQueue& prefetches) {
+                                        PrefetchQueue& queue) {
     using R = Row<C, Geometry>;
-    Start starts[kBatch];
-    batch.start(column, runs, starts);
+    PrefetchQueue::Worker prefetches(queue);
     Floats columns = Batch::lane_columns(column);
-    for (int i = 0, count = runs.count; i < count; ++i) {
+    batch.for_each_walk(column, runs, [&](Run run, Walk walk) SPLAT_INLINE {
         prefetches.run<3>();
-        Run run = runs.each[i];
-        Walk walk = batch.walk(run, starts[i]);
         Floats colour[C], sums[R::kSums] = {}, running[3] = {};
         for (int c = 0; Geometry && c < C; ++c) colour[c] = all<Floats>(colours[run.entry][c]);
         Residual<C>*block = blocks + run.first, *last = blocks + run.end;
@@ -91,7 +88,7 @@ __attribute__((noinline)) void sum_runs(Residual<C>* blocks, const Batch& batch,
         for_each_constant(std::make_integer_sequence<int, R::kQuads>{}, [&](auto q) SPLAT_INLINE {
             totals[run.entry][q] += sums_within_quads<R::kSums - 4 * q()>(sums + 4 * q);
         });
-    }
+    });
 }
 
 // In place, to the footprints' gradient.
@@ -166,7 +163,7 @@ private:
             else expect_batch(tiling, channels, in.features, next_at, next_end, prefetches);
             int32_t places[kBatch];
             for (int i = 0; i < batch.count; ++i) places[i] = cursors[batch.indices[i] >> bits]++;
-            for (int i = 0; i < batch.count; ++i) prefetches.add(&rows[places[i]].index);
+            prefetches.add_each(batch.count, [&](int i) { return &rows[places[i]].index; });
             typename Row<C, Geometry>::Unfinished totals[kBatch];
             std::memset(totals, 0, batch.count * sizeof totals[0]);
             const Runs* runs = tiling.runs(tile.index, at);

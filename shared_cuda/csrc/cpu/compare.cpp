@@ -42,7 +42,8 @@ SPLAT_FN void blur(const Read& read, const Write& write) {
 }
 
 // In place, on a turned band: each of the first `size` values becomes the blur of the window that starts with it.
-void blur_across(Floats* values, int size, PrefetchQueue& prefetches) {
+void blur_across(Floats* values, int size, PrefetchQueue& queue) {
+    PrefetchQueue::Worker prefetches(queue);
     for (Floats* run = values; run < values + size; run += 3 * kRun) {
         for (Floats* first = run; first < run + 3; ++first) {
             prefetches.run<2>();

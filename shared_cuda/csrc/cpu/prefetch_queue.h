@@ -10,25 +10,40 @@ namespace splat {
 
 class PrefetchQueue {
 public:
-    PrefetchQueue() { std::fill_n(lines, kFloor, reinterpret_cast<const char*>(this)); }
+    PrefetchQueue() { std::fill_n(lines, kFloor, this); }
 
-    // The last added come first. What does not fit is left out.
-    SPLAT_FN void add(const void* line) {
-        lines[kFloor + count] = static_cast<const char*>(line);
-        count += count < kCapacity;
+    // Adds line(i) for each i below `size`. The last added come first. What does not fit is left out.
+    template <class Line>
+    SPLAT_FN void add_each(int size, const Line& line) {
+        size = std::min(size, kCapacity - count);
+        const void** free = lines + kFloor + count;
+        for (int i = 0; i < size; ++i) free[i] = line(i);
+        count += size;
     }
 
     template <class T>
     SPLAT_FN void add(const T* first, int64_t values) {
-        for (int64_t at = 0; at < values; at += 64 / sizeof(T)) add(first + at);
+        constexpr int kPerLine = 64 / sizeof(T);
+        add_each(int((values + kPerLine - 1) / kPerLine), [=](int i) { return first + i * kPerLine; });
     }
 
-    template <int Lines>
-    SPLAT_FN void run() {
-        static_assert(Lines <= kFloor);
-        for (int i = 1; i <= Lines; ++i) prefetch(lines[kFloor + count - i], 1);
-        count = std::max(0, count - Lines);
-    }
+    // Keeps the queue's length in a register while a loop works it off.
+    class Worker {
+    public:
+        SPLAT_FN explicit Worker(PrefetchQueue& queue) : queue(queue), count(queue.count) {}
+        SPLAT_FN ~Worker() { queue.count = int(count); }
+
+        template <int Lines>
+        SPLAT_FN void run() {
+            static_assert(Lines <= kFloor);
+            for (int i = 1; i <= Lines; ++i) prefetch(static_cast<const char*>(queue.lines[kFloor + count - i]), 1);
+            count = std::max<int64_t>(0, count - Lines);
+        }
+
+    private:
+        PrefetchQueue& queue;
+        int64_t count;
+    };
 
     int size() const { return count; }
     void drop_above(int size) { count = std::min(count, size); }
@@ -36,7 +51,7 @@ public:
 private:
     static constexpr int kFloor = 4, kCapacity = 2048;
     int count = 0;
-    const char* lines[kFloor + kCapacity + 1];
+    const void* lines[kFloor + kCapacity];
 };
 
 }  // namespace splat

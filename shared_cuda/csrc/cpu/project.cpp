@@ -115,6 +115,27 @@ private:
     float rates[Rows * Width];
 };
 
+// One Adam step that equals `idle_steps` steps without a gradient, as long as epsilon is negligible.
+struct IdleSteps {
+    AdamStep step;
+    Sink sink;
+
+    IdleSteps(const AdamStep& one, const Sink& each) : step(one), sink(each) {
+        if (each.gradient || one.beta1 == 0.0f || one.beta2 == 0.0f) step.idle_steps = 1;
+        float slowing = one.beta1 / root(one.beta2), total = 1.0f;  // Each step is so much of the one before.
+        for (int i = 1; i < step.idle_steps; ++i) {
+            step.beta1 *= one.beta1;
+            step.beta2 *= one.beta2;
+            total = total / slowing + 1.0f;
+        }
+        sink.rate *= total;  // their sum, in units of the last
+        sink.leading_rate *= total;
+    }
+
+    // Whether this step is the turn of the group that starts with this Gaussian.
+    SPLAT_FN bool due(int64_t first) const { return uint32_t(first / kBatch + step.turn) % step.idle_steps == 0; }
+};
+
 template <int Width>
 SPLAT_FN void write_drawn(Floats reach, std::array<Floats, Width> columns, float* rows) {
     for (Floats& column : columns) column = reach > 0.0f ? column : Floats{};
@@ -132,6 +153,8 @@ struct Backward {
     Outlet<4> wxyz{sinks.wxyz, g.wxyz};
     Outlet<1> logit_opacities{sinks.logit_opacities, g.logit_opacities};
     Outlet<3 * K, kLanes> sh{sinks.sh, g.sh, K};
+    IdleSteps idle{sinks.step, sinks.sh};
+    Outlet<3 * K, kLanes> idle_sh{idle.sink, g.sh, K};
 
     // Sends the coefficients' gradient to its sink and returns the ray's. Adam's divisions hide the rest of the loop.
     SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach) const {
@@ -201,7 +224,8 @@ struct Backward {
             write_drawn<4>(reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z},
                            d_wxyz + at * 4);
             write_drawn<1>(reach, {d.logit_opacity}, d_logit_opacities + at);
-            if (!any_drawn || !d_colours) sh.take(sinks.step, group.first, group.size, kZeros);
+            if ((!any_drawn || !d_colours) && idle.due(group.first))
+                idle_sh.take(idle.step, group.first, group.size, kZeros);
         });
         int count = int(end - begin);
         means.take(sinks.step, begin, count, d_means);

@@ -23,8 +23,10 @@ typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 
 #if defined(__AVX512F__) && SPLAT_LANES == 16
 #define SPLAT_X86(operation) _mm512_##operation##_ps
+#define SPLAT_AVX512
 #elif defined(__AVX__) && SPLAT_LANES == 8
 #define SPLAT_X86(operation) _mm256_##operation##_ps
+#define SPLAT_AVX2
 #elif defined(__SSE2__) && SPLAT_LANES == 4
 #define SPLAT_X86(operation) _mm_##operation##_ps
 #endif
@@ -33,7 +35,7 @@ typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 SPLAT_FN Floats minimum(Floats a, Floats b) { return SPLAT_X86(min)(a, b); }
 SPLAT_FN Floats maximum(Floats a, Floats b) { return SPLAT_X86(max)(a, b); }
 SPLAT_FN Floats root(Floats x) { return SPLAT_X86(sqrt)(x); }
-#if SPLAT_LANES == 16
+#ifdef SPLAT_AVX512
 SPLAT_FN bool any_above(Floats x, float limit) { return _mm512_cmp_ps_mask(x, _mm512_set1_ps(limit), _CMP_GT_OS); }
 #else
 SPLAT_FN bool any_above(Floats x, float limit) { return SPLAT_X86(movemask)(Floats(x > limit)); }
@@ -72,7 +74,8 @@ SPLAT_FN Floats scaled_power_of_two(Floats x, float factor) {
 // 2^x - 1, with a relative error below 1e-6 however small x is. x is held within -100 and 100.
 SPLAT_FN Floats power_of_two_less_one(Floats x) {
     x = minimum(maximum(x, all<Floats>(-100.0f)), all<Floats>(100.0f));
-    Floats rounded = x + kRounder, f = x - (rounded - kRounder), whole = Floats((Bits(rounded) + 127u) << 23);
+    constexpr float kBiased = kRounder + 127.0f;  // leaves a float's exponent field in the low bits
+    Floats rounded = x + kBiased, f = x - (rounded - kBiased), whole = Floats(Bits(rounded) << 23);
     Floats p = all<Floats>(1.5403530e-4f);
     for (float term : {1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f, 2.4022651e-1f, 6.9314718e-1f}) p = p * f + term;
     return p * (f * whole) + (whole - 1.0f);
@@ -104,7 +107,7 @@ SPLAT_FN Floats load(const float* from) {
 }
 
 SPLAT_FN Floats load(const uint8_t* from) {
-#if defined(SPLAT_X86) && SPLAT_LANES == 8
+#ifdef SPLAT_AVX2
     return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 #else
     typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
@@ -127,10 +130,10 @@ SPLAT_FN void prefetch(const T* first, int64_t count) {
 // Quad q of the vector is the four floats at address(q).
 template <class Address>
 SPLAT_FN Floats load_quads(const Address& address) {
-#if defined(SPLAT_X86) && SPLAT_LANES == 16
+#ifdef SPLAT_AVX512
     __m256 low = _mm256_loadu2_m128(address(1), address(0)), high = _mm256_loadu2_m128(address(3), address(2));
     return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
-#elif defined(SPLAT_X86) && SPLAT_LANES == 8
+#elif defined(SPLAT_AVX2)
     return _mm256_loadu2_m128(address(1), address(0));
 #else
     float values[kLanes];
@@ -141,14 +144,45 @@ SPLAT_FN Floats load_quads(const Address& address) {
 
 template <class Address>
 SPLAT_FN void store_quads(Floats x, const Address& address) {
-#if defined(SPLAT_X86) && SPLAT_LANES == 16
+#ifdef SPLAT_AVX512
     _mm256_storeu2_m128(address(1), address(0), _mm512_castps512_ps256(x));
     _mm256_storeu2_m128(address(3), address(2), _mm512_extractf32x8_ps(x, 1));
-#elif defined(SPLAT_X86) && SPLAT_LANES == 8
+#elif defined(SPLAT_AVX2)
     _mm256_storeu2_m128(address(1), address(0), x);
 #else
     for (int quad = 0; quad < kLanes / 4; ++quad)
         std::memcpy(address(quad), reinterpret_cast<float*>(&x) + 4 * quad, 16);
+#endif
+}
+
+// Writes the lanes that are not zero one after another, and returns their number. There must be room for all lanes.
+SPLAT_FN int store_nonzero(void* to, Ints x) {
+#ifdef SPLAT_AVX512
+    __mmask16 kept = _mm512_test_epi32_mask(__m512i(x), __m512i(x));
+    _mm512_storeu_si512(to, _mm512_mask_compress_epi32(__m512i(x), kept, __m512i(x)));
+    return __builtin_popcount(kept);
+#elif defined(SPLAT_AVX2)
+    struct Orders {
+        uint64_t lanes[256] = {};  // for each set of lanes, their numbers in bytes
+        constexpr Orders() {
+            for (int set = 0; set < 256; ++set) {
+                for (int lane = kLanes; lane--;) lanes[set] = set >> lane & 1 ? lanes[set] << 8 | lane : lanes[set];
+            }
+        }
+    };
+    static constexpr Orders kOrders;
+    int kept = _mm256_movemask_ps(Floats(x != 0));
+    __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kOrders.lanes[kept]));
+    _mm256_storeu_si256(static_cast<__m256i*>(to), _mm256_permutevar8x32_epi32(__m256i(x), order));
+    return __builtin_popcount(kept);
+#else
+    int count = 0;
+    for (int lane = 0; lane < kLanes; ++lane) {
+        int32_t value = x[lane];
+        std::memcpy(static_cast<char*>(to) + 4 * count, &value, 4);
+        count += value != 0;
+    }
+    return count;
 #endif
 }
 

@@ -102,11 +102,12 @@ private:
 template <int C>
 SPLAT_FN void expect_batch(const Tiling& tiling, Channels<C> channels, const float* features, int at, int end,
                            PrefetchQueue& prefetches) {
-    for (end = std::min(end, at + kBatch); at < end; ++at) {
-        int64_t index = tiling.indices[at];
-        prefetches.add(tiling.footprints + index * kFootprintFloats);
-        if (features) prefetches.add(features + index * channels.stride + channels.first);
-    }
+    const int32_t* indices = tiling.indices + at;
+    const float* footprints = tiling.footprints;
+    int count = std::clamp(end - at, 0, kBatch);
+    auto features_of = [=](int i) { return features + int64_t(indices[i]) * channels.stride + channels.first; };
+    if (features) prefetches.add_each(count, features_of);
+    prefetches.add_each(count, [=](int i) { return footprints + int64_t(indices[i]) * kFootprintFloats; });
 }
 
 }  // namespace splat

@@ -92,7 +92,8 @@ Tiling::Tiling(Context& context, const Canvas& canvas, const float* rows) : Tili
     }
     if (total > kMaxPairs) throw TooLarge();
     // One buffer holds the starts, the lengths, the indices and the runs.
-    size_t words = 2 * size_t(tiles) + 1 + total + (total / kBatch + tiles) * kColumns * sizeof(Runs) / 4;
+    size_t batches = canvas.traced ? total / kBatch + tiles : 0;
+    size_t words = 2 * size_t(tiles) + 1 + total + batches * kColumns * sizeof(Runs) / 4;
     starts = context.keep<int32_t>(words);
     std::copy(firsts.begin(), firsts.end(), starts);
     *this = Tiling(canvas, rows, {starts});

@@ -14,9 +14,23 @@ SPLAT_FN Outline<Floats> transposed(Outline<Floats> outline) {
     return outline;
 }
 
+// The number of each lane's highest set bit, where the bit below it is not set.
+SPLAT_FN Ints highest_bit(Bits bits) {
+    Ints exponent = (Ints(__builtin_convertvector(Ints(bits), Floats)) >> 23) - 127;
+    return Ints(bits) < 0 ? 31 + Ints{} : exponent;
+}
+
+// Runs of blocks, less the finished ones at their ends. Those that have no others come back empty.
+SPLAT_FN Span<Ints> trimmed(Span<Ints> run, Unfinished unfinished) {
+    Bits ones = ~Bits{};
+    Bits touched = unfinished & ones << (Bits(run.low) / 2 & 31) & ones >> (Bits(kBlocks - run.high) / 2 & 31);
+    Ints low = 2 * highest_bit(touched & -touched), high = 2 * highest_bit(touched & ~(touched >> 1)) + 2;
+    return {low > run.low ? low : run.low, high < run.high ? high : run.high};
+}
+
 }  // namespace
 
-Batch::Batch(const Tiling& tiling, int tile, int at, int end, bool traced)
+Batch::Batch(const Tiling& tiling, int tile, int at, int end, bool to_trace)
     : indices(tiling.indices + at), count(std::min(kBatch, end - at)) {
     float left = tiling.left(tile), top = tiling.top(tile);
     for (int i = 0; i < count; i += kLanes) {
@@ -24,13 +38,15 @@ Batch::Batch(const Tiling& tiling, int tile, int at, int end, bool traced)
             return tiling.footprints + int64_t(indices[std::min(i + lane, count - 1)]) * kFootprintFloats;
         }));
         f.x -= left, f.y -= top;
-        if (traced) turned[i / kLanes] = transposed(Outline<Floats>(f));
+        if (to_trace) turned[i / kLanes] = transposed(Outline<Floats>(f));
         Floats across = kToBinary * f.inverse_width, leaning = -f.shear * across, down = kToBinary * f.inverse_height;
         store(x + i, f.x - 0.5f);
         store(y + i, f.y - 0.5f);
         store(u_x + i, across);
         store(u_y + i, leaning);
         store(v_y + i, down);
+        store(by_u + i, -2.0f * kBlockHeight * leaning);
+        store(by_v + i, -2.0f * kBlockHeight * down);
         store(headroom + i, (kToBinary * f.reach) * (kToBinary * f.reach));
         store(half_curvature + i, float(-kBlockHeight * kBlockHeight) * (leaning * leaning + down * down));
     }
@@ -41,48 +57,24 @@ Batch::Batch(const Tiling& tiling, int tile, int at, int end, bool traced)
     }
 }
 
-void Batch::trace(int column, int blocks, uint64_t unfinished, Runs& runs) const {
+int Batch::trace(int column, int blocks, Unfinished unfinished, Runs& runs) const {
     float left = column * kColumnWidth;
-    alignas(64) uint32_t found[kBatch];  // little-endian Runs, or zero
+    bool some_finished = ~unfinished << (32 - divide_up(blocks, 2));
+    int kept = 0;
+    Ints lengths = {};
     for (int i = 0; i < count; i += kLanes) {
         Span<Floats> pixels = turned[i / kLanes].columns_between(left + 0.49f, left + (kColumnWidth - 0.49f));
         Span<Floats> span = cells(pixels, kBlockHeight, blocks);
-        Ints first = truncate(span.low), end = truncate(span.high);
-        Ints packed = ((lane_numbers() + i) | first << 8 | end << 16) & (first < end);
-        std::memcpy(found + i, &packed, sizeof packed);
-    }
-    int kept = 0;
-#pragma GCC unroll 4
-    for (int i = 0, end = count; i < end; ++i) {
-        uint32_t packed = found[i];
-        std::memcpy(runs.each + kept, &packed, sizeof packed);
-        kept += packed != 0;
-    }
-    if (~unfinished << (kBlocks - blocks)) {
-        for (int i = 0, end = std::exchange(kept, 0); i < end; ++i) {
-            Run run = runs.each[i];
-            uint64_t touched = unfinished & (~uint64_t(0) << run.first) & (~uint64_t(0) >> (kBlocks - run.end));
-            runs.each[kept] = {run.entry, uint8_t(__builtin_ctzll(touched | uint64_t(1) << 63)),
-                               uint8_t(64 - __builtin_clzll(touched | 1))};
-            kept += touched != 0;
-        }
+        Span<Ints> run = {truncate(span.low), truncate(span.high)};
+        if (some_finished) run = trimmed(run, unfinished);
+        Ints entries = lane_numbers() + i;
+        Ints packed = entries | Ints(Bits(run.low) << 8 | Bits(run.high) << 16);  // little-endian Runs
+        auto is_run = (run.low < run.high) & (entries < count);
+        kept += store_nonzero(runs.each + kept, is_run ? packed : Ints{});
+        lengths += is_run ? run.high - run.low : Ints{};
     }
     runs.count = kept;
-}
-
-// Three short loops, as the processor would not overlap the turns of a long one.
-void Batch::start(int column, const Runs& runs, Start* starts) const {
-    Floats columns = lane_columns(column);
-    int size = runs.count;
-    for (int i = 0; i < size; ++i) {
-        int entry = runs.each[i].entry;
-        auto [u, v] = place(entry, columns, runs.each[i].first);
-        starts[i] = {(headroom[entry] - v * v) - u * u,
-                     half_curvature[entry] - 2.0f * kBlockHeight * (u_y[entry] * u + v_y[entry] * v)};
-    }
-    for (Start* start = starts; start != starts + size; ++start)
-        start->raised = start->raised > -230.0f ? scaled_power_of_two(start->raised, kMinAlpha * kRaised) : Floats{};
-    for (Start* start = starts; start != starts + size; ++start) start->growth = power_of_two_less_one(start->growth);
+    return int(sum(__builtin_convertvector(lengths, Floats)));
 }
 
 }  // namespace splat

@@ -31,22 +31,46 @@ struct Walk : Start {
     }
 };
 
-// Up to kBatch consecutive entries of a tile's list, made ready for its columns. The functions in walk.cpp are
-// compiled once, so that all passes round alike.
+// A bit for each two blocks of a column, set unless all their pixels are finished.
+using Unfinished = uint32_t;
+
+// Up to kBatch consecutive entries of a tile's list, made ready for its columns.
 class Batch {
 public:
     const int32_t* const indices;
     const int count;
 
-    // From `at` in the tiling's indices, and short of `end`. `traced` says whether `trace` will be called.
-    Batch(const Tiling&, int tile, int at, int end, bool traced);
+    // From `at` in the tiling's indices, and short of `end`. `to_trace` says whether `trace` will be called.
+    Batch(const Tiling&, int tile, int at, int end, bool to_trace);
 
     // Finds the runs in a column of so many blocks, less the finished blocks at their ends.
-    void trace(int column, int blocks, uint64_t unfinished, Runs&) const;
+    // Returns how many blocks the runs hold.
+    int trace(int column, int blocks, Unfinished, Runs&) const;
 
-    void start(int column, const Runs&, Start*) const;
+    // Calls visit(run, walk) for each run. Walks are begun ahead of their turn: their exponentials take long, and so
+    // keep the processor busy while it waits for pixels or recovers from a run's unforeseen end.
+    template <class Visit>
+    SPLAT_FN void for_each_walk(int column, const Runs& runs, const Visit& visit) const {
+        if (!runs.count) return;
+        Floats columns = lane_columns(column);
+        const Run *run = runs.each, *last = run + runs.count - 1;
+        Start next = powers(exponents(columns, *run));
+        Start after_next = exponents(columns, *std::min(run + 1, last));
+        do {
+            Walk walk = {next, bend[run->entry], bend_less_one[run->entry]};
+            next = powers(after_next);
+            after_next = exponents(columns, *std::min(run + 2, last));
+            visit(*run, walk);
+        } while (run++ != last);
+    }
 
-    SPLAT_FN Walk walk(Run run, const Start& start) const { return {start, bend[run.entry], bend_less_one[run.entry]}; }
+    // Alpha at one block, without a walk. It rounds differently.
+    SPLAT_FN Floats alpha(int entry, Floats columns, int block, Floats transmittance) const {
+        auto [u, v] = place(entry, columns, block);
+        Floats exponent = (headroom[entry] - v * v) - u * u;
+        Floats alpha = scaled_power_of_two(exponent, kMinAlpha);
+        return minimum(transmittance - kMinAlpha, exponent) > 0.0f ? alpha : Floats{};
+    }
 
     // The x of a column's lanes.
     static SPLAT_FN Floats lane_columns(int column) {
@@ -70,16 +94,37 @@ public:
     }
 
 private:
+    // The y of each block's lanes.
+    static constexpr struct alignas(64) Rows {
+        float each[kBlocks][kLanes];
+    } kRows = [] {
+        Rows rows = {};
+        for (int i = 0; i < kBlocks * kLanes; ++i) rows.each[i / kLanes][i % kLanes] = float(i / kColumnWidth);
+        return rows;
+    }();
+
+    // At a run's first block: log2 of alpha / kMinAlpha, and how much that gains by the next block.
+    SPLAT_FN Start exponents(Floats columns, Run run) const {
+        int entry = run.entry;
+        auto [u, v] = place(entry, columns, run.first);
+        return {(headroom[entry] - v * v) - u * u, (half_curvature[entry] + by_v[entry] * v) + by_u[entry] * u};
+    }
+
+    static SPLAT_FN Start powers(Start exponents) {
+        Floats raised = scaled_power_of_two(exponents.raised, kMinAlpha * kRaised);
+        return {exponents.raised > -230.0f ? raised : Floats{}, power_of_two_less_one(exponents.growth)};
+    }
+
     // A block's u and v.
     SPLAT_FN std::array<Floats, 2> place(int entry, Floats columns, int block) const {
-        Floats rows = __builtin_convertvector((block + Ints{}) * kBlockHeight + lane_numbers() / kColumnWidth, Floats);
-        Floats dy = rows - y[entry];
+        Floats dy = load(kRows.each[block]) - y[entry];
         return {u_x[entry] * (columns - x[entry]) + u_y[entry] * dy, v_y[entry] * dy};
     }
 
     // As in Stencil. x and y count from the centre of the tile's first pixel.
     alignas(64) float x[kBatch], y[kBatch], u_x[kBatch], u_y[kBatch], v_y[kBatch], headroom[kBatch];
-    alignas(64) float half_curvature[kBatch], bend[kBatch], bend_less_one[kBatch];
+    // From a block to the next, log2(alpha) grows by half_curvature + by_u * u + by_v * v.
+    alignas(64) float half_curvature[kBatch], by_u[kBatch], by_v[kBatch], bend[kBatch], bend_less_one[kBatch];
     Outline<Floats> turned[kBatch / kLanes];  // with x and y exchanged, and from the tile's corner
 };
 

@@ -1,4 +1,4 @@
-"""Large inputs, made from small ones. `everything.py` runs this in a process of its own, to stay small itself."""
+"""Large inputs, made from small ones. `commands.py` runs this in a process of its own, to stay small itself."""
 
 from __future__ import annotations
 

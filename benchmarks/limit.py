@@ -19,8 +19,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import tyro
-from running import DATA
 
+from benchmarks.running import DATA, train
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.splats import read_splat
 from ns_splat.scene.rendering import parameters_of, view_of
@@ -33,24 +33,27 @@ from shared_cuda.projection import DEPTH, REACH, project
 
 _CPU, _VIEWS = torch.device("cpu"), 4
 _STREAMED = 1_000_000_000  # bytes, so that waking a thread takes no share of the time
+_TARGETS = {"avx512": ["-march=skylake-avx512"], "avx2": ["-march=haswell"], "baseline": []}
 _REST = "Python and torch"
 
 
-def stage_work(gaussians: float, drawn: float, samples: float, pixels: float, k: int) -> dict[str, tuple[float, float]]:
+def stage_work(
+    gaussians: float, drawn: float, samples: float, pixels: float, k: int, idle_steps: int
+) -> dict[str, tuple[float, float]]:
     """Operations and bytes, by kernel. docs/kernels.md says what is counted."""
-    stored = 11 + 3 * k
+    stepped = 11 * gaussians + 3 * k * (drawn + (gaussians - drawn) / idle_steps)  # values, in a mean step
     return {
         "project": (250 * gaussians + 5 * k * drawn, 4 * (22 * gaussians + 3 * k * drawn)),
         "blend": (11 * samples, 4 * ((11 + 13) * drawn + 4 * pixels)),
         "compare": (3 * (7 * 22 + 36) * pixels, (12 + 3 + 12) * pixels),
         "blend_backward": (22 * samples, 4 * (11 * drawn + 11 * gaussians + 6 * pixels)),
-        "project_backward": ((450 + 12 * k) * drawn + 8 * stored * gaussians, 4 * (22 + 6 * stored) * gaussians),
+        "project_backward": ((450 + 12 * k) * drawn + 8 * stepped, 4 * (22 * gaussians + 6 * stepped)),
     }
 
 
-def native() -> ctypes.CDLL:
+def native(backend: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+        flags = ["-std=c++17", "-O3", *_TARGETS[backend], "-ffp-contract=fast", "-shared", "-fPIC"]
         subprocess.run(["c++", *flags, Path(__file__).with_suffix(".cpp"), "-o", f"{folder}/limit.so"], check=True)
         library = ctypes.CDLL(f"{folder}/limit.so")
     library.multiply_adds.restype = library.stream.restype = library.samples.restype = ctypes.c_double
@@ -120,25 +123,39 @@ def mean_counts(fit: Fit, library: ctypes.CDLL) -> np.ndarray:
 
 def main(
     capture: Path = DATA / "fountain",
-    splat: Path = DATA / "fountain/opensplat.ply",
+    splat: Path | None = None,
     shrink: float = 1.0,
     repeats: int = 10,
     threads: int = 2,
+    instruction_sets: tuple[str, ...] = backends.cpu_backends()[:2],
 ) -> None:
     """Prints the limit and the measured time of each stage.
 
     Args:
         capture: The photos.
-        splat: A splat that was trained on them.
+        splat: A splat that was trained on them. By default the capture's opensplat.ply, or else a default run's.
         shrink: How many times smaller the photos are along each side.
         repeats: Turns through the photos. The fastest counts.
         threads: Also compares the wall time of so many threads with one's, which needs a quiet machine. 1 skips that.
+        instruction_sets: The CPU's back ends to measure.
     """
+    with tempfile.TemporaryDirectory() as scratch:
+        splat = splat or capture / "opensplat.ply"
+        if not splat.exists() and splat.parent == capture:
+            splat = train(Path(scratch), "limit", "splat", "--data", capture)[0] / "splat.ply"
+        fit = prepared(capture, splat, shrink)
+    for name in instruction_sets:
+        print(f"{capture.name}, {name}")
+        with backends.using(name):
+            report(fit, native(name), repeats, threads)
+
+
+def report(fit: Fit, library: ctypes.CDLL, repeats: int, threads: int) -> None:
+    """Prints one back end's table."""
     usual = torch.get_num_threads()
     torch.set_num_threads(1)
-    fit, library = prepared(capture, splat, shrink), native()
     counts = mean_counts(fit, library)
-    work = stage_work(*counts, fit.gaussians.sh.shape[2])
+    work = stage_work(*counts, fit.gaussians.sh.shape[2], fit._adam.idle_steps)
     # A small scene stays in the cache, so the bandwidth is that of as much memory as a step touches.
     held = np.zeros(int(sum(moved for _, moved in work.values())) // 8, np.float32)
 

@@ -1,4 +1,4 @@
-"""The CPU's speed: a step beside OpenSplat's and its limit, rendering, and reorganising. It needs a quiet machine."""
+"""The CPU's speed: a step beside OpenSplat's, and reorganising. It needs a quiet machine."""
 
 from __future__ import annotations
 
@@ -9,22 +9,18 @@ import tempfile
 import time
 from pathlib import Path
 
-import limit
 import numpy as np
 import torch
 import tyro
-from running import DATA, measure, train
 
+from benchmarks.running import DATA, measure, train
 from ns_reorg.reorganise import reorganise
 from ns_splat.files.splats import read_splat
 from ns_splat.scene.blocks import joined
-from ns_splat.scene.camera import Camera
-from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
 from shared_cuda.backends import cpu_backends
 
 _OUR_STEPS, _PEER_STEPS, _PEER_FIRST_STEP = 400, 24, 2000
-_UP = np.array([0.0, -1, 0])
 
 
 def peer_step(program: Path, capture: Path, scratch: Path) -> float:
@@ -55,25 +51,6 @@ def steps(data: Path, opensplat: Path | None, repeats: int) -> None:
     print(f"Its memory:    {(usage.peak_bytes - imports.peak_bytes) / 1e6:.0f} MB beyond the imports")
 
 
-def rendering(data: Path) -> None:
-    """Two orbits about the middle of `bonsai`: one that shows it whole, and one so close that it fills the picture."""
-    gaussians = read_splat(data / "splats/bonsai.sog").to("cpu")
-    middle = np.median(gaussians.numpy().means, axis=0)
-    radius = np.median(np.linalg.norm(gaussians.numpy().means - middle, axis=1))
-    for name, outwards, upwards in (("whole", 3.5, 1.5), ("close", 0.7, 0.8)):
-        seconds, filled = [], []
-        for angle in np.linspace(0, 2 * np.pi, 40, endpoint=False):
-            eye = middle + radius * (outwards * np.array([np.cos(angle), 0, np.sin(angle)]) + upwards * _UP)
-            started = time.perf_counter()
-            alpha = render(gaussians, Camera.looking_at(eye, middle, _UP, 1100, 1280, 720)).alpha
-            seconds.append(time.perf_counter() - started)
-            filled.append(float((alpha > 0.5).float().mean()))
-        print(
-            f"Rendering {len(gaussians):,} Gaussians at 1280x720, {name}: {1 / statistics.mean(seconds):.1f} frames "
-            f"a second, {statistics.mean(filled):.0%} of the picture filled"
-        )
-
-
 def reorganising(data: Path, count: int = 1_000_000) -> None:
     """Copies of `bonsai` side by side, shuffled."""
     one = read_splat(data / "splats/bonsai.sog")
@@ -96,8 +73,6 @@ def main(data: Path = DATA, opensplat: Path | None = None, repeats: int = 3) -> 
     print(f"{torch.get_num_threads()} threads, {cpu_backends()[0]}")
     if repeats:
         steps(data, opensplat, repeats)
-    limit.main(data / "fountain", data / "fountain/opensplat.ply", threads=torch.get_num_threads())
-    rendering(data)
     reorganising(data)
 
 

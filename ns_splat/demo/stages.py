@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
+import multiprocessing
+import os
 import shlex
-import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,18 +59,33 @@ class Stage:
         return (folder / self.run / "report.json").stat().st_mtime if finished else float("-inf")
 
     def train(self, folder: Path) -> None:
-        """Runs the `ns-train` of this Python, whatever is on the PATH."""
+        """Runs the `ns-train` of this Python, in a process that is forked from one that has imported nerfstudio."""
         place = ["--output-dir", "runs", "--experiment-name", self.name, "--timestamp", "run"]
-        words = [sys.executable, "-P", "-m", "nerfstudio.scripts.train", *shlex.split(self.command)[1:], *place]
         (folder / self.run / "report.json").unlink(missing_ok=True)
         log = folder / f"{self.name}.log"
-        with log.open("w") as output:
-            code = subprocess.run(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output).returncode
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["nerfstudio.scripts.train"])
+        process = context.Process(target=_ns_train, args=([*shlex.split(self.command), *place], folder, log))
+        process.start()
+        process.join()
+        code = process.exitcode
         if code:
             reason = self.refusal(folder).rstrip(".") or f"exit code {code}"
             raise InputError(
                 f"ns-train {self.method} failed: {reason}. See {log}. The demo goes on from here if run again"
             )
+
+
+def _ns_train(words: list[str], folder: Path, log: Path) -> None:
+    """The whole of a stage's process."""
+    from nerfstudio.scripts.train import entrypoint
+
+    os.chdir(folder)
+    with log.open("w") as output:
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    sys.argv = words
+    entrypoint()
 
 
 FIRST, SECOND = (Stage(walk, "splat", f"--data {walk} --budget 30000", 1500) for walk in WALKS)

@@ -6,8 +6,6 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
-from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
 from ns_splat.scene.gaussians import Gaussians
@@ -73,6 +71,9 @@ class Flight:
     def views(self, frames: int, steadied: int = 0) -> list[Viewpoint]:
         """With `steadied`, each frame is averaged with about that many on both sides, against a hand's shake."""
         # Unlike a cubic spline, this one never overshoots its keys, and so stays out of the walls beside them.
+        from scipy.interpolate import PchipInterpolator
+        from scipy.ndimage import gaussian_filter1d
+
         rows = PchipInterpolator(self._along, self._keys)(np.linspace(0, self._along[-1], frames))
         if steadied:
             rows = gaussian_filter1d(rows, steadied, axis=0, mode="nearest")

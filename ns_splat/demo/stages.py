@@ -63,13 +63,16 @@ class Stage:
         place = ["--output-dir", "runs", "--experiment-name", self.name, "--timestamp", "run"]
         (folder / self.run / "report.json").unlink(missing_ok=True)
         log = folder / f"{self.name}.log"
+        os.environ["PYTHONSAFEPATH"] = "1"  # That process must import nothing from the working directory.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["nerfstudio.scripts.train"])
         process = context.Process(target=_ns_train, args=([*shlex.split(self.command), *place], folder, log))
         process.start()
-        process.join()
-        code = process.exitcode
-        if code:
+        try:
+            process.join()
+        finally:
+            process.terminate()
+        if code := process.exitcode:
             reason = self.refusal(folder).rstrip(".") or f"exit code {code}"
             raise InputError(
                 f"ns-train {self.method} failed: {reason}. See {log}. The demo goes on from here if run again"

@@ -13,18 +13,22 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks.reorg import SCENES, load
+from benchmarks.other_path_splits import MAX_PIXELS
 from benchmarks.running import DATA, measure, train
+from ns_splat.files.captures import find_points, load_photos, read_capture
 from ns_splat.files.splats import read_splat
 from ns_splat.training.scoring import psnr
 from tests.scenes import write_capture
 
+SCENES = ("fountain", "fox", "office/whole", "castle/whole", "hall/whole")
 _PROBES = (2, 14)  # steps
 
 
 def peer_run(program: Path, scene: Path, folder: Path, seconds: float) -> dict[str, float]:
     """With its defaults, on the pixels and points that we train on, for as many steps as fill the time."""
-    training, held_out, points = load(scene)
+    capture = read_capture(scene)
+    training, held_out = (load_photos(shots, MAX_PIXELS) for shots in capture.split(8))
+    points = capture.points or find_points(training)
     if not (folder / "capture").exists():
         lossless = [replace(photo, name=f"{index}.png") for index, photo in enumerate(training)]
         write_capture(folder / "capture", lossless, points)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ns_reorg import plan, without_photos
 from ns_reorg.fresh_views import FreshViews
+from ns_reorg.guard import predicted_gain
 from ns_reorg.options import ReorgOptions
 from ns_reorg.report import add_blending_depth
 from ns_reorg.shrinking import merged_down
@@ -63,7 +64,7 @@ class ReorgJob(ImprovingJob):
         if not photographed and not options.paper:
             options.refuse_unused("a splat without photos is shrunk, and not reorganised", "rounds")
         if not photographed or options.paper or options.rounds == 0:
-            options.refuse_unused("this run does not densify", "rim")
+            options.refuse_unused("this run adds no rim", "rim")
         imitates = not photographed and not options.paper
         gaussians = self.take_input(source, without_photos.RENDERS) if imitates else self.take_input(source)
         gaussians = gaussians[morton_order(gaussians.means)]
@@ -144,14 +145,15 @@ class ReorgJob(ImprovingJob):
         return budget
 
     def _better_of(self, before: Gaussians[Tensor], after: Gaussians[Tensor]) -> Gaussians[Tensor]:
-        """The new splat, unless it is no smaller than the input and shows the training photos worse."""
-        shortfall = plan.shortfall(before, after, self.views.train_photos)
-        worse = f"The new splat is {shortfall:.2f} dB worse than the input on the training photos"
+        """The new splat, unless it is no smaller than the input and is predicted to show new views worse."""
+        gain = predicted_gain(before, after, self.views.train_photos)
+        self.report.facts["predicted_gain"] = gain.decibels
+        worse = f"The new splat is {-gain.decibels:.2f} dB worse than the input {gain.where}"
         advice = "A new run with more steps (--max-num-iterations) may do better."
-        if len(after) >= len(before) and not shortfall <= 0:
+        if len(after) >= len(before) and not gain.decibels + gain.uncertainty >= 0:
             logger.warning(f"{worse}, so the input is kept as the result. {advice}")
             return before
-        if not (shortfall <= _NOTICEABLE or self.views.generated):
+        if not (gain.decibels >= -_NOTICEABLE or self.views.generated):
             logger.warning(f"{worse}, with {len(after) / len(before):.0%} of its Gaussians. {advice}")
         return after
 

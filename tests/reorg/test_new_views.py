@@ -15,10 +15,12 @@ from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.training import scoring
 
 
-def round_gaussians(means, deviation, colours):
+def round_gaussians(means, deviation, colours, logit):
     count = len(means)
     wxyz = torch.tensor([1.0, 0, 0, 0]).repeat(count, 1)
-    plain = Gaussians(means, torch.full((count, 3), deviation).log(), wxyz, torch.full((count,), 3.0), means[..., None])
+    plain = Gaussians(
+        means, torch.full((count, 3), deviation).log(), wxyz, torch.full((count,), logit), means[..., None]
+    )
     return plain.painted(colours)
 
 
@@ -29,16 +31,16 @@ def photo_of(gaussians, x):
 
 @pytest.fixture(scope="module")
 def wall():
-    """A wall with smooth colours, and three photos of it."""
+    """A wall with smooth colours, and three photos of it. Fine detail would shift as the Gaussians' order changes."""
     x, y = torch.cartesian_prod(*[torch.linspace(-2, 2, 80)] * 2).T
-    colours = 0.5 + 0.3 * torch.stack([(7 * x).sin(), (5 * y).sin(), (4 * (x + y)).sin()], dim=1)
-    gaussians = round_gaussians(torch.stack([x, y, 0 * x], dim=1), 0.04, colours)
+    colours = 0.5 + 0.3 * torch.stack([(3 * x).sin(), (3 * y).sin(), (2 * (x + y)).sin()], dim=1)
+    gaussians = round_gaussians(torch.stack([x, y, 0 * x], dim=1), 0.05, colours, -0.5)
     return gaussians, [photo_of(gaussians, x) for x in (-1.5, 0, 1.5)]
 
 
 def test_floaters_between_the_photos_count_although_no_photo_shows_them(wall, device):
     gaussians, photos = wall
-    floaters = round_gaussians(torch.tensor([[-0.7, 0, -3.6], [0.7, 0, -3.6]]), 0.03, torch.ones(2, 3))
+    floaters = round_gaussians(torch.tensor([[-0.7, 0, -3.6], [0.7, 0, -3.6]]), 0.03, torch.ones(2, 3), 3.0)
     overfitted = together(gaussians, floaters).to(device)
     dull = replace(gaussians, sh=0.97 * gaussians.sh).to(device)
     assert scoring.psnr(overfitted, photos) > scoring.psnr(dull, photos) + 3

@@ -1,14 +1,12 @@
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from benchmarks import reorg_paper
 from ns_reorg import plan
-from ns_reorg.reorganise import redraw, reorganise
+from ns_reorg.reorganise import reorganise
 from ns_reorg.sampling import sample_centres
 from ns_reorg.shrinking import merged_down
 from ns_splat.scene.blocks import together
@@ -70,7 +68,6 @@ def test_fine_tuning_beats_the_input_on_held_out_views(device, trained, rounds):
     gaussians, train, held_out = trained
     result = Course(gaussians, Targets(train, device, 0), plan.stages(rounds), 600, 1200).run()
     assert len(result) == 1200
-    assert plan.shortfall(gaussians, result, train) < 0
     assert psnr(result, held_out) > psnr(gaussians, held_out)
 
 
@@ -86,23 +83,7 @@ def test_what_the_photos_do_not_show_is_kept(device, trained, share):
     assert torch.cdist(kept.means.double(), room.means.double()).amin(dim=1).max() < 1e-4
 
 
-@pytest.mark.parametrize("count", [10, 999])
-def test_redrawing_shares_the_count_by_opacity_and_keeps_colours(three, count):
-    new, opacities = redraw(three, count), three.logit_opacities.sigmoid()
-    parents = torch.cdist(new.means, three.means).argmin(dim=1)
-    assert (parents.bincount(minlength=3) - count * opacities / opacities.sum()).abs().max() <= 1
-    assert torch.equal(new.sh, three.sh[parents]) and torch.equal(new.wxyz, three.wxyz[parents])
-    assert (new.log_scales <= three.log_scales[parents]).all()
-    assert torch.allclose(new.logit_opacities.sigmoid(), torch.tensor(0.3).to(opacities))
-
-
-def test_redrawing_moves_only_those_that_share_a_parent(three):
-    three.logit_opacities[:] = torch.tensor([0.2, 0.2, 0.8]).logit()
-    gaps, parents = torch.cdist(redraw(three, 6).means.double(), three.means.double()).min(dim=1)
-    assert torch.equal(gaps > 1e-6, parents == 2) and parents.bincount().tolist() == [1, 1, 4]
-
-
-def test_the_papers_method_only_moves_the_gaussians_that_it_drew(device, trained):
+def test_the_papers_method_starts_faint_and_recovers(device, trained):
     gaussians, train, held_out = trained
     course = Course(gaussians, Targets(train, device, 0), plan.stages(paper=True), 400, 900)
     course.advance()
@@ -112,13 +93,12 @@ def test_the_papers_method_only_moves_the_gaussians_that_it_drew(device, trained
     assert psnr(course.gaussians, held_out) > 20
 
 
-def test_the_benchmark_compares_every_variant(tmp_path):
+def test_the_papers_benchmark_runs_every_variant(tmp_path, capsys):
     capture = write_capture(tmp_path / "balls", *generated())
-    flags = ["--data", capture.parent, "--scenes", "balls", "--seeds", 1, "--steps", 8, "--budget", 200]
-    command = [sys.executable, "-m", "benchmarks.reorg", *map(str, flags), "--output", tmp_path / "out"]
-    lines = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).splitlines()
-    assert sum(line.startswith(("| opacity-reset |", "| 4-rounds |")) for line in lines) == 4
-    assert sum(line.startswith("| continued |") and line.endswith("1.00x |") for line in lines) == 2
+    rows = tuple(f"{name}:4" for name in reorg_paper.VARIANTS)
+    reorg_paper.main(rows, capture, pixels=2000, budget=200, input_steps=8, runs=tmp_path)
+    printed = [line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+    assert printed == ["Splat", "input", *reorg_paper.VARIANTS]
 
 
 def test_merging_spares_what_the_photos_show(trained):

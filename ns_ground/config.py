@@ -23,9 +23,11 @@ class GroundTrainerConfig(SplatTrainerConfig):
     """A splat file, a run's folder, or a capture, photos or a video, which is trained first. By default the largest
     collection."""
     collections: tuple[Path, ...] = ()
-    """Videos, or folders with transforms.json, COLMAP models or plain photos. Every model is a collection."""
+    """Photos, videos, or folders with transforms.json, COLMAP models or plain photos. Every model is a collection."""
     start: Path | None = None
     """A JSON file of rough transforms or point pairs, by the collections' names. It is seldom needed."""
+    update: bool = False
+    """Train the placed photos into the reference: new parts appear, those seen from closer sharpen, the rest stays."""
     search: Searching = "auto"
     """How starts are found: auto is gdls (SIFT) and patches (DINOv2) together; none leaves only --start."""
     loss: Loss = "features"
@@ -39,10 +41,12 @@ class GroundTrainerConfig(SplatTrainerConfig):
     data: Path | None = None
     """A capture to train as the reference: the same as --reference CAPTURE."""
     budget: str | None = None
-    """How many Gaussians a reference that is trained here has, such as 80000 or 1.5M."""
+    """How many Gaussians a reference that is trained here has, such as 80000 or 1.5M. With --update of a
+    splat, how many the result has, such as 150%."""
     max_num_iterations: int | None = None
-    """Steps in total: those that train a reference, if any do, and by default 20 that place the collections."""
-    holdout: Suppress[int | None] = 0
+    """Steps in total: those that train a reference, if any do, 20 that place the collections, and those of --update."""
+    holdout: int | None = 0
+    """With --update, hold out every n-th placed photo for evaluation. By default all are trained on."""
     pipeline: GroundPipelineConfig = field(default_factory=GroundPipelineConfig)
 
     OPTIONS = GroundOptions

@@ -82,6 +82,13 @@ class Correspondences:
         return world_from_source
 
 
+def crossings(origins: Vectors, rays: Vectors, other_origins: Vectors, other_rays: Vectors) -> Vectors:
+    """Where each ray comes nearest to the other of its pair. It is its origin if they part."""
+    across = np.cross(other_rays, np.cross(rays, other_rays))
+    along = (across * (other_origins - origins)).sum(axis=1) / np.maximum((across * rays).sum(axis=1), 1e-12)
+    return origins + np.maximum(along, 0)[:, None] * rays
+
+
 def lengths(vectors: Vectors) -> Vectors:
     return np.sqrt(np.einsum("ni,ni->n", vectors, vectors))
 

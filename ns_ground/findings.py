@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ns_ground.grounding import Outcome
+from ns_ground.outcome import Outcome
 from ns_ground.reference import Reference
 from ns_ground.report import trimmed
 from ns_splat.scene.camera import Camera
@@ -45,7 +45,8 @@ def _collection(outcome: Outcome) -> dict[str, Any] | None:
     best = outcome.evidence.hypothesis if outcome.evidence else next(iter(searched), None)
     if best is None or outcome.search is None or outcome.reason:
         return None
-    photos = {photo.name: photo for photo in outcome.search.meta.within(_PIXELS)}
+    meta = outcome.evidence.meta if outcome.evidence else outcome.search.meta
+    photos = {photo.name: photo for photo in meta.within(_PIXELS)}
     views = []
     dropped = trimmed(best, list(photos))
     cameras = {shot.name: shot.camera for shot in evenly_spaced(outcome.collection.capture.shots, _CAMERAS)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor
 from ns_ground.collection import Collection, read_collections
 from ns_ground.export import JOINED, SEPARATE, check_outside, files_of
 from ns_ground.options import GroundOptions
+from ns_ground.update.stage import UPDATED
 from ns_ground.views import rendered_views
 from ns_splat import sfm
 from ns_splat.align.given import read_starts, read_transforms
@@ -40,6 +41,8 @@ class Inputs:
     rendered: bool
     collections: list[Collection]
     starts: list[Similarity | None]
+    left_out: Sequence[str] = ()
+    """The reference's photos that are not used, as their poses are wrong."""
 
     def stored(self, run: Path) -> dict[str, Any]:
         """In plain values. What lies in the `run` folder is named relative to it, and so moves with it."""
@@ -52,12 +55,13 @@ class Inputs:
                 str(each.given),
                 each.is_reference,
                 each.fault,
+                each.left_out,
             ]
             for each in self.collections
         ]
         starts = [start and start.matrix.tolist() for start in self.starts]
         reference = [str(self.source), stored_path(self.capture, run)[0], self.rendered]
-        return {"reference": reference, "collections": collections, "starts": starts}
+        return {"reference": reference, "collections": collections, "starts": starts, "left_out": list(self.left_out)}
 
     @staticmethod
     def restored(stored: dict[str, Any], located: Callable[[str], Path], capture: Path | None) -> Inputs:
@@ -70,7 +74,9 @@ class Inputs:
             for name, path, posed, given, *rest in stored["collections"]
         ]
         starts = [start and Similarity.from_matrix(start) for start in stored["starts"]]
-        return Inputs(Path(source), capture or located(named), rendered, collections, starts)
+        return Inputs(
+            Path(source), capture or located(named), rendered, collections, starts, stored.get("left_out", ())
+        )
 
 
 def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Tensor] | None]:
@@ -79,9 +85,8 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
     source = options.reference or options.data
     splat = None
     if options.reference and not _is_capture(options.reference):
-        options.refuse_unused(
-            f"{source} is a splat already", "budget", "strategy", "sh_degree", "rasterize_mode", "rim"
-        )
+        unused = ["strategy", "sh_degree", "rasterize_mode", "rim", *([] if options.update else ["budget"])]
+        options.refuse_unused(f"{source} is a splat already", *unused)
         splat = load_splat(options.reference)
     collections = read_collections(options.collections, job.store.unused(RECONSTRUCTED), seed=options.seed)
     aliases = [[each.capture.path, each.given, Path(each.name)] for each in collections]
@@ -97,7 +102,9 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
     if gaussians is None:
         job.views = job.open_capture(source)
     elif splat and splat.capture:
-        job.views = job.open_capture(splat.capture, left_out=splat.left_out)
+        job.views = job.open_capture(
+            splat.capture, held_out=splat.held_out if options.update else None, left_out=splat.left_out
+        )
     elif views := rendered_views(gaussians):
         job.views = job.keep_views(views, [])
     else:
@@ -107,7 +114,10 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
         if options.output and capture.points_file:
             check_not_read(options.output, capture.points_file)
     collections = [replace(each, is_reference=_same(each.capture, job.views.capture)) for each in collections]
-    return Inputs(source, job.views.path, job.views.generated, collections, list(starts)), gaussians
+    if options.update and all(each.is_reference for each in collections):
+        raise InputError(f"--update has nothing to add, as {source} is the only collection and the reference too")
+    views = job.views
+    return Inputs(source, views.path, views.generated, collections, list(starts), views.capture.unused_names), gaussians
 
 
 def _check(options: GroundOptions, run: Path) -> None:
@@ -119,9 +129,11 @@ def _check(options: GroundOptions, run: Path) -> None:
         read_transforms(options.start)
     elif options.search == "none":
         raise InputError("--search none leaves nothing to start from; give --start")
+    if not options.update:
+        options.refuse_unused("only --update trains on the collections", "holdout")
     if options.search != "lightglue":
         options.refuse_unused("only --search lightglue uses it", "match_model")
-    replaced = [run / name for name in (JOINED, SEPARATE, RECONSTRUCTED, "views", "capture")]
+    replaced = [run / name for name in (JOINED, SEPARATE, RECONSTRUCTED, UPDATED, "views", "capture")]
     check_outside(replaced, [options.reference, options.data, *options.collections])
 
 

@@ -64,6 +64,12 @@ class InitialisationOptions:
     """For a keypoint, as a share of the focal length. A splat's depths are less exact than keypoints."""
     min_inliers: int = 8
     """Matches that one photo's pose must fit. Three fit any."""
+    exact_tolerance: float = 2.5
+    """Pixels, for a keypoint that is triangulated from the reference's views."""
+    min_parallax: float = 2.0
+    """Degrees between the two rays that such a keypoint is triangulated from."""
+    exact_inliers: int = 15
+    """From this many on, keypoints tell a photo's pose and focal length better than patches do."""
     samples: int = 24
     """Minimal samples for each photo and view. Most of their matches are inliers already."""
     gates: tuple[float, ...] = (4, 3, 2, 2, 1.5, 1.5)
@@ -92,6 +98,8 @@ class OptimisationOptions:
     """The last rounds minimise the paper's own loss."""
     trust_radius: float = 0.75
     """How far a step may move the pictures, in patches for each patch of blur and one more. Slopes say no more."""
+    settled: float = 0.05
+    """A step that moves the pictures by fewer patches is within the features' own error."""
     min_kept: int = 3
     """Photos that trimming keeps: one leaves the scale open, and two barely fix it."""
 
@@ -117,6 +125,22 @@ class CornerOptions:
 
 
 @dataclass(frozen=True)
+class AdjustmentOptions:
+    """How each photo's pose and lens are adjusted against the reference."""
+
+    min_gain: float = 0.15
+    """Given poses are adjusted only if that fits this share more of the corners. Noise alone gives less."""
+    max_degrees: float = 20.0
+    """A photo's keypoints count for a place unless they turn it by more. They then speak for a look-alike."""
+    min_observations: int = 20
+    """Corners and tracks without which a photo keeps its pose. A pose and a lens have up to ten parameters."""
+    iterations: int = 50
+    """Of each bundle adjustment. The next pass goes on from where it ends."""
+    converged: float = 1e-4
+    """The share by which an iteration must lower the cost."""
+
+
+@dataclass(frozen=True)
 class VerificationOptions:
     """When a place is accepted."""
 
@@ -124,6 +148,12 @@ class VerificationOptions:
     """Pixels of the last coarse pass, within which a corner is in place."""
     min_share: float = 0.45
     """Of corners in place. Wrong places reach 15%, and right ones 60% or more."""
+    min_share_with_keypoints: float = 0.2
+    """The same for a place that keypoints vouch for."""
+    min_keypoints: int = 35
+    """Exact keypoints in one photo that vouch for a place. Windows that look alike reach half as many."""
+    keypoint_tolerance: float = 0.75
+    """Pixels within which a keypoint is exact. The same spot is found that well, and a similar one is not."""
     min_corners: int = 25
     """A photo's share is of at least this many, since a few corners fit anywhere."""
     rival_corners: float = 0.75
@@ -161,6 +191,47 @@ class JointOptions:
 
 
 @dataclass(frozen=True)
+class UpdateOptions:
+    """How placed photos are trained into the reference."""
+
+    pixels: int = 40_000
+    """In which a new photo is compared with the reference. Finer detail is what the update adds."""
+    window: float = 3.0
+    """The deviation, in those pixels, of the window in which the two are compared."""
+    plain: float = 0.015
+    """The contrast below which a window counts as plain. It is a few times a photo's noise."""
+    solid_alpha: float = 0.9
+    """Below this alpha, the reference is empty."""
+    strictness: float = 4.0
+    """The power of its agreement with which a pixel tells the light. Half an agreement should count for little."""
+    max_share: float = 0.003
+    """A Gaussian that fills more of a new photo is a smear or a floater, whose colour says nothing of the light."""
+    agreeing: float = 0.75
+    """From this agreement on, the photo and the reference show the same edges."""
+    other_light: tuple[float, float] = (0.1, 0.2)
+    """The median log ratio of photo and reference up to which the light is the same, and from which it is another."""
+    light_reaches: tuple[float, ...] = (32.0, 12.0, 4.0, 1.5)
+    """The deviations, in those pixels, over which the gain is averaged in turn. Detail below the last is kept."""
+    least_support: float = 0.1
+    """Where less than this share of the pixels agrees, the light is taken from the whole photo or collection."""
+    min_shown: float = 0.1
+    """Pixels of blend weight in the new photos, below which a Gaussian stays as it is."""
+    min_closer: float = 1.0
+    """In another light, it also stays unless the new photos give it this many times its weight in the old views."""
+    min_in_view: float = 0.02
+    """An old photo is trained on if it has this share of the changing Gaussians in view."""
+    stand_ins: int = 32
+    """Renders that stand in for the photos of a bare splat."""
+    max_doubt: float = 0.5
+    """A render is masked where its Gaussians disagree with the new photos by more."""
+    min_growth: float = 0.25
+    """Of the Gaussians that a splat of the new photos would have, at least this share is added, for their detail."""
+
+
+UPDATE = UpdateOptions()
+
+
+@dataclass(frozen=True)
 class Options:
     """The flags of the same names, and the thresholds of the stages that place a collection."""
 
@@ -172,6 +243,7 @@ class Options:
     initialisation: InitialisationOptions = InitialisationOptions()
     optimisation: OptimisationOptions = OptimisationOptions()
     corners: CornerOptions = CornerOptions()
+    adjustment: AdjustmentOptions = AdjustmentOptions()
     verification: VerificationOptions = VerificationOptions()
     joint: JointOptions = JointOptions()
     same_degrees: float = 3.0
@@ -187,6 +259,7 @@ class GroundOptions(JobOptions):
     reference: Path | None = None
     collections: tuple[Path, ...] = ()
     start: Path | None = None
+    update: bool = False
     search: Searching = "auto"
     loss: Loss = "features"
     trimming: Trimming = "lts"

@@ -42,6 +42,8 @@ class GroundPipelineConfig(SplatPipelineConfig):
 
 class GroundPipeline(SplatPipeline):
     def scored_photos(self) -> list[Photo]:
+        if self.model.before is not None:  # An update is scored as any training is.
+            return super().scored_photos()
         say("No photo is held out. The reference is scored against the placed photos, whose look may differ from it.")
         photos = load_photos(
             evenly_spaced(self.datamanager.views.train_shots, _SCORED_PHOTOS), FeatureOptions.max_pixels

@@ -63,13 +63,14 @@ class Reference:
 
     @cached_property
     def colours(self) -> UInt8[Tensor, "whole 3"]:
-        """The three strongest features of each Gaussian of the whole splat, on the CPU."""
+        return self.colours_of(self.whole.gaussians)
+
+    def colours_of(self, gaussians: Gaussians[Tensor]) -> UInt8[Tensor, "given 3"]:
+        """The three strongest features at each of these Gaussians, on the CPU."""
         strongest = self.features[:, :3]
         colours = (255 * (0.5 + 0.25 * strongest / strongest.std(dim=0)).clamp(0, 1).nan_to_num()).byte()
-        if self.carriers.gaussians is not self.whole.gaussians:
-            colours = colours[
-                shared_cuda.nearest(self.carriers.gaussians.means, self.whole.gaussians.means, 1)[1][:, 0]
-            ]
+        if self.carriers.gaussians is not gaussians:
+            colours = colours[shared_cuda.nearest(self.carriers.gaussians.means, gaussians.means, 1)[1][:, 0]]
         return colours.cpu()
 
 

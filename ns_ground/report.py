@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ns_ground.features.renderer import Renderer
-from ns_ground.grounding import Outcome
 from ns_ground.optimisation.descent import Hypothesis
+from ns_ground.outcome import Outcome
 from ns_ground.reference import Reference
 from ns_splat.align.placement import Placement
 from ns_splat.files.captures import load_photos
@@ -24,7 +24,7 @@ TRIMMED = (230, 30, 30)
 _EDGE = (0, 255, 120)
 _EXPLANATION = (
     "A feature error of 1 is no better than rendering nothing. Corners is the share of the render's corners "
-    "that are where the best photos have them."
+    "that are where the best photos have them. A collection is placed as a whole, or adjusted photo by photo."
 )
 
 
@@ -41,7 +41,7 @@ def fill_report(report: Report, reference: Reference, outcomes: Sequence[Outcome
             shares.append((name, best.share))
             report.sections.append(_section(reference.whole, outcome, placement.details["compared_photos"]))
             report.pictures.append(report.sections[-1].pictures[0][0])
-        result = "refused" if outcome.reason else "placed"
+        result = "refused" if outcome.reason else "adjusted" if best and best.adjusted else "placed"
         table.append([name, str(placement.details["photos"]), result, *figures, ", ".join(outcome.tied_to)])
         if outcome.reason:
             report.failures.append(f"{placement.source} is not placed: {outcome.reason}.")
@@ -73,6 +73,7 @@ def _placement(renderer: Renderer, outcome: Outcome) -> Placement:
             "feature_error_before": outcome.error_before,
             "feature_error_after": evidence.error,
             "corners_in_place": evidence.share,
+            "adjusted": bool(evidence.adjusted),
             "tied_to": outcome.tied_to,
             "compared_photos": [
                 {"name": name, "feature_error": error, "corners_in_place": share, "trimmed": name in dropped}
@@ -110,7 +111,7 @@ def _section(renderer: Renderer, outcome: Outcome, compared: list[dict[str, Any]
         Bars("Feature error", [(labels[row["name"]], row["feature_error"]) for row in compared], "{:.3f}", faint),
         Bars("Corners in place", [(labels[row["name"]], row["corners_in_place"]) for row in compared], "{:.0%}", faint),
     ]
-    shots = {shot.name: shot for shot in outcome.collection.capture.shots}
+    shots = {shot.name: shot for shot in outcome.evidence.adjusted or outcome.collection.capture.shots}
     shown = evenly_spaced(sorted(compared, key=lambda row: row["feature_error"]), 3)
     pictures: list[list[Picture | Wipe]] = []
     for photo in load_photos([shots[row["name"]] for row in shown], 250_000):

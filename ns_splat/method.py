@@ -88,15 +88,19 @@ class SplatJob(Job):
         return self.course.step
 
     def step(self) -> StepFigures:
-        course = self.course
+        figures = self.step_of(self.course)
+        self.splat = self.course.gaussians
+        return figures
+
+    def step_of(self, course: Course) -> StepFigures:
+        """Advances the course, and logs the step."""
         comparison = course.advance()
-        self.splat = course.gaussians
         self.log.note_error(comparison.mse, course.step, course.steps)
         self.log.lap(course.stage.name)
         if course.between_stages:
             self.store.clock.ring()
         losses = {"l1": comparison.l1, "ssim": 1 - comparison.ssim}
-        metrics = {"psnr": -10 * comparison.mse.log10(), "gaussians": len(self.splat)}
+        metrics = {"psnr": -10 * comparison.mse.log10(), "gaussians": len(course.gaussians)}
         return StepFigures(comparison.loss, losses, metrics)
 
     def reschedule(self, steps: int) -> None:

@@ -43,8 +43,13 @@ def tops(camera: Camera) -> NDArray[np.float64]:
     return np.stack([-down, right, down, -right])
 
 
+def turns_towards(camera: Camera, up: NDArray[np.float64]) -> int:
+    """The quarter turns after which the picture's top points most nearly `up`."""
+    return int(np.argmax(tops(camera) @ up))
+
+
 def upright(photos: Sequence[Photo], up: NDArray[np.float64]) -> list[Photo]:
-    return [turned(photo, int(np.argmax(tops(photo.camera) @ up))) for photo in photos]
+    return [turned(photo, turns_towards(photo.camera, up)) for photo in photos]
 
 
 def resized(photo: Photo, pixels: int) -> Photo:
@@ -69,7 +74,10 @@ def patches_of(photo: Photo, dino: Dino, most: int) -> Float[Tensor, "rows colum
     count = min(most, max(_THUMBNAIL, photo.rgb[..., 0].size) // _PATCH_PIXELS)
 
     def compute() -> dict[str, np.ndarray]:
-        return {"patches": dino.patches(torch.tensor(photo.rgb) / 255, count).half().numpy(force=True)}
+        # Where a CPU has instructions for bfloat16, that halves the time and turns a feature by about one degree.
+        with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
+            patches = dino.patches(torch.tensor(photo.rgb) / 255, count)
+        return {"patches": patches.half().numpy(force=True)}
 
     stored = cached("ground-patches", [photo.rgb, count, fingerprint(dino.name)], compute)
     return torch.from_numpy(stored["patches"]).to(dino.device).float()

@@ -12,7 +12,6 @@ from torch import Tensor
 from ns_ground.features.meta_image import MetaImage
 from ns_ground.features.renderer import cell_centres
 from ns_ground.reference import Reference, View
-from ns_splat.files.captures.matching import match
 from ns_splat.scene.similarity import Vectors
 
 
@@ -47,7 +46,7 @@ def by_patches(meta: MetaImage, index: int, view: View) -> Matches:
 
 
 def by_sift(meta: MetaImage, index: int, view: View) -> Matches:
-    pairs = match(meta.keypoints[index], view.keypoints)
+    pairs = meta.matches(index, view)
     return Matches(meta.keypoints[index].pixels[pairs[:, 0]], view.keypoints.pixels[pairs[:, 1]])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -11,30 +12,43 @@ from ns_ground.correspondences import Correspondences, lengths
 from ns_ground.options import Options
 from ns_splat.align.closed_form import fit_similarity
 from ns_splat.align.distances import distinct
+from ns_splat.files.captures import Shot
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere, sample
 from ns_splat.scene.similarity import Similarity
 
+_MAX_ZOOM = 8.0  # Chance matches in a small part of a picture fit lenses that nobody uses.
 
-def register(camera: Camera, found: Correspondences, options: Options) -> Similarity | None:
-    """The `camera_from_world` of one photo, by the estimator with which COLMAP registers photos."""
+
+class Registration(NamedTuple):
+    camera_from_world: Similarity
+    zoom: float
+    """The factor on the camera's focal length with which that pose fits."""
+    inliers: Correspondences
+
+
+def register(camera: Camera, found: Correspondences, options: Options, any_zoom: bool = False) -> Registration | None:
+    """The pose of one photo, by the estimator with which COLMAP registers photos."""
     import pycolmap
 
     if len(found) < options.initialisation.min_inliers:
         return None
     rays = found.rays @ camera.camera_from_world.rotation.T
     middle, size = bounding_sphere(found.points)
-    settings = pycolmap.AbsolutePoseEstimationOptions()
+    settings = pycolmap.AbsolutePoseEstimationOptions(estimate_focal_length=any_zoom)
     settings.ransac.max_error = float(np.median(found.tolerances)) * camera.fx
     settings.ransac.max_num_trials = 1500
     settings.ransac.random_seed = options.seed
-    lens = pycolmap.Camera(model="SIMPLE_PINHOLE", width=1, height=1, params=[camera.fx, 0, 0])
+    lens = pycolmap.Camera(model="SIMPLE_PINHOLE", width=camera.width, height=camera.height, params=[camera.fx, 0, 0])
     pixels = camera.fx * rays[:, :2] / rays[:, 2:]
     result = pycolmap.estimate_absolute_pose(pixels, (found.points - middle) / size, lens, settings)
     if result is None or result["num_inliers"] < options.initialisation.min_inliers:
         return None
+    if not 1 / _MAX_ZOOM < lens.focal_length / camera.fx < _MAX_ZOOM:
+        return None
     pose = result["cam_from_world"].matrix()
-    return Similarity(pose[:, :3], size * pose[:, 3] - pose[:, :3] @ middle)
+    camera_from_world = Similarity(pose[:, :3], size * pose[:, 3] - pose[:, :3] @ middle)
+    return Registration(camera_from_world, lens.focal_length / camera.fx, found[result["inlier_mask"]])
 
 
 def pose_and_scale(cameras: Sequence[Camera], groups: Sequence[Correspondences], options: Options) -> list[Similarity]:
@@ -46,8 +60,8 @@ def pose_and_scale(cameras: Sequence[Camera], groups: Sequence[Correspondences],
     registered = []
     for group in filter(len, groups):
         camera = cameras[group.photos[0]]
-        if pose := register(camera, group, options):
-            unscaled = pose.inverse() @ camera.camera_from_world
+        if found := register(camera, group, options):
+            unscaled = found.camera_from_world.inverse() @ camera.camera_from_world
             registered.append(
                 (unscaled, group[np.argsort(errors := group.errors(unscaled))[: max(2, sum(errors < 1))]])
             )
@@ -102,3 +116,10 @@ def align_cameras(cameras: Sequence[Camera], poses: Sequence[Similarity | None])
         return fit_similarity(source, world, rotation=turns[agreeing].mean().as_matrix())
     except ValueError:
         return None
+
+
+def similarity_between(shots: Sequence[Shot], adjusted: Sequence[Shot], scale: float) -> Similarity:
+    """What takes the shots nearest to their adjusted cameras. It has `scale` where they do not tell one."""
+    poses = [shot.camera.camera_from_world for shot in adjusted]
+    by_first = poses[0].inverse() @ Similarity(scale=scale) @ shots[0].camera.camera_from_world
+    return align_cameras([shot.camera for shot in shots], poses) or by_first

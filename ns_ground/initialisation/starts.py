@@ -12,7 +12,8 @@ from ns_ground.features.meta_image import MetaImage
 from ns_ground.features.renderer import unproject
 from ns_ground.initialisation.lightglue import LightGlue
 from ns_ground.initialisation.matching import Matcher, by_patches, by_sift, retrieve
-from ns_ground.initialisation.solvers import align_cameras, pose_and_scale, register
+from ns_ground.initialisation.solvers import Registration, align_cameras, pose_and_scale, register
+from ns_ground.initialisation.triangulation import triangulated
 from ns_ground.options import Options
 from ns_ground.reference import Reference, View
 from ns_splat.progress import track
@@ -33,33 +34,67 @@ def find_starts(
         matcher: Matcher = by_patches if kind == "patches" else by_sift
         if kind == "lightglue":
             matcher = LightGlue(reference.dino.device, options.match_model)
-        groups = _lift_matches(meta, retrieved, matcher, options)
+        groups = _all_groups(meta, retrieved, matcher, options)
         starts[kind] = (_photo_by_photo if kind == "colmap" else pose_and_scale)(meta.cameras, groups, options)
     if given is not None:
         # From a rough start, descent alone can settle on the next window. So what it renders is matched too.
-        groups = _lift_matches(meta, [[view] for view in _feature_views(reference, meta, given)], by_patches, options)
+        groups = _all_groups(meta, [[view] for view in _feature_views(reference, meta, given)], by_patches, options)
         starts[GIVEN] = [given]
         starts["near the given"] = pose_and_scale(meta.cameras, groups, options)
     return {kind: places[: options.initialisation.proposals] for kind, places in starts.items()}
 
 
-def _lift_matches(
-    meta: MetaImage, views: list[list[View]], matcher: Matcher, options: Options
+def register_exactly(reference: Reference, meta: MetaImage, options: Options) -> list[Registration | None]:
+    """Each photo's own pose and focal length, if enough triangulated keypoints tell them."""
+    limits = options.initialisation
+    registered = []
+    for index, camera in enumerate(meta.cameras):
+        found = triangulated(meta, index, retrieve(reference, meta.patches[index], limits.retrieved), limits)
+        best = register(camera, found, options, any_zoom=True)
+        registered.append(best if best and len(best.inliers) >= limits.exact_inliers else None)
+    return registered
+
+
+def measure_zoom(reference: Reference, meta: MetaImage, options: Options) -> float:
+    """The factor on a single photo's focal length. It is 1 unless another fits clearly more matches."""
+    (camera,) = meta.cameras
+    limits = options.initialisation
+    views = retrieve(reference, meta.patches[0], limits.retrieved)
+    exact, *sift = groups_of(meta, 0, views, by_sift, options)
+    for groups in ([exact], sift, groups_of(meta, 0, views, by_patches, options)):
+        free = [found for group in groups if (found := register(camera, group, options, any_zoom=True))]
+        best = max(free, key=lambda found: len(found.inliers), default=None)
+        if best and len(best.inliers) >= limits.exact_inliers:
+            fixed = [len(found.inliers) for group in groups if (found := register(camera, group, options))]
+            return best.zoom if len(best.inliers) > (1 + options.adjustment.min_gain) * max(fixed, default=0) else 1.0
+    return 1.0
+
+
+def groups_of(
+    meta: MetaImage, index: int, views: Sequence[View], matcher: Matcher, options: Options
 ) -> list[Correspondences]:
-    """One group for each photo and each of its views, at the view's depths."""
-    groups = []
-    for index, camera in enumerate(track(meta.cameras, "Matching photos with the reference")):
-        for view in views[index]:
-            matches = matcher(meta, index, view)
-            points = unproject(view.photo.camera, view.depths, matches.in_view)
-            tolerance = (matches.tolerance or options.initialisation.tolerance) * camera.fx
-            groups.append(Correspondences.of(index, camera, matches.in_photo, points, tolerance))
+    """A photo's matches with each view, at the view's depths. SIFT's begin with those that can be triangulated."""
+    camera = meta.cameras[index]
+    groups = [triangulated(meta, index, views, options.initialisation)] if matcher is by_sift else []
+    for view in views:
+        matches = matcher(meta, index, view)
+        points = unproject(view.photo.camera, view.depths, matches.in_view)
+        tolerance = (matches.tolerance or options.initialisation.tolerance) * camera.fx
+        groups.append(Correspondences.of(index, camera, matches.in_photo, points, tolerance))
     return groups
+
+
+def _all_groups(meta: MetaImage, views: list[list[View]], matcher: Matcher, options: Options) -> list[Correspondences]:
+    indices = track(range(len(views)), "Matching photos with the reference")
+    return [group for index in indices for group in groups_of(meta, index, views[index], matcher, options)]
 
 
 def _photo_by_photo(cameras: Sequence[Camera], groups: Sequence[Correspondences], options: Options) -> list[Similarity]:
     found = Correspondences.joined(groups)
-    poses = [register(camera, found[found.photos == index], options) for index, camera in enumerate(cameras)]
+    registered = [register(camera, found[found.photos == index], options) for index, camera in enumerate(cameras)]
+    poses = [each and each.camera_from_world for each in registered]
+    if len(cameras) == 1:
+        return [pose.inverse() @ cameras[0].camera_from_world for pose in poses if pose]
     return list(filter(None, [align_cameras(cameras, poses)]))
 
 

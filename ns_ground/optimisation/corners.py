@@ -5,6 +5,8 @@ Normalised cross-correlation does not mind light or colour, and its success is e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,25 +23,26 @@ def refine(
     reference: Reference,
     meta: MetaImage,
     world_from_source: Similarity,
-    passes: tuple[int, ...],
+    passes: Sequence[int],
     options: CornerOptions,
 ) -> Similarity:
     for pixels in passes:
-        found, _ = find_corners(reference, meta, world_from_source, pixels, options)
+        found, _ = find_corners(reference, meta.within(pixels), world_from_source, options)
         if len(found):
             world_from_source = found.fit(world_from_source, options.gates)
     return world_from_source
 
 
 def find_corners(
-    reference: Reference, meta: MetaImage, world_from_source: Similarity, pixels: int, options: CornerOptions
+    reference: Reference, photos: Sequence[Photo], world_from_source: Similarity, options: CornerOptions
 ) -> tuple[Correspondences, NDArray[np.intp]]:
     """The corners that are found, with a tolerance of one pixel, and how many each photo's render has."""
-    renderer = reference.subsample if pixels <= options.coarse[-1] else reference.whole
     parts = []
     counts = []
-    for index, photo in enumerate(meta.within(pixels)):
+    for index, photo in enumerate(photos):
         camera = photo.camera.transformed(world_from_source)
+        small = camera.width * camera.height < 2 * options.coarse[-1]
+        renderer = reference.subsample if small else reference.whole
         image, depths = renderer.rgbd(camera)
         in_render, in_photo = _track(image.numpy(force=True), np.isfinite(depths), photo, options)
         found = np.isfinite(in_photo[:, 0])
@@ -55,8 +58,8 @@ def _track(
     """The render's corners, and where each is in the photo, or NaN."""
     import cv2
 
-    drawn = _band_pass(render)
-    taken = _band_pass(photo.rgb / np.float32(255))
+    drawn = band_pass(render)
+    taken = band_pass(photo.rgb / np.float32(255))
     half = options.window
     margin = half + options.reach
     allowed = np.zeros(solid.shape, np.uint8)
@@ -77,7 +80,7 @@ def _track(
     return corners + 0.5, corners + 0.5 + shifts
 
 
-def _band_pass(rgb: np.ndarray) -> np.ndarray:
+def band_pass(rgb: np.ndarray) -> np.ndarray:
     """Brightness without its finest grain, which a render lacks, and without its slow changes, which are light."""
     import cv2
 

@@ -27,6 +27,8 @@ class Hypothesis:
     """Each photo's weight in the next round, where zero trims it. Empty before the first round."""
     error: float = np.inf
     """The `trimmed_mean` of the photos' errors in the last round."""
+    settled_at: float | None = None
+    """The blur of the last round, if that round hardly moved it."""
 
 
 def descend(reference: Reference, meta: MetaImage, at: Hypothesis, blur: float, options: Options) -> Hypothesis:
@@ -47,11 +49,14 @@ def descend(reference: Reference, meta: MetaImage, at: Hypothesis, blur: float, 
                 flows.append(flow)
     step = total.solve(damping=1e-3, max_step=0.3)
     shifts = lengths(np.concatenate(flows) @ step)
-    step *= 1 / max(1.0, np.median(shifts) / (options.optimisation.trust_radius * (1 + blur))) if len(shifts) else 0.0
+    shift = float(np.median(shifts)) if len(shifts) else 0.0
+    step *= 1 / max(1.0, shift / (options.optimisation.trust_radius * (1 + blur))) if len(shifts) else 0.0
+    settled_at = blur if shift < options.optimisation.settled else None
     if options.trimming != "fixed" or not len(at.weights):
         weights = photo_weights(errors, options)
     moved = pivot.update(step) @ at.world_from_source
-    return replace(at, world_from_source=moved, weights=weights, error=trimmed_mean(errors, options))
+    error = trimmed_mean(errors, options)
+    return replace(at, world_from_source=moved, weights=weights, error=error, settled_at=settled_at)
 
 
 def photo_weights(errors: Vectors, options: Options) -> Vectors:

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ns_ground.correspondences import Correspondences, unit
+from ns_ground.correspondences import Correspondences, crossings, unit
 from ns_ground.features.meta_image import MetaImage
 from ns_ground.options import JointOptions
 from ns_splat.align.gauss_newton import Pivot, Term, adjust
@@ -38,16 +38,23 @@ class Link:
     second: int
     rays: Correspondences
     """Rays of the first member, whose points are in the second's frame."""
-    crossing: Vectors | None = None
-    """With these directions (n, 3), the points are the second's cameras, and the rays from there must be crossed."""
+    crossing: Correspondences | None = None
+    """With these rays of the second member, the points are its cameras, and each two rays must cross."""
 
     def residuals(self, world_from_first: Similarity, world_from_second: Similarity) -> Vectors:
         first_from_second = world_from_first.inverse() @ world_from_second
         points = first_from_second.apply(self.rays.points)
         if self.crossing is None:
             return replace(self.rays, points=points).residuals(Similarity())
-        normals = unit(np.cross(points - self.rays.origins, self.crossing @ first_from_second.rotation.T))
+        normals = unit(np.cross(points - self.rays.origins, self.crossing.rays @ first_from_second.rotation.T))
         return (normals * self.rays.rays).sum(axis=1) / self.rays.tolerances
+
+    def points(self, world_from_first: Similarity, world_from_second: Similarity) -> Vectors:
+        """Where in the world each of the first member's rays comes nearest to the one that it crosses."""
+        assert self.crossing is not None
+        first_from_second = world_from_first.inverse() @ world_from_second
+        theirs = first_from_second.apply(self.crossing.origins), self.crossing.rays @ first_from_second.rotation.T
+        return world_from_first.apply(crossings(self.rays.origins, self.rays.rays, *theirs))
 
 
 def refine_jointly(members: Sequence[Member], links: Sequence[Link]) -> list[Similarity]:
@@ -71,7 +78,7 @@ def surface_links(members: Sequence[Member], options: JointOptions) -> list[Link
         found = [_matched(members, *pair, *photos, options) for photos in partners[pair]]
         if found := [(rays, crossing) for rays, crossing in found if len(rays) >= options.min_matches]:
             rays, crossing = zip(*found, strict=True)
-            links.append(Link(*pair, Correspondences.joined(rays), np.concatenate(crossing)))
+            links.append(Link(*pair, Correspondences.joined(rays), Correspondences.joined(crossing)))
     return links
 
 
@@ -96,14 +103,14 @@ def _partners(ours: Member, theirs: Member, options: JointOptions) -> dict[tuple
 
 def _matched(
     members: Sequence[Member], first: int, second: int, photo: int, partner: int, options: JointOptions
-) -> tuple[Correspondences, Vectors]:
+) -> tuple[Correspondences, Correspondences]:
     """The `rays` and `crossing` of a link between two photos."""
     ours, theirs = members[first], members[second]
     pairs = match(ours.meta.keypoints[photo], theirs.meta.keypoints[partner])
     other = theirs.meta.cameras[partner]
     pixels = ours.meta.keypoints[photo].pixels[pairs[:, 0]]
     rays = Correspondences.of(photo, ours.meta.cameras[photo], pixels, np.tile(other.centre, (len(pairs), 1)), 1.0)
-    crossing = unit(other.rays(theirs.meta.keypoints[partner].pixels[pairs[:, 1]])) @ other.camera_from_world.rotation
+    crossing = Correspondences.of(partner, other, theirs.meta.keypoints[partner].pixels[pairs[:, 1]], rays.origins, 1.0)
     residuals = Link(first, second, rays, crossing).residuals(ours.world_from_source, theirs.world_from_source)
     near = np.abs(residuals) < options.gate
     return rays[near], crossing[near]

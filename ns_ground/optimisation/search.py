@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ns_ground.features.meta_image import MetaImage
-from ns_ground.initialisation.starts import GIVEN
+from ns_ground.initialisation.solvers import Registration
+from ns_ground.initialisation.starts import GIVEN, register_exactly
 from ns_ground.optimisation.descent import Hypothesis, descend, trimmed_mean
 from ns_ground.optimisation.loss import feature_errors
 from ns_ground.options import Options
@@ -42,6 +45,10 @@ class Search:
     def given(self) -> Similarity | None:
         return next((each.start for each in self.best_starts if each.origin == GIVEN), None)
 
+    @cached_property
+    def registered(self) -> list[Registration | None]:
+        return register_exactly(self.reference, self.meta, self.options)
+
     def error_at(self, world_from_source: Similarity) -> float:
         return trimmed_mean(feature_errors(self.reference, self.meta, world_from_source), self.options)
 
@@ -49,10 +56,11 @@ class Search:
         """Takes one round of every hypothesis, and returns those that go on. `time` runs from 0 to 1."""
         options = self.options.optimisation
         for index, each in enumerate(self.hypotheses):
-            blur = (options.given_blur if each.origin == GIVEN else options.blur) * max(
-                0, 1 - time / options.sharp_from
-            )
-            self.hypotheses[index] = descend(self.reference, self.meta, each, blur, self.options)
+            widest = options.given_blur if each.origin == GIVEN else options.blur
+            blur = widest * max(0, 1 - time / options.sharp_from)
+            # A hypothesis that has settled waits until the loss has changed enough to move it again.
+            if each.settled_at is None or blur < each.settled_at / 2:
+                self.hypotheses[index] = descend(self.reference, self.meta, each, blur, self.options)
         if time >= options.final_from and self.hypotheses:
             gain = 1 - min(each.error for each in self.hypotheses)
             bar = 1 - min(gain, options.min_gain * gain) + 1e-9
@@ -60,14 +68,17 @@ class Search:
         self._keep(options.hypotheses if time < options.final_from else options.finalists)
         return self.hypotheses
 
-    def _keep(self, count: int) -> None:
+    def distinct(self, ranked: Sequence[Hypothesis]) -> list[Hypothesis]:
+        """Those that do not repeat the place of an earlier one."""
+
         def tolerance(at: Similarity) -> float:
             return self.options.same_distance * self.reference.carriers.distance(self.meta.placed(at))
 
-        ranked = sorted(self.hypotheses, key=attrgetter("error"))
-        ranked = distinct(
-            ranked, self.meta.centres, tolerance, self.options.same_degrees, attrgetter("world_from_source")
-        )
+        place = attrgetter("world_from_source")
+        return distinct(ranked, self.meta.centres, tolerance, self.options.same_degrees, place)
+
+    def _keep(self, count: int) -> None:
+        ranked = self.distinct(sorted(self.hypotheses, key=attrgetter("error")))
         self.hypotheses = [each for rank, each in enumerate(ranked) if rank < count or each.origin == GIVEN]
 
     def stored(self) -> list[list[dict[str, Any]]]:
@@ -81,9 +92,10 @@ class Search:
 
 def _plain(each: Hypothesis) -> dict[str, Any]:
     places = [each.start.matrix.tolist(), each.world_from_source.matrix.tolist()]
-    return {"origin": each.origin, "places": places, "weights": each.weights.tolist(), "error": each.error}
+    state = {"weights": each.weights.tolist(), "error": each.error, "settled_at": each.settled_at}
+    return {"origin": each.origin, "places": places, **state}
 
 
 def _hypothesis(plain: dict[str, Any]) -> Hypothesis:
     start, now = map(Similarity.from_matrix, plain["places"])
-    return Hypothesis(plain["origin"], start, now, np.array(plain["weights"]), plain["error"])
+    return Hypothesis(plain["origin"], start, now, np.array(plain["weights"]), plain["error"], plain.get("settled_at"))

@@ -35,6 +35,7 @@ class Collections(MethodPanel):
         hint = "All cameras at once, without the ceiling or sky"
         self._above = self.redrawing(gui.add_checkbox("From above", False, hint=hint), self._look_from_above)
         self._features = self.redrawing(gui.add_checkbox("Features in colour", False))
+        self._before = self.redrawing(gui.add_checkbox("Before the update", False))
         self._photo = self.redrawing(gui.add_dropdown("Photo", [_NONE]), self._look_through_photo)
         self._opacity = self.redrawing(gui.add_slider("Photo's opacity", 0.0, 1.0, 0.05, 0.5))
         self._update(self.model.findings)
@@ -50,6 +51,7 @@ class Collections(MethodPanel):
         colours = {collection["name"]: tint(index) for index, collection in enumerate(collections)}
         views = [(collection["name"], view) for collection in collections for view in collection["views"]]
         self._colours = findings.get("colours")
+        self._before.visible = "unchanged_gaussians" in findings.get("figures", {})
         self._cameras = [camera_of(view) for _, view in views]
         self._photos = {f"{name}/{view['name']}": view for name, view in views if view["rgb"] is not None}
         self._frustums = [self._frustum(view, TRIMMED if view["trimmed"] else colours[name]) for name, view in views]
@@ -58,7 +60,9 @@ class Collections(MethodPanel):
         self._legend.content = legend(colours | {"trimmed": TRIMMED}) if colours else "Nothing is placed yet."
 
     def drawn(self, gaussians: Gaussians[Tensor]) -> Gaussians[Tensor]:
-        if self._features.value and self._colours is not None:
+        if self._before.value and self.model.before is not None:
+            gaussians = self.model.before
+        elif self._features.value and self._colours is not None and len(self._colours) == len(gaussians):
             gaussians = gaussians.painted(self._colours.to(gaussians.means) / 255)
         if self._above.value and self._cameras:
             up = self.model.scene_view.up

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ns_ground.correspondences import lengths
-from ns_ground.options import Options
+from ns_ground.options import Options, VerificationOptions
 from ns_ground.verification.evidence import Evidence
 from ns_splat.align.distances import degrees_between, distance_between
 from ns_splat.scene.similarity import Similarity, Vectors
@@ -21,7 +21,7 @@ def judge(
     limits = options.verification
     if not places:
         return None, "nothing in its photos matches the reference; if it is of this place, give --start"
-    fitting = [place for place in places if place.share >= limits.min_share]
+    fitting = [place for place in places if place.share >= _min_share(place, limits)]
     if not fitting:
         best = max(places, key=lambda place: place.share)
         return best, (
@@ -49,9 +49,16 @@ def judge(
             apart = f"{units:.3g} units and {degrees:.0f} degrees apart"
             return best, f"it fits two places of the reference alike, {apart}; choose one with --start"
     best = max(same, key=lambda place: len(place.corners))
-    if _deviation(best, centres, limits.min_photo_share) > limits.max_deviation:
+    min_photo_share = min(limits.min_photo_share, _min_share(best, limits))
+    if len(centres) > 1 and _deviation(best, centres, min_photo_share) > limits.max_deviation:
         return best, "its scale cannot be told: the photos that show the reference were all taken from about one spot"
     return best, None
+
+
+def _min_share(place: Evidence, limits: VerificationOptions) -> float:
+    """A splat of few photos in mixed light renders poorly, but its photos' keypoints are as exact as any."""
+    vouched_for = place.exact_keypoints >= limits.min_keypoints
+    return limits.min_share_with_keypoints if vouched_for else limits.min_share
 
 
 def _deviation(place: Evidence, centres: Vectors, min_share: float) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from ns_ground.optimisation.descent import Hypothesis, photo_weights, trimmed_me
 from ns_ground.optimisation.loss import feature_errors
 from ns_ground.options import Options
 from ns_ground.reference import Reference
+from ns_ground.tracks import NO_TRACKS, Tracks
+from ns_splat.files.captures import Shot
 from ns_splat.scene.similarity import Similarity, Vectors
 
 
@@ -28,6 +31,16 @@ class Evidence:
     """Each photo's share of corners that are in place."""
     corners: Correspondences
     """The corners that are in place."""
+    found: Correspondences
+    """All corners that were found in the photos, in place or not."""
+    meta: MetaImage
+    """The photos, with the cameras that they were examined with."""
+    adjusted: Sequence[Shot] = ()
+    """Their shots in the collection's frame, if those cameras are not the collection's own."""
+    keypoints: Tracks = NO_TRACKS
+    """The triangulated keypoints that those shots were adjusted to."""
+    exact_keypoints: int = 0
+    """The most that one photo has of those within a fraction of a pixel."""
 
     @property
     def world_from_source(self) -> Similarity:
@@ -43,10 +56,10 @@ def examine(
     reference: Reference, meta: MetaImage, hypothesis: Hypothesis, at: Similarity, options: Options
 ) -> Evidence:
     """The evidence for a hypothesis that has moved to the `world_from_source` `at`."""
-    found, counts = find_corners(reference, meta, at, options.corners.coarse[-1], options.corners)
+    found, counts = find_corners(reference, meta.within(options.corners.coarse[-1]), at, options.corners)
     corners = found[found.errors(at) < options.verification.tolerance]
     shares = np.bincount(corners.photos, minlength=len(counts)) / np.maximum(counts, options.verification.min_corners)
     errors = feature_errors(reference, meta, at)
     weights = hypothesis.weights if len(hypothesis.weights) else photo_weights(errors, options)
     moved = replace(hypothesis, world_from_source=at, weights=weights)
-    return Evidence(moved, errors, trimmed_mean(errors, options), shares, corners)
+    return Evidence(moved, errors, trimmed_mean(errors, options), shares, corners, found, meta)

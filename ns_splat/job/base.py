@@ -50,7 +50,7 @@ class Job(ABC):
     """
 
     RESULTS: ClassVar[tuple[str, ...]] = ()
-    """The files and folders that the method writes beside `splat.ply`."""
+    """The files and folders that the method writes beside `splat.ply`. They may be glob patterns."""
 
     device: torch.device
     views: Views

@@ -82,9 +82,9 @@ class RunStore:
     def claim(self, results: Sequence[str], capture: Path) -> None:
         """Moves an earlier run out of the way, with the method's `results`, now that the inputs are accepted."""
         sweep(self.folder)
-        found = [path for pattern in _OWN_CAPTURES for path in self.folder.glob(pattern) if path not in self._own]
-        names = [*results, *(path.name for path in found)]
-        make_room(self.folder, [name for name in names if not capture.is_relative_to(self.folder / name)])
+        found = [path for pattern in (*results, *_OWN_CAPTURES) for path in self.folder.glob(pattern)]
+        earlier = [path for path in found if path not in self._own and not capture.is_relative_to(path)]
+        make_room(self.folder, [path.name for path in earlier])
 
     def write_config(self, options: Options, **more: Any) -> None:
         """Writes `config.yml`, from which nerfstudio's commands build the method's config class."""

@@ -37,7 +37,7 @@ def test_a_collection_is_placed_to_hundredths_of_a_degree(placed, data):
 
 
 def test_that_floor_is_missed_without_the_refinement(placed, data, tmp_path):
-    with mock.patch("ns_ground.grounding.refine", lambda reference, meta, start, *_: start):
+    with mock.patch("ns_ground.verification.finalists.refine", lambda reference, meta, start, *_: start):
         broken = ns_ground.run(load_dir=placed.folder, output_dir=tmp_path)
     degrees, position = miss(broken, data)
     assert degrees > DEGREES and position > POSITION

@@ -13,6 +13,7 @@ from ns_ground.collection import read_collections
 from ns_ground.export import export
 from ns_ground.optimisation.search import Search
 from ns_ground.options import FeatureOptions
+from ns_ground.outcome import OWN
 from ns_ground.report import TRIMMED
 from ns_ground.views import rendered_views
 from ns_splat.align.closed_form import fit_similarity
@@ -139,7 +140,7 @@ def test_plain_photos_are_the_reference_and_a_video_is_placed_in_it(tmp_path):
     video = write_video(tmp_path / "clip.mp4", [photo.rgb for photo in walks[1]])
     flags = ["--budget", 3000, "--max-num-iterations", 320, "--search", "gdls"]
     folder = train(tmp_path, "ground", "--reference", photos, "--collections", photos, video, *flags)
-    assert report(folder)["transforms"][0]["start"] == grounding.OWN and (folder / "capture/sparse/0").is_dir()
+    assert report(folder)["transforms"][0]["start"] == OWN and (folder / "capture/sparse/0").is_dir()
     found = np.array([shot.camera.centre for shot in read_capture(folder / "joined").shots])
     true = np.array([photo.camera.centre for photo in walks[1] + walks[0]])
     np.testing.assert_allclose(fit_similarity(found[5:], true[5:]).apply(found), true, atol=0.15)

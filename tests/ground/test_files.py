@@ -7,7 +7,6 @@ from PIL import Image
 
 from ns_ground.collection import read_collections
 from ns_ground.export import export
-from ns_ground.grounding import ground
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
 from tests.ground.rooms import any_frame
@@ -103,13 +102,15 @@ def test_what_is_no_collection_is_named(tmp_path, names, cause):
         read_collections([tmp_path / name for name in names], tmp_path / "work")
 
 
-def test_photos_that_do_not_overlap_are_refused_alone(reference, tmp_path):
+def test_photos_that_do_not_overlap_are_collections_of_their_own(tmp_path):
     for index in range(3):
         Image.fromarray(np.random.default_rng(index).integers(0, 255, (60, 80, 3), np.uint8)).save(
             tmp_path / f"{index}.png"
         )
-    (collection,) = read_collections([tmp_path], tmp_path / "work")
-    assert "overlap too little" in ground(reference, [collection])[0].reason
+    collections = read_collections([tmp_path, tmp_path / "1.png"], tmp_path / "work")
+    names = [[shot.name for shot in each.capture.shots] for each in collections]
+    assert names == [["0.png"], ["1.png"], ["2.png"], ["1.png"]]
+    assert [each.name for each in collections[2:]] == [f"{tmp_path.name}-2", "1"]
 
 
 @pytest.mark.parametrize("linked", [False, True])

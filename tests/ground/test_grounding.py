@@ -9,10 +9,11 @@ from ns_ground.collection import read_collections
 from ns_ground.features.meta_image import describe
 from ns_ground.features.patches import turned
 from ns_ground.features.renderer import Renderer
-from ns_ground.grounding import SHARED, ground
+from ns_ground.grounding import ground
 from ns_ground.initialisation.lightglue import LightGlue
 from ns_ground.optimisation.joint import Member, refine_jointly, surface_links
 from ns_ground.options import JointOptions, Options
+from ns_ground.outcome import SHARED
 from ns_ground.reference import distil
 from ns_splat.errors import InputError
 from ns_splat.scene.similarity import Similarity
@@ -77,9 +78,10 @@ def test_a_symmetric_room_needs_a_start(dino, collect):
 
 
 def test_photos_from_one_spot_do_not_tell_the_scale(reference, collect):
-    panorama, single = collect("a", Room().walk(20, 3, stride=0), TRUE), collect("b", Room().walk(20)[:1], TRUE)
-    outcomes = ground(reference, [panorama, single], options=Options("gdls"), rounds=1)
-    assert all(outcome.world_from_source is None and "scale" in outcome.reason for outcome in outcomes)
+    (outcome,) = ground(
+        reference, [collect("a", Room().walk(20, 3, stride=0), TRUE)], options=Options("gdls"), rounds=1
+    )
+    assert outcome.world_from_source is None and "scale" in outcome.reason
 
 
 def test_one_photo_that_fits_does_not_place_those_that_do_not(reference, collect):
@@ -144,5 +146,5 @@ def test_plain_photos_are_reconstructed_and_placed(reference, tmp_path, without_
     assert [shot.name for shot in collection.capture.shots] == [photo.name for photo in photos]
     assert collection.name == "plain_photos" and sorted(folder.rglob("*")) == before
     (outcome,) = ground(reference, [collection], options=Options("gdls"), rounds=2)
-    centres = outcome.world_from_source.apply(outcome.search.meta.centres)
-    assert np.abs(centres - [photo.camera.centre for photo in photos]).max() < 0.1 * DISTANCE
+    centres = outcome.world_from_source.apply([shot.camera.centre for shot in outcome.collection.capture.shots])
+    assert np.abs(centres - [photo.camera.centre for photo in photos]).max() < 0.03 * DISTANCE

@@ -1,0 +1,1 @@
+"""`--update`: trains the placed photos into the reference."""

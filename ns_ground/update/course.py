@@ -1,0 +1,92 @@
+"""The training of an update. It is plain training of some Gaussians, with all others drawn and left as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ns_splat.scene.blocks import together
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.training.course import Course, Stage
+from ns_splat.training.fit import Fit
+from ns_splat.training.frozen import as_instance
+from ns_splat.training.recipe import Recipe
+from ns_splat.training.targets import Targets
+from shared_cuda import Instances
+
+RECIPE = Recipe(
+    position_rate=3e-4,
+    position_decay=0.05,
+    scale_rate=0.02,
+    rotation_rate=0.002,
+    opacity_rate=0.05,
+    colour_rate=0.005,
+    harmonics_rate=5e-4,
+    harmonics_prior=0.0,
+    masked_weight=0.0,
+    shrinks=((0.3, 2.0),),
+    bands_from=(),
+)
+"""Its rates lie between those that train seeds and those that a finished splat goes on with."""
+
+
+class UpdateTargets(Targets):
+    """Hands out old and new photos. The new ones get at least every second step, however few they are."""
+
+    def __init__(self, old: Sequence[Photo], new: Sequence[Photo], device: torch.device, seed: int) -> None:
+        super().__init__([*old, *new], device, seed)
+        self._counts = len(old), len(new)
+
+    def index_at(self, step: int) -> int:
+        old, new = self._counts
+        if new >= old:
+            return super().index_at(step)
+        turn, is_old = divmod(step, 2)
+        epoch, place = divmod(turn, old if is_old else new)
+        order = np.random.default_rng([self.seed, is_old, epoch]).permutation(old if is_old else new)
+        return int(order[place]) + (0 if is_old else old)
+
+
+class UpdateFit(Fit):
+    """Trains `gaussians` among `frozen` ones."""
+
+    _EXPOSE_FROM = 0.0
+
+    def __init__(
+        self, gaussians: Gaussians[Tensor], targets: Targets, recipe: Recipe, budget: int, frozen: Gaussians[Tensor]
+    ) -> None:
+        super().__init__(gaussians, targets, recipe, budget)
+        self._frozen = frozen
+        self._drawn = [as_instance(frozen)] if len(frozen) else []
+
+    def _scene(self) -> Gaussians[Tensor]:
+        return together(self.gaussians, self._frozen)
+
+    def _instances(self, counted: bool) -> list[Instances]:
+        return self._drawn
+
+
+class UpdateCourse(Course):
+    """One stage of `UpdateFit`. `gaussians` and the budget leave out the frozen ones."""
+
+    def __init__(
+        self,
+        gaussians: Gaussians[Tensor],
+        frozen: Gaussians[Tensor],
+        targets: Targets,
+        recipe: Recipe,
+        steps: int,
+        budget: int,
+    ) -> None:
+        super().__init__(gaussians, targets, [Stage("update", recipe)], steps, budget)
+        self.frozen = frozen
+        self.FIT = partial(UpdateFit, frozen=frozen)  # type: ignore[misc,assignment]
+
+    def whole(self) -> Gaussians[Tensor]:
+        """The frozen Gaussians in their order, and then the others."""
+        return together(self.frozen, self.gaussians)

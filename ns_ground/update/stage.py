@@ -1,0 +1,167 @@
+"""An update from its start to its result: relight the photos, choose what may change, seed what is new, and train."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from ns_ground.export import Placed
+from ns_ground.options import UPDATE, GroundOptions
+from ns_ground.schedule import Schedule
+from ns_ground.shots import joined_names, joined_shots, moved
+from ns_ground.tracks import Tracks
+from ns_ground.update.agreement import Agreement, agreement
+from ns_ground.update.course import RECIPE, UpdateCourse, UpdateTargets
+from ns_ground.update.planning import seeds, showing, stand_ins
+from ns_ground.update.relighting import exposures, light_change, relit
+from ns_splat.errors import InputError
+from ns_splat.files.atomic import replacing
+from ns_splat.files.captures import Capture, load_photos, write_capture
+from ns_splat.files.spilling import spilled
+from ns_splat.job.views import HOLDOUT, Views
+from ns_splat.progress import say, track, working
+from ns_splat.scene.blocks import together
+from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.photo import Photo
+from ns_splat.scene.rendering import shown_weights
+from ns_splat.scene.stand_ins import split
+from ns_splat.training.budget import MIN_GAUSSIANS
+from ns_splat.training.defaults import allowance
+from ns_splat.training.state import packed, unpacked
+
+UPDATED = "update"
+"""The folder of the update's capture."""
+OLD = "old-"
+NEW = "new-"
+"""What the names of the reference's views and of the placed photos begin with, in the update's capture."""
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    views: Views
+    """The reference's views, and the placed photos in its light."""
+    free: Bool[Tensor, " n"]
+    """The reference's Gaussians that are trained."""
+    course: UpdateCourse
+
+    @staticmethod
+    @working("Preparing the update")
+    def begin(
+        reference: Gaussians[Tensor], views: Views, placed: Placed, folder: Path, plan: Schedule, options: GroundOptions
+    ) -> Update:
+        """`views` are the reference's. The update's own capture is written to `folder`."""
+        new, held_out, agreements, change = _new_photos(reference, placed, views.max_pixels, options.holdout or 0)
+        shown = shown_weights(reference, new)
+        free = shown > UPDATE.min_shown
+        if views.generated:
+            old, old_held_out = split(stand_ins(reference, free, agreements, options.seed, UPDATE))
+        else:
+            old, old_held_out = (
+                load_photos(shots, views.max_pixels) for shots in (views.train_shots, views.held_out_shots)
+            )
+        if change:  # Relighting is never exact, so what the old views show as well is better left to them.
+            free &= shown > change * UPDATE.min_closer * shown_weights(reference, old)
+        with replacing(folder) as temporary:
+            write_capture(
+                temporary, _named(OLD, old) + _named(NEW, new), _named(OLD, old_held_out) + _named(NEW, held_out)
+            )
+        own = Views(folder, HOLDOUT, views.max_pixels, views.scale, views.generated)
+
+        alone = allowance(reference.means.device).budget([photo.camera for photo in new])
+        lacking = np.mean([1 - each.weights[each.photo.shown].mean() for each in agreements])
+        added = round(alone * max(UPDATE.min_growth, lacking))
+        if plan.budget is not None:
+            added = plan.budget - len(reference)
+        start = reference[free]
+        points = Tracks.joined([each.tracks.transformed(at) for each, at in placed]).points
+        if len(points.positions) and added >= MIN_GAUSSIANS:
+            seeded = seeds(points, new, agreements, max(added, alone // 2), options.seed)
+            seeded = seeded[torch.linspace(0, len(seeded) - 1, min(added, len(seeded))).long()]
+            start = together(start, seeded.to(start.means.device))
+        if not len(start):
+            raise InputError("the placed photos show nothing that could be trained into the reference")
+        say(f"{len(new)} photos are trained into the reference, in {plan.update_steps:,} steps.")
+        return Update._of(reference, own, free, start, plan.update_steps, int(free.sum()) + added, options.seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        course = self.course
+        return {
+            "free": self.free,
+            "gaussians": packed(course.gaussians),
+            "course": course.state_dict(),
+            "budget": course.budget,
+        }
+
+    @staticmethod
+    def restored(state: dict[str, Any], reference: Gaussians[Tensor], views: Views, seed: int) -> Update:
+        """`views` are the update's own."""
+        device = reference.means.device
+        trained = unpacked(state["gaussians"], device)
+        update = Update._of(reference, views, state["free"].to(device), trained, 1, state["budget"], seed)
+        update.course.load_state_dict(state["course"])
+        return update
+
+    @staticmethod
+    def _of(
+        reference: Gaussians[Tensor],
+        views: Views,
+        free: Tensor,
+        start: Gaussians[Tensor],
+        steps: int,
+        budget: int,
+        seed: int,
+    ) -> Update:
+        old = showing(reference, free, of_kind(OLD, views.train_photos), UPDATE)
+        targets = UpdateTargets(old, of_kind(NEW, views.train_photos), reference.means.device, seed)
+        return Update(views, free, UpdateCourse(start, reference[~free], targets, RECIPE, steps, budget))
+
+
+def of_kind(prefix: str, photos: Sequence[Photo]) -> list[Photo]:
+    return [photo for photo in photos if photo.name.startswith(prefix)]
+
+
+def _named(prefix: str, photos: Sequence[Photo]) -> list[Photo]:
+    return [replace(photo, name=prefix + photo.name.replace("/", "-")) for photo in photos]
+
+
+def _new_photos(
+    reference: Gaussians[Tensor], placed: Placed, max_pixels: int, holdout: int
+) -> tuple[list[Photo], list[Photo], list[Agreement], float]:
+    """The placed photos in the reference's light: those to train on and those held out.
+
+    The former's agreements follow, and the largest change of light.
+    """
+    parts = [moved(collection.capture.shots, at) for collection, at in placed]
+    shots = joined_shots(parts, joined_names([collection for collection, _ in placed]))
+    training, held_out = (
+        {shot.name for shot in some} for some in Capture(placed[0][0].given, tuple(shots), None).split(holdout)
+    )
+
+    agreements = []
+    changes = [0.0]
+
+    def of_each_collection() -> Iterator[Photo]:
+        for collection, _ in placed:
+            own = load_photos([shot for shot in shots if shot.name.startswith(f"{collection.name}/")], max_pixels)
+            own = [photo for photo in own if photo.shown.any()]
+            compared = [agreement(reference, photo, UPDATE) for photo in track(own, "Comparing with the reference")]
+            log_gains = exposures(compared, UPDATE) if own else np.empty((0, 3), np.float32)
+            change = light_change(compared, UPDATE)
+            changes.append(change)
+            for photo, each, log_gain in zip(own, compared, log_gains, strict=True):
+                lit = relit(photo, each, log_gain, change, UPDATE)
+                if photo.name in training:
+                    again = agreement(reference, replace(lit, mask=photo.mask), UPDATE)
+                    agreements.append(replace(again, weights=again.trusted(change)))
+                yield lit
+
+    photos = spilled(of_each_collection())
+    trained = [photo for photo in photos if photo.name in training]
+    return trained, [photo for photo in photos if photo.name in held_out], agreements, max(changes)

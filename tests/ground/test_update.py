@@ -1,0 +1,121 @@
+import json
+import os
+import signal
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ns_ground
+from ns_ground.options import UPDATE
+from ns_ground.update.agreement import agreement
+from ns_ground.update.course import UpdateCourse
+from ns_ground.update.relighting import exposures, light_change, relit
+from ns_splat.errors import InputError
+from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.scene.rendering import render
+from ns_splat.training import scoring
+from tests.ground.rooms import Room, any_frame
+from tests.ground.test_commands import few_views, same_model  # noqa: F401
+from tests.host.conftest import no_downloads, report, run, train  # noqa: F401
+
+STEPS = 160
+
+
+def by_day(photo):
+    camera = photo.camera
+    forward = camera.camera_from_world.rotation[2]
+    return Room().photo(photo.name, tuple(camera.centre), float(np.degrees(np.arctan2(forward[1], forward[0]))))
+
+
+def with_a_hole():
+    """The room without a square of the wall that the new photos face."""
+    splat = Room().splat()
+    x, y, z = splat.means.T
+    return splat[~((x > 2.4) & (abs(y - 0.8) < 0.4) & (abs(z + 0.2) < 0.4))]
+
+
+def test_photos_at_dusk_get_the_light_of_the_reference_even_where_it_has_a_hole(device):
+    def error(photo, true):
+        return np.abs(photo.rgb.astype(float) - true.rgb).mean()
+
+    splat = with_a_hole().to(device)
+    shade = np.linspace(0.5, 1, 208)[:, None]
+    days = [by_day(photo) for photo in Room().walk(20)]
+    dusks = [replace(photo, rgb=(photo.rgb * shade).astype(np.uint8)) for photo in Room().walk(20)]
+    assert light_change([agreement(splat, photo, UPDATE) for photo in days], UPDATE) < 0.25
+    compared = [agreement(splat, photo, UPDATE) for photo in dusks]
+    change = light_change(compared, UPDATE)
+    for photo, day, *found in zip(dusks, days, compared, exposures(compared, UPDATE), strict=True):
+        assert error(relit(photo, *found, change, UPDATE), day) < error(photo, day) / 5
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("update")
+    write_splat(with_a_hole(), folder / "room.ply")
+    Room().write(folder / "dusk", Room().walk(20, 5), any_frame(1))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def updated(site):
+    """A bare splat is updated from Python. The run is interrupted, and `ns-train` finishes it in another folder."""
+    advance = UpdateCourse.advance
+
+    def interrupted(course):
+        if course.step == STEPS // 2:
+            os.kill(os.getpid(), signal.SIGINT)
+        return advance(course)
+
+    options = {"update": True, "holdout": 5, "search": "gdls", "max_num_iterations": STEPS, "output_dir": site}
+    with (
+        few_views(),
+        mock.patch("ns_ground.update.stage.UPDATE", replace(UPDATE, stand_ins=8)),
+        mock.patch.object(UpdateCourse, "advance", interrupted),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        ns_ground.run(reference=site / "room.ply", collections=[site / "dusk"], timestamp="first", **options)
+    return train(site / "second", "ground", "--load-dir", site / "dusk/ground/first")
+
+
+def test_the_hole_is_filled_in_the_light_of_the_reference_and_the_rest_stays(updated):
+    before = with_a_hole().to("cpu")
+    after = read_splat(updated / "splat.ply").to("cpu")
+    facing = by_day(Room().walk(20, 5)[0])
+    assert render(after, facing.camera).alpha.min() > 0.5 > render(before, facing.camera).alpha.min()
+    assert scoring.psnr(after, [facing]) > scoring.psnr(before, [facing]) + 1
+    behind = Room().views()[4].camera
+    assert np.array_equal(render(after, behind).image, render(before, behind).image)
+    figures = report(updated)["update"]
+    assert report(updated)["steps"] == STEPS and 0.5 < figures["unchanged_gaussians"] / len(before) < 1
+    assert "A new view" in (updated / "report.html").read_text() and (updated / "joined/sparse/0").is_dir()
+
+
+def test_ns_eval_scores_an_update(updated, tmp_path):
+    assert run("ns-eval", "--load-config", updated / "config.yml", "--output-path", tmp_path / "eval.json") == 0
+    figures = json.loads((tmp_path / "eval.json").read_text())["results"]
+    assert figures["psnr"] == pytest.approx(report(updated)["scores"]["held_out"]["result"]["psnr"], abs=0.01)
+    assert figures["new_views_psnr"] > figures["new_views_input_psnr"] and figures["collections_placed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"update": True, "budget": "50%"}, "an update keeps"), ({"holdout": 4}, "--holdout would have no effect")],
+)
+def test_options_that_cannot_work_are_refused(site, tmp_path, options, cause):
+    with few_views(), pytest.raises(InputError, match=cause):
+        ns_ground.run(reference=site / "room.ply", collections=[site / "dusk"], output_dir=tmp_path, **options)
+
+
+def test_a_run_that_was_replaced_resumes_with_its_own_photo(site, tmp_path):
+    place = {"output_dir": tmp_path, "experiment_name": "room", "timestamp": "same", "max_num_iterations": 1}
+    results = []
+    with few_views():
+        for name in ("0 é.png", "4 é.png"):
+            (tmp_path / "photo.png").write_bytes((site / "dusk/images" / name).read_bytes())
+            results.append(ns_ground.run(reference=site / "room.ply", collections=[tmp_path / "photo.png"], **place))
+    again = ns_ground.run(load_dir=results[0].folder / "replaced/1", output_dir=tmp_path / "again")
+    first, second, resumed = (each.placements[0].world_from_source.translation for each in (*results, again))
+    assert np.abs(resumed - first).max() < 1e-3 < np.abs(resumed - second).max()

@@ -200,7 +200,7 @@ class UpdateOptions:
     """The deviation, in those pixels, of the window in which the two are compared."""
     plain: float = 0.015
     """The contrast below which a window counts as plain. It is a few times a photo's noise."""
-    solid_alpha: float = 0.9
+    solid_alpha: float = 0.7
     """Below this alpha, the reference is empty."""
     strictness: float = 4.0
     """The power of its agreement with which a pixel tells the light. Half an agreement should count for little."""

@@ -54,7 +54,7 @@ def agreement(reference: Gaussians[Tensor], photo: Photo, options: UpdateOptions
     shares = lift(reference, small.camera, torch.full_like(rendering.alpha, 1 / solid.size)[..., None])
     detailed = render_values(reference, small.camera, (shares < options.max_share).float()).numpy(force=True)
     weights = structure.clip(min=0) * (solid & small.shown)
-    return Agreement(small, rendered, weights.astype(np.float32), detailed * small.shown)
+    return Agreement(small, rendered, weights.astype(np.float32), detailed * (solid & small.shown))
 
 
 def render_values(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, "n 1"]) -> Float[Tensor, "h w"]:

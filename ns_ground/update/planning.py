@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ns_ground.options import UpdateOptions
 from ns_ground.update.agreement import Agreement, render_values
+from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo, Points
 from ns_splat.scene.rendering import lift
@@ -36,10 +37,9 @@ def stand_ins(
     return [photo for photo in photos if not photo.wholly_masked]
 
 
-@torch.no_grad()
-def showing(reference: Gaussians[Tensor], free: Tensor, photos: Sequence[Photo], options: UpdateOptions) -> list[Photo]:
-    """The photos that the update could change: those that show its Gaussians, or the space near them."""
-    means = subsampled(reference[free], 2000).means.numpy(force=True) + reference.origin
+def showing(gaussians: Gaussians[Tensor], photos: Sequence[Photo], options: UpdateOptions) -> list[Photo]:
+    """The photos that have some of the Gaussians in view."""
+    means = sample(gaussians.means, 2000).numpy(force=True) + gaussians.origin
     return [photo for photo in photos if photo.camera.sees(means).mean() > options.min_in_view]
 
 

@@ -49,6 +49,8 @@ class Update:
     """The reference's views, and the placed photos in its light."""
     free: Bool[Tensor, " n"]
     """The reference's Gaussians that are trained."""
+    old_names: list[str]
+    """The old views that are trained on."""
     course: UpdateCourse
 
     @staticmethod
@@ -60,6 +62,8 @@ class Update:
         new, held_out, agreements, change = _new_photos(reference, placed, views.max_pixels, options.holdout or 0)
         shown = shown_weights(reference, new)
         free = shown > UPDATE.min_shown
+        if not free.any():
+            raise InputError("the photos to train on show nothing of the reference")
         if views.generated:
             old, old_held_out = split(stand_ins(reference, free, agreements, options.seed, UPDATE))
         else:
@@ -67,7 +71,8 @@ class Update:
                 load_photos(shots, views.max_pixels) for shots in (views.train_shots, views.held_out_shots)
             )
         if change:  # Relighting is never exact, so what the old views show as well is better left to them.
-            free &= shown > change * UPDATE.min_closer * shown_weights(reference, old)
+            closer = shown > change * UPDATE.min_closer * shown_weights(reference, old)
+            free = free & closer if (free & closer).sum() >= MIN_GAUSSIANS else free
         with replacing(folder) as temporary:
             write_capture(
                 temporary, _named(OLD, old) + _named(NEW, new), _named(OLD, old_held_out) + _named(NEW, held_out)
@@ -85,15 +90,16 @@ class Update:
             seeded = seeds(points, new, agreements, max(added, alone // 2), options.seed)
             seeded = seeded[torch.linspace(0, len(seeded) - 1, min(added, len(seeded))).long()]
             start = together(start, seeded.to(start.means.device))
-        if not len(start):
-            raise InputError("the placed photos show nothing that could be trained into the reference")
         say(f"{len(new)} photos are trained into the reference, in {plan.update_steps:,} steps.")
-        return Update._of(reference, own, free, start, plan.update_steps, int(free.sum()) + added, options.seed)
+        names = [photo.name for photo in showing(start, of_kind(OLD, own.train_photos), UPDATE)]
+        course = _course(start, reference[~free], own, names, plan.update_steps, int(free.sum()) + added, options.seed)
+        return Update(own, free, names, course)
 
     def state_dict(self) -> dict[str, Any]:
         course = self.course
         return {
             "free": self.free,
+            "old_names": self.old_names,
             "gaussians": packed(course.gaussians),
             "course": course.state_dict(),
             "budget": course.budget,
@@ -104,23 +110,24 @@ class Update:
         """`views` are the update's own."""
         device = reference.means.device
         trained = unpacked(state["gaussians"], device)
-        update = Update._of(reference, views, state["free"].to(device), trained, 1, state["budget"], seed)
-        update.course.load_state_dict(state["course"])
-        return update
+        free = state["free"].to(device)
+        course = _course(trained, reference[~free], views, state["old_names"], 1, state["budget"], seed)
+        course.load_state_dict(state["course"])
+        return Update(views, free, state["old_names"], course)
 
-    @staticmethod
-    def _of(
-        reference: Gaussians[Tensor],
-        views: Views,
-        free: Tensor,
-        start: Gaussians[Tensor],
-        steps: int,
-        budget: int,
-        seed: int,
-    ) -> Update:
-        old = showing(reference, free, of_kind(OLD, views.train_photos), UPDATE)
-        targets = UpdateTargets(old, of_kind(NEW, views.train_photos), reference.means.device, seed)
-        return Update(views, free, UpdateCourse(start, reference[~free], targets, RECIPE, steps, budget))
+
+def _course(
+    start: Gaussians[Tensor],
+    frozen: Gaussians[Tensor],
+    views: Views,
+    old_names: Sequence[str],
+    steps: int,
+    budget: int,
+    seed: int,
+) -> UpdateCourse:
+    old = [photo for photo in views.train_photos if photo.name in old_names]
+    targets = UpdateTargets(old, of_kind(NEW, views.train_photos), start.means.device, seed)
+    return UpdateCourse(start, frozen, targets, RECIPE, steps, budget)
 
 
 def of_kind(prefix: str, photos: Sequence[Photo]) -> list[Photo]:

@@ -14,7 +14,7 @@ from ns_ground.update.course import UpdateCourse
 from ns_ground.update.relighting import exposures, light_change, relit
 from ns_splat.errors import InputError
 from ns_splat.files.splats import read_splat, write_splat
-from ns_splat.scene.rendering import render
+from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.training import scoring
 from tests.ground.rooms import Room, any_frame
 from tests.ground.test_commands import few_views, same_model  # noqa: F401
@@ -42,13 +42,14 @@ def test_photos_at_dusk_get_the_light_of_the_reference_even_where_it_has_a_hole(
 
     splat = with_a_hole().to(device)
     shade = np.linspace(0.5, 1, 208)[:, None]
-    days = [by_day(photo) for photo in Room().walk(20)]
+    days = [replace(p, rgb=as_bytes(render(Room().splat().to(device), p.camera).image)) for p in Room().walk(20)]
     dusks = [replace(photo, rgb=(photo.rgb * shade).astype(np.uint8)) for photo in Room().walk(20)]
-    assert light_change([agreement(splat, photo, UPDATE) for photo in days], UPDATE) < 0.25
+    assert light_change([agreement(splat, photo, UPDATE) for photo in days], UPDATE) == 0
     compared = [agreement(splat, photo, UPDATE) for photo in dusks]
     change = light_change(compared, UPDATE)
     for photo, day, *found in zip(dusks, days, compared, exposures(compared, UPDATE), strict=True):
-        assert error(relit(photo, *found, change, UPDATE), day) < error(photo, day) / 5
+        lit = relit(photo, *found, change, UPDATE)
+        assert error(lit, day) < error(photo, day) / 3 and lit.shown.mean() > 0.3
 
 
 @pytest.fixture(scope="module")

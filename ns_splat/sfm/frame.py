@@ -14,6 +14,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity, Vectors
 from ns_splat.scene.upright import up_of
 from ns_splat.sfm.georeference import GpsFit, fit_to_gps, levelled, local_positions
+from ns_splat.sfm.mapping import reprojection_error
 from ns_splat.sfm.options import GpsOptions
 from ns_splat.sfm.photos import PlainPhoto
 
@@ -34,10 +35,10 @@ def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> t
         fixes = {numbers[index]: positions[index] for index in fit.inliers}
         deviation = options.prior_share * fit.median_error
         focals = {model.image(number).camera_id: focal for number in numbers if (focal := photos[number - 1].focal)}
-        limit = (1 + options.max_strain) * _reprojection_error(model)
+        limit = (1 + options.max_strain) * reprojection_error(model)
         # What the photos leave open, the priors decide: first GPS and EXIF together, and else GPS alone.
         attempts = (_adjusted(model, fixes, deviation, held) for held in ([focals, {}] if focals else [{}]))
-        model = next((each for each in attempts if _reprojection_error(each) <= limit), model)
+        model = next((each for each in attempts if reprojection_error(each) <= limit), model)
         fit = fitted(model)
     moved = fit.local_from_model if fit else levelled(_up(model))
     model.transform(pycolmap.Sim3d(moved.scale, pycolmap.Rotation3d(moved.rotation), moved.translation))
@@ -76,11 +77,6 @@ def _adjusted(model: Any, fixes: dict[int, Vectors], deviation: float, focals: d
     with working("Adjusting to GPS"):
         pycolmap.create_pose_prior_bundle_adjuster(settings, prior_options, config, priors, adjusted).solve()
     return adjusted
-
-
-def _reprojection_error(model: Any) -> float:
-    model.update_point_3d_errors()
-    return model.compute_mean_reprojection_error()
 
 
 def _up(model: Any) -> Vectors:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,37 @@ def reconstruct(matches: Matches, images: Path, options: SfmOptions) -> list[Any
     """The `pycolmap.Reconstruction`s that the photos fall into, largest first. An image's id is its index plus one."""
     cameras = _cameras(matches, images, options)
     known = np.mean([camera.has_prior_focal_length for camera in cameras])
-    return _map(matches, cameras, images, options, len(cameras) > options.max_incremental and known > 0.5)
+    models = _map(matches, cameras, images, options, len(cameras) > options.max_incremental and known > 0.5)
+    return [_polished(model, options) for model in models]
+
+
+@working("Adjusting the cameras")
+def _polished(model: Any, options: SfmOptions) -> Any:
+    """The model after a last, robust bundle adjustment. A lens that many photos share may get its principal point."""
+    import pycolmap
+    import torch
+
+    if model.num_reg_images() < MIN_PHOTOS:
+        return model
+    settings = pycolmap.BundleAdjustmentOptions(print_summary=False)
+    settings.ceres.loss_function_type = pycolmap.LossFunctionType.SOFT_L1
+    settings.ceres.loss_function_scale = options.noise
+    settings.ceres.solver_options.function_tolerance = options.tolerance / 10
+    settings.ceres.solver_options.num_threads = torch.get_num_threads()
+    pycolmap.bundle_adjustment(model, settings)
+    photos_per_lens = Counter(model.image(number).camera_id for number in model.reg_image_ids())
+    if min(photos_per_lens.values()) < options.calibration_photos:
+        return model
+    freed = copy.deepcopy(model)
+    settings.refine_principal_point = True
+    pycolmap.bundle_adjustment(freed, settings)
+    return freed if reprojection_error(freed) < options.centre_gain * reprojection_error(model) else model
+
+
+def reprojection_error(model: Any) -> float:
+    """The mean, in pixels."""
+    model.update_point_3d_errors()
+    return model.compute_mean_reprojection_error()
 
 
 def _cameras(matches: Matches, images: Path, options: SfmOptions) -> list[Any]:
@@ -47,9 +79,8 @@ def _cameras(matches: Matches, images: Path, options: SfmOptions) -> list[Any]:
         # Not from fundamental matrices, which say nothing where most of a picture is one wall.
         focals = []
         for stretch in track(np.array_split(own, min(3, len(own) // options.calibration_photos)), "Measuring the lens"):
-            models = _map(
-                matches.among(stretch[: options.calibration_photos].tolist()), cameras, images, options, False
-            )
+            few = matches.among(stretch[: options.calibration_photos].tolist(), options.calibration_keypoints)
+            models = _map(few, cameras, images, options, False)
             focals += [model.camera(lens.camera_id).focal_length for model in models[:1]]
         if focals:
             lens.focal_length = float(np.median(focals))
@@ -75,9 +106,14 @@ def _map(matches: Matches, cameras: Sequence[Any], images: Path, options: SfmOpt
             for (first, second), geometry in geometries.items():
                 store.write_two_view_geometry(first + 1, second + 1, geometry)
         if at_once:
-            models = pycolmap.global_mapping(database, images, scratch, pycolmap.GlobalPipelineOptions(**common))
+            pipeline = pycolmap.GlobalPipelineOptions(**common)
+            pipeline.mapper.track_required_tracks_per_view = options.tracks
+            pipeline.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = options.tolerance
+            models = pycolmap.global_mapping(database, images, scratch, pipeline)
         else:
             settings = pycolmap.IncrementalPipelineOptions(**common)
+            settings.ba_local_function_tolerance = options.tolerance
+            settings.ba_global_function_tolerance = options.tolerance
             settings.triangulation.ignore_two_view_tracks = False  # With few photos, no third one sees the scene's rim.
             models = pycolmap.incremental_mapping(database, images, scratch, settings)
     for model in models.values():

@@ -16,7 +16,8 @@ class VideoOptions:
     max_side: int = 1920
     """Pixels. A video holds little detail beyond this, and no default training uses more."""
     max_decoded: float = 1e10
-    """Pixels: 40 s of 4K at 30 frames a second. In a longer video, frames that no other depends on are skipped."""
+    """Pixels: 40 s of 4K at 30 frames a second. In a longer video, frames that no other depends on are skipped,
+    and so are stretches no longer than the mean distance between `max_frames` frames."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class SfmOptions:
     """Pixels of the picture in which keypoints are found. Time grows with the area."""
     keypoints: int = 4096
     """For each photo. The time to match two photos grows with its square."""
+    enough_keypoints: int = 2000
+    """If a photo has so many at half of `max_side`, its finest ones are not sought."""
     following: tuple[int, ...] = (1, 2, 3, 5)
     """Each photo is matched with those that come this many places after it."""
     retrieved: int = 6
@@ -58,8 +61,12 @@ class SfmOptions:
     """And with this many that GPS puts nearest to it."""
     ransac_trials: int = 500
     """For each pair: enough where half of its matches are right. Only pairs that do not overlap use them all."""
+    min_ransac_trials: int = 10
+    """Enough where nine in ten matches are right, as between neighbouring frames."""
     calibration_photos: int = 12
     """An unknown lens is measured on a few stretches of this many photos. They also bear a second radial term."""
+    calibration_keypoints: int = 1500
+    """Only the matches between so many of the largest keypoints are used for that."""
     min_in_order: float = 0.75
     """If this share of the photos matches the next one, they were taken on a walk, and their order is trusted."""
     min_inliers: int = 30
@@ -70,6 +77,14 @@ class SfmOptions:
     """Degrees between a pair's rotation and that along trusted pairs: half the turn between a building's sides."""
     max_incremental: int = 40
     """Photos. The incremental mapper is the safer with unknown lenses, and the global one far faster for many."""
+    tracks: int = 200
+    """For each photo, on which the global mapper places the cameras. It triangulates all the others afterwards."""
+    tolerance: float = 1e-4
+    """The mappers' adjustments end when a step lowers the cost by less than this share. A last one goes on further."""
+    noise: float = 0.5
+    """Pixels. In that last adjustment, larger errors count linearly, and not squared."""
+    centre_gain: float = 0.95
+    """The principal point leaves the picture's centre only if that brings the error below this share."""
     min_points: int = 15
     """Points that a posed photo must see. The global mapper keeps even a photo that has lost them all."""
     min_parallax: float = 1.5

@@ -24,6 +24,7 @@ def verify(matches: Matches, cameras: Sequence[Any], options: SfmOptions) -> dic
 
     settings = pycolmap.TwoViewGeometryOptions(compute_relative_pose=True)
     settings.ransac.random_seed = options.seed
+    settings.ransac.min_num_trials = options.min_ransac_trials
     settings.ransac.max_num_trials = options.ransac_trials
 
     def geometry(pair: Pair) -> Any:

@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from ns_splat.errors import InputError
 from ns_splat.files.cache import Arrays, cached
 from ns_splat.files.captures import pictures
-from ns_splat.files.refusal import blaming
-from ns_splat.progress import track
+from ns_splat.sfm.decoding import decoded_frames, opened
 from ns_splat.sfm.options import VideoOptions
 from ns_splat.sfm.photos import PlainPhoto
 from ns_splat.sfm.tone_mapping import HDR_TRANSFERS, tone_mapped
 from ns_splat.vision.loading import fingerprint
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".3gp")
-_CONTAINERS = "mov,matroska,avi,mpegts,mpeg"  # Not FFmpeg's playlists, which would open other files and addresses.
 _TRACKED_SIDE = 480  # pixels
 _CORNERS = 150
 
@@ -38,22 +36,12 @@ def extract_frames(video: Path, capture: Path, options: VideoOptions) -> list[Pl
 
 
 def _encoded_frames(video: Path, options: VideoOptions) -> Arrays:
-    import av
     import cv2
 
     kept: list[tuple[str, np.ndarray]] = []
     stride = 1
-    with blaming(video, av.FFmpegError), av.open(str(video), options={"format_whitelist": _CONTAINERS}) as container:
-        stream = container.streams.best("video")
-        if not isinstance(stream, av.VideoStream):
-            raise InputError(f"{video}: it holds no video")
-        stream.thread_type = "AUTO"
-        count = round((container.duration or 0) / av.time_base * (stream.average_rate or 0))
-        if count * stream.width * stream.height > options.max_decoded:
-            stream.codec_context.skip_frame = "NONREF"
-            count = 0
-        frames = track(container.decode(stream), "Choosing frames", count or None)
-        for index, frame in enumerate(keyframes(frames, options.motion)):
+    with opened(video) as stream:
+        for index, frame in enumerate(keyframes(decoded_frames(video, options), options.motion)):
             if index % stride:
                 continue
             rgb = _upright_rgb(frame, float(stream.sample_aspect_ratio or 1), options.max_side)

@@ -3,12 +3,15 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from ns_splat.align.distances import degrees_between
+from ns_splat.files.captures.matching import match
 from ns_splat.sfm.georeference import fit_to_gps, local_positions
 from ns_splat.sfm.options import GpsOptions, SfmOptions
 from ns_splat.sfm.pairs import choose_pairs
 from ns_splat.sfm.photos import PlainPhoto
 from ns_splat.sfm.verification import disagreements
-from tests.ground.rooms import any_frame
+from ns_splat.sfm.vocabulary import Indexed, learn_words, match_by_words
+from ns_splat.vision.keypoints import keypoints
+from tests.ground.rooms import Room, any_frame
 
 
 def fitted(places, noise, seed, tilt=0.0, spoil=lambda fixes: None):
@@ -77,9 +80,22 @@ def test_strong_matches_between_opposite_sides_of_a_building_are_found_out():
 
 def test_pairs_are_few_and_close_loops_by_look_and_by_gps():
     random = np.random.default_rng(0)
-    descriptors = list(random.random((200, 60, 128), np.float32))
+    descriptors = list(random.random((200, 60, 128)).astype(np.float16))
     descriptors[150] = descriptors[7]
     positions = np.full((200, 3), np.nan)
     positions[[20, 120]] = 0
-    pairs = choose_pairs(descriptors, positions, SfmOptions())
+    words = learn_words(descriptors, 0)
+    embeddings = np.stack([Indexed.of(each, words).embedding for each in descriptors])
+    pairs = choose_pairs(embeddings, positions, SfmOptions())
     assert {(7, 150), (20, 120), (198, 199)} <= set(pairs) and len(pairs) <= 10 * 200
+
+
+def test_matching_by_words_finds_what_comparing_all_descriptors_finds():
+    found = [keypoints(photo.rgb, 0) for photo in Room().walk(35, 2, stride=0.4)]
+    descriptors = [each.descriptors.astype(np.float16) for each in found]
+    words = learn_words(descriptors, 0)
+    first, second, blank = (Indexed.of(each, words) for each in (*descriptors, descriptors[0][:0]))
+    quick = set(map(tuple, match_by_words(first, second).tolist()))
+    exact = set(map(tuple, match(*found).tolist()))
+    assert len(exact) > 50 and len(quick & exact) > 0.85 * len(quick | exact)
+    assert len(match_by_words(first, blank)) == len(match_by_words(blank, second)) == 0

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from ns_splat.errors import InputError
+from ns_splat.sfm.decoding import decoded_frames, wanted_packets
 from ns_splat.sfm.options import VideoOptions
 from ns_splat.sfm.tone_mapping import HLG, PQ
 from ns_splat.sfm.video import extract_frames
@@ -19,10 +20,10 @@ def view(shift):
     return np.ascontiguousarray(WALL[:120, shift : shift + 200])
 
 
-def write_video(path, pictures, times=None, rotation=0, transfer=None):
+def write_video(path, pictures, times=None, rotation=0, transfer=None, **encoder):
     """`times` are in milliseconds."""
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", options={"crf": "8", "preset": "ultrafast"})
+        stream = container.add_stream("libx264", options={"crf": "8", "preset": "ultrafast"} | encoder)
         stream.height, stream.width = pictures[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 1000)
         stream.set_display_rotation(rotation)
@@ -60,6 +61,27 @@ def test_a_long_video_is_thinned_evenly_to_its_end(tmp_path):
     video = write_video(tmp_path / "a.mp4", [view(shift) for shift in range(0, 600, 12)])
     found = [shift_of(each) for each in chosen(video, max_frames=10).values()]
     assert found == list(range(0, 600, 96))
+
+
+@pytest.mark.parametrize("length", [4_000, 18_000, 200_000])
+@pytest.mark.parametrize("group", [1, 30])
+def test_the_packets_to_decode_are_bounded_and_leave_no_long_gap(length, group):
+    is_key = np.arange(length) % group == 0
+    rows = np.flatnonzero(wanted_packets(is_key, length // 400))
+    assert len(rows) <= 800 + 100 * group and np.diff(rows).max() <= length // 400 + 1
+    assert is_key[rows[1:][np.diff(rows) > 1]].all()
+
+
+@pytest.mark.parametrize("structure", ["bframes=0", "bframes=3:b-adapt=0:open-gop=1"])
+def test_the_frames_between_the_gaps_of_a_long_video_are_undamaged(tmp_path, structure):
+    pictures = [view(3 * index) for index in range(120)]
+    video = write_video(tmp_path / "a.mp4", pictures, **{"x264-params": f"keyint=12:scenecut=0:{structure}"})
+    whole = {frame.pts: frame.to_ndarray() for frame in decoded_frames(video, VideoOptions())}
+    some = {
+        frame.pts: frame.to_ndarray() for frame in decoded_frames(video, VideoOptions(max_frames=15, max_decoded=1))
+    }
+    assert len(whole) == 120 and 10 <= len(some) <= 50 and list(some) == sorted(some)
+    assert all((picture == whole[time]).all() for time, picture in some.items())
 
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])

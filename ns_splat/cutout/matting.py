@@ -62,9 +62,9 @@ def matte(picture: Planes, silhouette: Planes, slack: float) -> tuple[Planes, Pl
     contrast = front - back
     doubt = 4 * soft * (1 - soft) / (front_variance + back_variance + 3 * _NOISE**2)
     evidence = np.einsum("hwc,hwc->hw", picture - back, contrast)
-    alpha = _sharpened((prior + doubt * evidence) / (1 + doubt * np.einsum("hwc,hwc->hw", contrast, contrast)), _CLEAR)
+    alpha = ((prior + doubt * evidence) / (1 + doubt * np.einsum("hwc,hwc->hw", contrast, contrast))).clip(0, 1)
     colours = front + alpha[..., None] * (picture - back - alpha[..., None] * contrast)
-    return colours.clip(0, 1), alpha
+    return colours.clip(0, 1), _sharpened(alpha, _CLEAR)
 
 
 def _local_colours(picture: Planes, weights: Planes, reach: float) -> tuple[Planes, Planes]:

@@ -13,13 +13,13 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity, Vectors
 from ns_splat.scene.upright import up_of
+from ns_splat.sfm.adjusting import reprojection_error, robust_adjustment
 from ns_splat.sfm.georeference import GpsFit, fit_to_gps, levelled, local_positions
-from ns_splat.sfm.mapping import reprojection_error
-from ns_splat.sfm.options import GpsOptions
+from ns_splat.sfm.options import SfmOptions
 from ns_splat.sfm.photos import PlainPhoto
 
 
-def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> tuple[Any, dict[str, Any]]:
+def in_frame(model: Any, photos: Sequence[PlainPhoto], options: SfmOptions) -> tuple[Any, dict[str, Any]]:
     """A `pycolmap.Reconstruction` in its frame, and what the capture's summary says of that frame."""
     import pycolmap
 
@@ -28,16 +28,16 @@ def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> t
 
     def fitted(model: Any) -> GpsFit | None:
         centres = np.array([model.image(number).projection_center() for number in numbers])
-        return fit_to_gps(centres, positions, _up(model), options)
+        return fit_to_gps(centres, positions, _up(model), options.gps)
 
     fit = fitted(model)
     if fit and fit.exact:
         fixes = {numbers[index]: positions[index] for index in fit.inliers}
-        deviation = options.prior_share * fit.median_error
+        deviation = options.gps.prior_share * fit.median_error
         focals = {model.image(number).camera_id: focal for number in numbers if (focal := photos[number - 1].focal)}
-        limit = (1 + options.max_strain) * reprojection_error(model)
+        limit = (1 + options.gps.max_strain) * reprojection_error(model)
         # What the photos leave open, the priors decide: first GPS and EXIF together, and else GPS alone.
-        attempts = (_adjusted(model, fixes, deviation, held) for held in ([focals, {}] if focals else [{}]))
+        attempts = (_adjusted(model, fixes, deviation, held, options) for held in ([focals, {}] if focals else [{}]))
         model = next((each for each in attempts if reprojection_error(each) <= limit), model)
         fit = fitted(model)
     moved = fit.local_from_model if fit else levelled(_up(model))
@@ -49,7 +49,9 @@ def in_frame(model: Any, photos: Sequence[PlainPhoto], options: GpsOptions) -> t
     }
 
 
-def _adjusted(model: Any, fixes: dict[int, Vectors], deviation: float, focals: dict[int, float]) -> Any:
+def _adjusted(
+    model: Any, fixes: dict[int, Vectors], deviation: float, focals: dict[int, float], options: SfmOptions
+) -> Any:
     """A copy, bundle-adjusted with the fixes as priors, and with any `focals` held, by camera id.
 
     Photos from above can tell neither lens distortion from a domed ground, nor the focal length from the height.
@@ -73,7 +75,8 @@ def _adjusted(model: Any, fixes: dict[int, Vectors], deviation: float, focals: d
     ]
     prior_options = pycolmap.PosePriorBundleAdjustmentOptions()
     prior_options.alignment_ransac.random_seed = 0
-    settings = pycolmap.BundleAdjustmentOptions(print_summary=False, refine_focal_length=not focals)
+    settings = robust_adjustment(options)
+    settings.refine_focal_length = not focals
     with working("Adjusting to GPS"):
         pycolmap.create_pose_prior_bundle_adjuster(settings, prior_options, config, priors, adjusted).solve()
     return adjusted

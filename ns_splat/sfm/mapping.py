@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ns_splat.progress import track, working
+from ns_splat.sfm.adjusting import polish, relocalise
 from ns_splat.sfm.matching import Matches
 from ns_splat.sfm.options import SfmOptions
 from ns_splat.sfm.photos import lens_groups
@@ -27,36 +26,10 @@ def reconstruct(matches: Matches, images: Path, options: SfmOptions) -> list[Any
     cameras = _cameras(matches, images, options)
     known = np.mean([camera.has_prior_focal_length for camera in cameras])
     models = _map(matches, cameras, images, options, len(cameras) > options.max_incremental and known > 0.5)
-    return [_polished(model, options) for model in models]
-
-
-@working("Adjusting the cameras")
-def _polished(model: Any, options: SfmOptions) -> Any:
-    """The model after a last, robust bundle adjustment. A lens that many photos share may get its principal point."""
-    import pycolmap
-    import torch
-
-    if model.num_reg_images() < MIN_PHOTOS:
-        return model
-    settings = pycolmap.BundleAdjustmentOptions(print_summary=False)
-    settings.ceres.loss_function_type = pycolmap.LossFunctionType.SOFT_L1
-    settings.ceres.loss_function_scale = options.noise
-    settings.ceres.solver_options.function_tolerance = options.tolerance / 10
-    settings.ceres.solver_options.num_threads = torch.get_num_threads()
-    pycolmap.bundle_adjustment(model, settings)
-    photos_per_lens = Counter(model.image(number).camera_id for number in model.reg_image_ids())
-    if min(photos_per_lens.values()) < options.calibration_photos:
-        return model
-    freed = copy.deepcopy(model)
-    settings.refine_principal_point = True
-    pycolmap.bundle_adjustment(freed, settings)
-    return freed if reprojection_error(freed) < options.centre_gain * reprojection_error(model) else model
-
-
-def reprojection_error(model: Any) -> float:
-    """The mean, in pixels."""
-    model.update_point_3d_errors()
-    return model.compute_mean_reprojection_error()
+    for model in models:
+        if model.num_reg_images() >= MIN_PHOTOS:
+            polish(model, options)
+    return models
 
 
 def _cameras(matches: Matches, images: Path, options: SfmOptions) -> list[Any]:
@@ -117,6 +90,8 @@ def _map(matches: Matches, cameras: Sequence[Any], images: Path, options: SfmOpt
             settings.triangulation.ignore_two_view_tracks = False  # With few photos, no third one sees the scene's rim.
             models = pycolmap.incremental_mapping(database, images, scratch, settings)
     for model in models.values():
+        if at_once:
+            relocalise(model, geometries, options)
         for image in map(model.image, model.reg_image_ids()):
             if image.num_points3D < options.min_points:
                 model.deregister_frame(image.frame_id)

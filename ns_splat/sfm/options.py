@@ -83,8 +83,10 @@ class SfmOptions:
     """The mappers' adjustments end when a step lowers the cost by less than this share. A last one goes on further."""
     noise: float = 0.5
     """Pixels. In that last adjustment, larger errors count linearly, and not squared."""
-    centre_gain: float = 0.95
-    """The principal point leaves the picture's centre only if that brings the error below this share."""
+    min_observed: float = 0.7
+    """A photo is posed again if it observes less than this share of the points that its matches lead to."""
+    max_error: float = 4.0
+    """Pixels, by which a point may miss its keypoint then. COLMAP's mappers allow the same."""
     min_points: int = 15
     """Points that a posed photo must see. The global mapper keeps even a photo that has lost them all."""
     min_parallax: float = 1.5

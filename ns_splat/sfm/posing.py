@@ -76,7 +76,7 @@ def _solve(source: Path, capture: Path, photos: Sequence[PlainPhoto], options: S
     """The bytes of the capture's models and summary, by their paths in it."""
     matches = match_photos(capture, photos, options)
     models = _usable(source, reconstruct(matches, capture / "images", options), len(photos), options)
-    framed = [in_frame(model, photos, options.gps) for model in models]
+    framed = [in_frame(model, photos, options) for model in models]
     pieces = [sorted(model.image(image).name for image in model.reg_image_ids()) for model in models]
     left_out = sorted({photo.name for photo in photos}.difference(*pieces))
     with tempfile.TemporaryDirectory() as scratch:

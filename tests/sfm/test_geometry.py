@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
+import pycolmap
 import pytest
 from scipy.spatial.transform import Rotation
 
 from ns_splat.align.distances import degrees_between
 from ns_splat.files.captures.matching import match
+from ns_splat.sfm.adjusting import relocalise
 from ns_splat.sfm.georeference import fit_to_gps, local_positions
 from ns_splat.sfm.options import GpsOptions, SfmOptions
 from ns_splat.sfm.pairs import choose_pairs
@@ -99,3 +103,24 @@ def test_matching_by_words_finds_what_comparing_all_descriptors_finds():
     exact = set(map(tuple, match(*found).tolist()))
     assert len(exact) > 50 and len(quick & exact) > 0.85 * len(quick | exact)
     assert len(match_by_words(first, blank)) == len(match_by_words(blank, second)) == 0
+
+
+def test_a_misplaced_photo_is_posed_again_from_its_matches():
+    pycolmap.set_random_seed(0)
+    model = pycolmap.synthesize_dataset(pycolmap.SyntheticDatasetOptions(num_rigs=1, num_frames_per_rig=5))
+    keypoints_of = {
+        number: {each.point3D_id: at for at, each in enumerate(image.points2D) if each.has_point3D()}
+        for number, image in model.images.items()
+    }
+    geometries = {}
+    for other in range(2, 6):
+        rows = [(at, keypoints_of[other][point]) for point, at in keypoints_of[1].items()]
+        geometries[0, other - 1] = SimpleNamespace(inlier_matches=np.array(rows))
+    image = model.image(1)
+    centre = image.projection_center()
+    image.frame.rig_from_world = model.image(2).cam_from_world()
+    for at in list(keypoints_of[1].values())[20:]:
+        model.delete_observation(1, at)
+    relocalise(model, geometries, SfmOptions())
+    np.testing.assert_allclose(image.projection_center(), centre, atol=1e-3)
+    assert image.num_points3D == len(keypoints_of[1])

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from nerfstudio.plugins.types import MethodSpecification
 from tyro.constructors import PrimitiveConstructorSpec
 
+from ns_splat.host.haste import spare_module_searches
+
 
 def _switched(words: list[str]) -> bool:
     if words not in ([], ["True"], ["False"]):
@@ -27,6 +29,7 @@ def specification(config: type[Any]) -> MethodSpecification:
 
     `--help` lists a dataclass's fields in order, which would put the host's twenty before the method's own.
     """
+    spare_module_searches()
     fields = config.__dataclass_fields__
     own_first = (name for base in config.__mro__ for name in inspect.get_annotations(base))
     config.__dataclass_fields__ = {name: fields[name] for name in own_first if name in fields}

@@ -1,7 +1,8 @@
-"""Seconds that nerfstudio's commands would otherwise spend on nothing, once they open one of our runs."""
+"""Seconds that nerfstudio's commands would otherwise spend on nothing."""
 
 import atexit
 import gc
+import inspect
 import sys
 from pathlib import Path
 
@@ -14,3 +15,14 @@ def spare_garbage_searches() -> None:
     if Path(sys.argv[0]).name.startswith("ns-"):
         gc.freeze()
         atexit.register(gc.freeze)
+
+
+def spare_module_searches() -> None:
+    """After loading its plugins, the host calls `inspect.stack` for each method that it advertises.
+
+    For every frame that has no file, that searches all loaded modules and finds none, which takes a third of a
+    command's start. This notes the same answer in inspect's own cache.
+    """
+    frozen = ("importlib._bootstrap", "importlib._bootstrap_external", "runpy")
+    for name in ("<string>", *(f"<frozen {module}>" for module in frozen)):
+        inspect.modulesbyfile.setdefault(name, "")

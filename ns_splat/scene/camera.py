@@ -48,9 +48,9 @@ class Camera:
 
     def project(self, points: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Pixel positions (n, 2) and depths (n,) of world points."""
-        local = self.camera_from_world.apply(points)
+        x, y, z = self.camera_from_world.apply(points).T
         with np.errstate(divide="ignore", invalid="ignore"):
-            return local[:, :2] / local[:, 2:] * [self.fx, self.fy] + [self.cx, self.cy], local[:, 2]
+            return np.column_stack([x / z * self.fx + self.cx, y / z * self.fy + self.cy]), z
 
     def rays(self, pixels: ArrayLike) -> NDArray[np.float64]:
         """The points (n, 3) at depth 1, in the camera's frame, behind pixel positions (n, 2)."""
@@ -60,7 +60,8 @@ class Camera:
     def sees(self, points: ArrayLike) -> NDArray[np.bool_]:
         """Which world points lie in front of the camera and inside its picture."""
         pixels, depths = self.project(points)
-        return (depths > 0) & (pixels >= 0).all(axis=1) & (pixels < [self.width, self.height]).all(axis=1)
+        x, y = pixels.T
+        return (depths > 0) & (x >= 0) & (x < self.width) & (y >= 0) & (y < self.height)
 
     @staticmethod
     def looking_at(eye: ArrayLike, target: ArrayLike, up: ArrayLike, focal: float, width: int, height: int) -> Camera:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import roma
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -13,8 +12,14 @@ from ns_splat.scene.gaussians import Gaussians
 
 def axes(gaussians: Gaussians[Tensor]) -> Float[Tensor, "n 3 3"]:
     """Each Gaussian's principal axes as columns, one deviation long. The covariance is `axes @ axes.mT`."""
-    xyzw = torch.nn.functional.normalize(gaussians.wxyz, dim=1).roll(-1, dims=1)
-    return roma.unitquat_to_rotmat(xyzw) * gaussians.log_scales.exp()[:, None]
+    # roma would do this, but importing it takes as long as importing torch.
+    w, x, y, z = torch.nn.functional.normalize(gaussians.wxyz, dim=1).T.contiguous()
+    halves = [
+        *(0.5 - y * y - z * z, x * y - w * z, x * z + w * y),
+        *(x * y + w * z, 0.5 - x * x - z * z, y * z - w * x),
+        *(x * z - w * y, y * z + w * x, 0.5 - x * x - y * y),
+    ]
+    return torch.stack(halves, dim=1).unflatten(1, (3, 3)) * (2 * gaussians.log_scales.exp())[:, None]
 
 
 def factored(covariances: Float[Tensor, "n 3 3"]) -> tuple[Float[Tensor, "n 3"], Float[Tensor, "n 4"]]:

@@ -1,8 +1,10 @@
 """What every `ns-*` command loads of ours, and what `--help` makes of it."""
 
+import inspect
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -41,3 +43,14 @@ def test_help_begins_with_the_method_s_own_flags(method, first, capsys):
     assert run("ns-train", method, "--help") == 0
     flags = re.findall(r"^\W+--(\w[\w.-]*)", capsys.readouterr().out, re.MULTILINE)
     assert flags[0] == first and flags.index("budget") < flags.index("output-dir")
+
+
+def test_once_they_are_loaded_the_host_s_look_at_the_stack_does_not_search_all_modules():
+    from nerfstudio.configs.external_methods import get_external_methods
+
+    import ns_splat.host.config  # noqa: F401
+
+    get_external_methods()
+    with mock.patch("inspect.ismodule", wraps=inspect.ismodule) as is_module:
+        get_external_methods()
+    assert 0 < is_module.call_count < 10 * len(sys.modules)

@@ -16,7 +16,7 @@ PROGRAM = """
 import sys, ns_splat, ns_reorg, ns_graphreg, ns_instgs, ns_ground
 assert "torch" not in sys.modules
 ns_splat.run(data=sys.argv[1], output_dir=sys.argv[2], max_num_iterations=250, budget=1200)
-assert "nerfstudio" not in sys.modules
+assert not {"nerfstudio", "torch._dynamo"} & sys.modules.keys()
 """
 METHODS = [entry for entry in entry_points(group="nerfstudio.method_configs") if entry.dist.name == "ns-splat"]
 

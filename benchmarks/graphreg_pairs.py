@@ -97,7 +97,7 @@ def cases() -> Iterator[Case]:
         names = visits[index][0], visits[index][-1]
         if kind == "elsewhere":
             others = [other[-1] for other in visits if _place(other[0]) != _place(names[0])]
-            names = names[0], others[(turn + index) % len(others)]
+            names = names[0], others[(3 * turn + index) % len(others)]
         yield Case(next(numbers), half, kind, names)
 
 

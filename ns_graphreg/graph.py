@@ -27,5 +27,8 @@ def build_graph(
         objects = Nodes(**cached("objects", inputs, lambda: vars(find_objects(part, *models, options)), options))
     if only_objects:
         return SceneGraph(objects)
-    patches = cached("patches", part.key, lambda: vars(find_patches(part.small_views, options)), options)
-    return SceneGraph(objects, quick_graph(part, options).keypoints, Nodes(**patches))
+    return SceneGraph(objects, quick_graph(part, options).keypoints, patches_of(part, options))
+
+
+def patches_of(part: Part, options: GraphOptions = GRAPH) -> Nodes:
+    return Nodes(**cached("patches", part.key, lambda: vars(find_patches(part.small_views, options)), options))

@@ -17,8 +17,8 @@ class Options:
     """Leaves out steps of the method, for comparison."""
 
     nodes: Literal["auto", "all", "objects", "keypoints"] = "auto"
-    """What the scene graphs hold. `auto` has keypoints, and `all` only for splats that those leave in doubt. `objects`
-    is the paper's graph, and `keypoints` never needs a model."""
+    """What the scene graphs hold. `auto` has keypoints and patches, and objects too for splats that those do not
+    place. `all` always has objects, and `keypoints` never does. `objects` is the paper's graph."""
     hops: int = 3
     """How far an object's neighbourhood histogram reaches. 0 leaves it out."""
     trims: bool = True

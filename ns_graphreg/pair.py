@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from ns_graphreg.graph import patches_of
 from ns_graphreg.matching.hypotheses import after_icp, find_cliques, match_nodes
 from ns_graphreg.parts import Part
-from ns_graphreg.scene_graph.nodes import SceneGraph
+from ns_graphreg.scene_graph.nodes import Nodes, SceneGraph
 from ns_graphreg.thresholds import PAIR, PairOptions
 from ns_graphreg.verification.mirror import mirror_fits_better
 from ns_graphreg.verification.verdict import Refusal, Registration, from_arrays, to_arrays, verdict
@@ -16,7 +17,6 @@ from ns_splat.files.cache import cached
 from ns_splat.scene.similarity import Similarity
 
 _MIRRORED = Refusal("it fits best as a mirror image, so one of the two is mirrored", specific=True, mirrored=True)
-_IN_DOUBT = Refusal("their keypoints alone do not confirm a place")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,20 +28,24 @@ class Pair:
 
     @torch.inference_mode()
     def register(self, start: Similarity | None = None, quick: bool = False) -> Registration | Refusal:
-        """With a `start`, only poses near it count. A `quick` try ends with its first cliques, and must be decisive."""
+        """With a `start`, only poses near it count. The graphs of a `quick` try get patches if need be."""
         device = self.fixed.gaussians.means.device
         verifier = Verifier(self.fixed, self.moving, self.options, start and self._allowed(start))
         verifier.screen_priors()
         matches = match_nodes(*self.graphs, device, self.options)
-        for hypotheses in find_cliques(*self.graphs, matches, device, self.options):
+
+        def patches() -> list[Nodes]:
+            return (
+                [patches_of(self.fixed), patches_of(self.moving)] if quick else [each.patches for each in self.graphs]
+            )
+
+        for hypotheses in find_cliques(matches, patches, device, self.options):
             poses = [after_icp(self.fixed, self.moving, one, self.options.rigid) for one in hypotheses]
             verifier.refine(poses)
-            if quick or verifier.decided:
+            if verifier.decided:
                 break
         if start is None and mirror_fits_better(verifier, *self.graphs, matches):
             return _MIRRORED
-        if quick and not any(one.ncc >= verifier.limits.decisive_ncc for one in verifier.credible):
-            return _IN_DOUBT
         return verdict(verifier, matches)
 
     def register_cached(self, start: Similarity | None, quick: bool) -> Registration | Refusal:

@@ -48,10 +48,14 @@ class Part:
         lenses = zip(poses, rows["lenses"].tolist(), rows["sizes"].tolist(), strict=True)
         return [Camera(pose, *lens, *size) for pose, lens, size in lenses]
 
-    @property
+    @cached_property
     def key(self) -> list[object]:
         """All that its registration depends on, for the cache."""
-        return [self.gaussians, self.cameras, [photo.rgb for photo in self.photos], self.options]
+        cameras = [
+            [*one.camera_from_world.matrix.flat, one.fx, one.fy, one.cx, one.cy, one.width, one.height]
+            for one in self.cameras
+        ]
+        return [self.gaussians, np.array(cameras), [photo.rgb for photo in self.photos], self.options]
 
     @cached_property
     def views(self) -> list[Rgbd]:

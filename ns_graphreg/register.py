@@ -60,12 +60,12 @@ def register(
 ) -> Layout:
     """`starts` are rough `world_from_part`, where the world is the first part's frame unless that has one too.
 
-    With `full_graphs`, the `graphs` are quick ones, which are replaced wherever they leave a splat's place in doubt.
+    Quick graphs, which hold only keypoints, are replaced by `full_graphs` wherever they do not place a splat.
     """
     given = [*(starts or [None] * len(parts))]
     given[0] = given[0] or Similarity()
     graphs = list(graphs)
-    quick = set(range(len(parts)) if full_graphs else ())
+    quick = {index for index, graph in enumerate(graphs) if not len(graph.objects) + len(graph.patches)}
     pairing = Pairing(graphs, [index for index, start in enumerate(given) if start])
     pairs: dict[Indices, Registration | Refusal] = {}
 

@@ -37,6 +37,6 @@ def search(
 
     quick = nodes in ("auto", "keypoints") and options.given().keys().isdisjoint(MODEL_OPTIONS)
     pair_options = PairOptions(options.rigid, options.ablation)
-    layout = register(parts, graphs_of(parts, quick), starts, pair_options, graphs_of if quick else None)
+    layout = register(parts, graphs_of(parts, quick), starts, pair_options, graphs_of if quick and models else None)
     lap("register")
     return layout

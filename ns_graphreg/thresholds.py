@@ -116,8 +116,8 @@ class VerifyOptions:
     """With this NCC, a pose needs no test of whether it is fixed, and the finest detail can refine it."""
     min_coverage: float = 0.03
     """The share of the compared pixels that must show a common surface with detail."""
-    conflict: tuple[float, float] = (0.3, 0.6)
-    """Above the first share of conflicting surface, more NCC is needed. Above the second, none is enough."""
+    conflict: tuple[float, float] = (0.25, 0.6)
+    """Conflicting surface above the first share adds to the NCC that is needed. Above the second, none is enough."""
     finalists: int = 4
     """Poses of a batch that are refined to the end."""
     rounds: int = 7
@@ -168,6 +168,10 @@ class DriftOptions:
     """Pairs of photos that are matched."""
     photo_pixels: int = 120_000
     """Pixels in which a photo's features are sought."""
+    photo_depth_error: float = 0.2
+    """The standard deviation of the log depth behind a photo's feature, which no second splat has confirmed."""
+    beside_photos: float = 0.15
+    """What a gap between renders counts in a similarity, beside one between photos."""
     min_common: float = 0.1
     """The share of a photo's surface that its partner must show, less what it shows from far aside."""
     reach: float = 0.25

@@ -23,15 +23,15 @@ def best_similarity(
 ) -> Similarity:
     """The pose refitted to matches all over the overlap. Where splats agree poorly, their NCC favours one corner.
 
-    Photos decide alone if they match, as the renders of a poor splat are biased by its errors of depth.
+    Where photos match, the renders only fix what those leave open, as a poor splat's are biased by its depths.
     """
     fit = Deformation.over(moving.probes, 1, fixed_from_moving)
-    if between_photos := _joined(photo_matches(fixed, moving, fixed_from_moving, options), options):
-        return _fitted(fit, between_photos, [], options, rigid).poses[0]
+    between_photos = _joined(photo_matches(fixed, moving, fixed_from_moving, options), options)
     overlap = _overlap(fixed, moving, fixed_from_moving, options)
-    for _ in range(options.rounds):
+    for _ in range(1 if between_photos else options.rounds):
         if between_renders := _joined(render_matches(overlap, fit, options), options):
-            fit = _fitted(fit, between_renders, [], options, rigid)
+            weights = (1.0, options.beside_photos)
+            fit = _fitted(fit, between_photos + between_renders, [], options, weights, rigid)
     return fit.poses[0]
 
 
@@ -80,12 +80,15 @@ def _fitted(
     kinds: list[PointMatches],
     bodies: list[PointMatches],
     options: DriftOptions,
+    weights: Sequence[float] = (1.0, 1.0),
     rigid: bool = False,
 ) -> Deformation:
-    """Each kind of match counts by how closely it fits. A poor splat's renders match less precisely than photos."""
+    """Each kind of match counts by its weight, and by how closely it fits."""
     for _ in range(2):
-        gaps = [max(options.least_gap, _median_gap(kind, start)) for kind in kinds]
-        scaled = [replace(kind, whitening=kind.whitening / gap) for kind, gap in zip(kinds, gaps, strict=True)]
+        scaled = [
+            replace(kind, whitening=kind.whitening * weight / max(options.least_gap, _median_gap(kind, start)))
+            for kind, weight in zip(kinds, weights, strict=False)
+        ]
         start = start.fitted(PointMatches.joined(scaled), bodies, options.stiffness, rigid)
     return start
 

@@ -1,5 +1,7 @@
 """Matches between the photos of two parts. They are free of the splats' blur, and need only rough depths."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,7 @@ def photo_matches(
     pairs = _alike_views(fixed, moving, fixed_from_moving, options)
     ours = {index: _located(fixed, index, options) for index in {pair[0] for pair in pairs}}
     theirs = {index: _located(moving, index, options) for index in {pair[1] for pair in pairs}}
+    vague = replace(options, depth_error=options.photo_depth_error)
     found = []
     for first, second in pairs:
         own, targets = ours[first]
@@ -36,7 +39,7 @@ def photo_matches(
         near = np.linalg.norm(moved - target, axis=1) < options.reach * own.camera.project(target)[1]
         if near.sum() >= options.min_matches:
             sides = (own.camera, target[near]), (other.camera.transformed(fixed_from_moving), moved[near])
-            deviations = np.concatenate([np.linalg.inv(whitening_of(*side, options)) for side in sides], axis=2)
+            deviations = np.concatenate([np.linalg.inv(whitening_of(*side, vague)) for side in sides], axis=2)
             strengths, directions = np.linalg.eigh(deviations @ deviations.swapaxes(1, 2))
             whitening = directions.swapaxes(1, 2) / np.sqrt(strengths)[..., None]
             found.append(PointMatches(source[near], target[near], whitening))

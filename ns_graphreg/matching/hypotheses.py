@@ -1,6 +1,6 @@
 """The poses that two scene graphs propose, and ICP on the Gaussians' centres."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -27,16 +27,19 @@ def match_nodes(fixed: SceneGraph, moving: SceneGraph, device: torch.device, opt
 
 
 def find_cliques(
-    fixed: SceneGraph, moving: SceneGraph, matches: Matches, device: torch.device, options: PairOptions
+    matches: Matches, patches: Callable[[], list[Nodes]], device: torch.device, options: PairOptions
 ) -> Iterator[list[Hypothesis]]:
-    """Batches of hypotheses. The first usually holds the answer, and the others are computed only if asked for."""
+    """Batches of hypotheses. The first usually holds the answer, and the others are computed only if asked for.
+
+    `patches` gives those of the fixed splat and those of the moving one.
+    """
     objects = CliqueSearch(matches[matches.of_objects], options)
     tried = objects.best(2)
-    yield CliqueSearch(matches, options).best(5) + tried
+    yield ([] if matches.of_objects.all() else CliqueSearch(matches, options).best(5)) + tried
     yield [one for one in objects.best(12) if one not in tried]  # Equal chairs give many cliques.
-    many = CliqueSearch(match_descriptors(fixed.patches, moving.patches, device, options.matching), options).best(30)
-    ranked = _rank_by_patches(fixed.patches, moving.patches, many)
-    yield [replace(one, icp_reaches=(1.5, 0.7, 0.7, 0.3)) for one in ranked[:5]]
+    fixed, moving = patches()
+    many = CliqueSearch(match_descriptors(fixed, moving, device, options.matching), options).best(30)
+    yield [replace(one, icp_reaches=(1.5, 0.7, 0.7, 0.3)) for one in _rank_by_patches(fixed, moving, many)[:5]]
 
 
 def after_icp(fixed: Part, moving: Part, hypothesis: Hypothesis, rigid: bool) -> Similarity:

@@ -46,7 +46,7 @@ class Candidate:
 
     def is_credible(self, limits: VerifyOptions) -> bool:
         conflict = self.agreement.conflict
-        needed = limits.min_ncc + max(0.0, conflict - limits.conflict[0]) / 2
+        needed = limits.min_ncc + max(0.0, conflict - limits.conflict[0])
         return self.agreement.coverage >= limits.min_coverage and self.ncc >= needed and conflict <= limits.conflict[1]
 
 

@@ -7,7 +7,7 @@ from ns_graphreg.graph import build_graph, quick_graph
 from ns_graphreg.pair import Pair
 from ns_graphreg.parts import Part
 from ns_graphreg.register import register
-from ns_graphreg.scene_graph.nodes import SceneGraph
+from ns_graphreg.scene_graph.nodes import Nodes, SceneGraph
 from ns_graphreg.thresholds import PairOptions
 from ns_graphreg.verification.mirror import mirrored_part
 from ns_splat.align.gauss_newton import Pivot
@@ -45,10 +45,11 @@ def test_patches_alone_register(device):
     check(Pair(*parts, graphs).register().fixed_from_moving, true, parts[1])
 
 
-def test_full_graphs_are_built_only_where_keypoints_fail_and_no_pair_is_tried_twice(device, monkeypatch):
+def test_full_graphs_are_built_only_where_quick_ones_fail_and_no_pair_is_tried_twice(device, monkeypatch):
     frames = [None, yard.frame(12), yard.frame(13)]
     parts = [yard.part(-2, 2, seed, frame, photos=5, device=device) for seed, frame in enumerate(frames)]
     graphs, asked = [*map(quick_graph, parts[:2]), SceneGraph()], []
+    monkeypatch.setattr("ns_graphreg.pair.patches_of", lambda _: Nodes.none())
 
     def full_graphs(some):
         asked.append([parts.index(part) for part in some])

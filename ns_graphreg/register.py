@@ -66,6 +66,8 @@ def register(
     given[0] = given[0] or Similarity()
     graphs = list(graphs)
     quick = {index for index, graph in enumerate(graphs) if not len(graph.objects) + len(graph.patches)}
+    if options.ablation.nodes == "objects":
+        quick.clear()
     pairing = Pairing(graphs, [index for index, start in enumerate(given) if start])
     pairs: dict[Indices, Registration | Refusal] = {}
 

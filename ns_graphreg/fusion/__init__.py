@@ -1,1 +1,1 @@
-"""Step 4: the registered splats become one, by voxel merging and test-time optimisation."""
+"""Step 4: the registered splats become one, by selection, voxel merging and test-time optimisation."""

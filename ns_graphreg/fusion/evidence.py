@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift, parameters_of, view_of
+from ns_splat.scene.similarity import Vectors
 from ns_splat.scene.subsample import subsampled
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.priors import INVISIBLE
@@ -68,6 +70,7 @@ class Evidence:
     sides: Float[Tensor, "n 3"]
     """The mean direction towards the views that show a Gaussian, or zero if too few do."""
     neighbours: Tensor
+    """The rows (n, k) of each Gaussian's nearest ones, itself included."""
     dropped: Bool[Tensor, " n"]
     """The Gaussians that the merge leaves out."""
     overruled: Bool[Tensor, " n"]
@@ -95,6 +98,11 @@ class Evidence:
         sides = F.normalize(sides, dim=1, eps=1e-30) * (view_counts > options.min_views)[:, None]
         unset = (torch.zeros_like(weights, dtype=torch.bool) for _ in range(3))
         return Evidence(part, gaussians, log_sizes, cameras, weights, sides, neighbours, *unset)
+
+    @cached_property
+    def probes(self) -> Vectors:
+        """The world positions of a few of its Gaussians."""
+        return sample(self.gaussians.means, 2000).numpy(force=True) + self.gaussians.origin
 
     def render(self, camera: Camera, options: FusionOptions, whole: bool = False) -> Layers:
         """Its layers, without the Gaussians that are dropped unless it is to be `whole`."""
@@ -128,8 +136,7 @@ class Evidence:
 
     def cameras_on(self, other: Evidence, count: int) -> list[Camera]:
         """Up to `count` of its cameras that have some of the other part in view."""
-        points = sample(other.gaussians.means, 2000).numpy(force=True) + other.gaussians.origin
-        return evenly_spaced([camera for camera in self.cameras if camera.sees(points).any()], count)
+        return evenly_spaced([camera for camera in self.cameras if camera.sees(other.probes).any()], count)
 
     def majority(self, votes: Float[Tensor, " n"], total: Float[Tensor, " n"], share: float) -> Bool[Tensor, " n"]:
         """The Gaussians that have, together with their neighbours, more than that share of the total in votes."""

@@ -14,7 +14,6 @@ from ns_graphreg.fusion.union import Placed
 from ns_graphreg.thresholds import FusionOptions
 from ns_splat.files.spilling import spilled
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.extent import sample
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.stand_ins import rendered_photos, split
 
@@ -47,9 +46,7 @@ def _masked(view: Photo, own: Evidence, parts: Sequence[Evidence], options: Fusi
     """A part's view without the pixels that show another state of the place than the merge's, or a worse picture."""
     camera = view.camera.within(options.pixels)
     others = [other for other in parts if other is not own]
-    in_view = [
-        camera.sees(sample(other.gaussians.numpy().means, 4000) + other.gaussians.origin).sum() for other in others
-    ]
+    in_view = [camera.sees(other.probes).sum() for other in others]
     others = [others[index] for index in np.argsort(in_view)[-_RIVALS:] if in_view[index]]
     marks = [(own, own.overruled), *((other, other.prevailing) for other in others)]
     ignored = torch.zeros(camera.height, camera.width, dtype=torch.bool, device=own.weights.device)

@@ -30,6 +30,7 @@ class Placed:
     photos: list[Photo]
     held_out: list[Photo]
     bent: bool = False
+    """Whether it was deformed, to undo its drift."""
 
     @staticmethod
     def of(part: Part, world_from_part: Similarity | Deformation, gain: Vectors | None = None) -> Placed:

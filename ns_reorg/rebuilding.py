@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from ns_reorg.shrinking import merged_down
@@ -16,9 +15,9 @@ from ns_splat.scene.photo import Photo
 from ns_splat.training import moments
 from ns_splat.training.fit import Fit
 from ns_splat.training.recipe import Recipe
-from shared_cuda import Adam, Comparison, Parameters
 
 REBUILD = Recipe(
+    sized_steps=True,
     scale_rate=0.03,
     opacity_rate=0.15,
     harmonics_prior=12.0,
@@ -37,8 +36,6 @@ _ENOUGH_PHOTOS = 25  # Fewer say too little about view-dependent colour, so its 
 _STRONGEST_PRIOR = 5.0  # by up to this factor.
 _SPARSITY_WEIGHT = 0.003  # Of the mean log opacity of the Gaussians in view. It is about a tenth of a usual loss.
 _SPARSITY_TIMES = 0.075, 0.55  # It ends before the last densification, which replaces what has faded.
-_STEP_FACTORS = 0.1, 5.0  # The least and the greatest factor on the step of a position.
-_SIZES_EVERY = 19  # Adam's steps. A prime does not fall in with those on virtual views.
 
 
 def thinned(gaussians: Gaussians[Tensor], count: int, photos: Sequence[Photo] = ()) -> Gaussians[Tensor]:
@@ -46,46 +43,18 @@ def thinned(gaussians: Gaussians[Tensor], count: int, photos: Sequence[Photo] = 
     return merged_down(gaussians, min(count, max(1, round(_KEPT * len(gaussians)))), photos).map(Tensor.clone)
 
 
-def step_factors(gaussians: Gaussians[Tensor]) -> Float[Tensor, "n 1"]:
-    """Each Gaussian's size over the median size. A size is the geometric mean of the two longest axes."""
-    log_scales = gaussians.log_scales
-    log_sizes = (log_scales.sum(dim=1, keepdim=True) - log_scales.amin(dim=1, keepdim=True)) / 2
-    return (log_sizes - log_sizes.median()).exp().clamp(*_STEP_FACTORS)
-
-
 class RebuildingFit(Fit):
-    """Training in which each Gaussian moves in proportion to its size, and fades if others can take its place.
-
-    With one rate for all positions, small Gaussians jitter while large ones hardly move.
-    """
+    """Training in which each Gaussian fades if others can take its place."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         scarcity = min(max(1.0, _ENOUGH_PHOTOS / len(self.targets.photos)), _STRONGEST_PRIOR)
         self.recipe = replace(self.recipe, harmonics_prior=scarcity * self.recipe.harmonics_prior)
-        self._factors = step_factors(self.gaussians)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"step_factors": self._factors}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        stored = state.get("step_factors")  # Checkpoints up to 0.5.0 lack them.
-        self._factors = step_factors(self.gaussians) if stored is None else stored.to(self.targets.device)
-
-    def _descend(self, time: float, backward: Callable[[Parameters, Adam | None], Comparison]) -> Comparison:
-        means = self.gaussians.means
-        before = means.clone()
-        comparison = super()._descend(time, backward)
-        torch.lerp(before, means, self._factors, out=means)
-        return comparison
 
     def _maintain(self, start: float, end: float) -> None:
         if _SPARSITY_TIMES[0] < start < _SPARSITY_TIMES[1]:
             self._penalise_opacity(start)
         super()._maintain(start, end)
-        if self._adam.steps % _SIZES_EVERY == 0 or self._growth.round_due(start, end) is not None:
-            self._factors = step_factors(self.gaussians)
 
     def _penalise_opacity(self, time: float) -> None:
         """Only those in the last photo pay. Adam would soon fade a Gaussian that got no other gradient."""

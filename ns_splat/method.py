@@ -17,7 +17,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.training.budget import parse_budget
 from ns_splat.training.course import Course, Stage
 from ns_splat.training.defaults import allowance
-from ns_splat.training.recipe import Recipe
+from ns_splat.training.recipe import FROM_SEEDS
 from ns_splat.training.seeding import seed_gaussians
 from ns_splat.training.targets import Targets
 
@@ -38,7 +38,8 @@ class SplatJob(Job):
     def stages(self) -> list[Stage]:
         """The stages of training. A resumed run builds them again, from its options and views."""
         options = self.options
-        recipe = Recipe(bands_from=Recipe.bands_from[: options.sh_degree], strategy=options.strategy, rim=options.rim)
+        bands_from = FROM_SEEDS.bands_from[: options.sh_degree]
+        recipe = replace(FROM_SEEDS, bands_from=bands_from, strategy=options.strategy, rim=options.rim)
         return [Stage("train", recipe)]
 
     def seeded(self) -> tuple[Gaussians[Tensor], int]:

@@ -15,7 +15,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Points
 from ns_splat.training import scoring
 from ns_splat.training.course import Course, Stage
-from ns_splat.training.recipe import Recipe
+from ns_splat.training.recipe import FROM_SEEDS
 from ns_splat.training.seeding import seed_gaussians
 from ns_splat.training.targets import Targets
 
@@ -72,7 +72,7 @@ def split(photos):
 
 def course_for(photos, points, device="cpu", steps=250, budget=1200, seed=0):
     gaussians = seed_gaussians(points, photos, budget // 2, seed).to(device)
-    return Course(gaussians, Targets(photos, torch.device(device), seed), [Stage("train", Recipe())], steps, budget)
+    return Course(gaussians, Targets(photos, torch.device(device), seed), [Stage("train", FROM_SEEDS)], steps, budget)
 
 
 def psnr(gaussians, photos, name="psnr"):

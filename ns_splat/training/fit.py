@@ -21,7 +21,7 @@ from ns_splat.training.consensus import Consensus, Scene
 from ns_splat.training.divergence import DivergenceCheck
 from ns_splat.training.exposure import Exposure
 from ns_splat.training.growth import Growth
-from ns_splat.training.priors import INVISIBLE, decay_harmonics, hidden, in_sky, size_limits
+from ns_splat.training.priors import INVISIBLE, decay_harmonics, hidden, in_sky, size_limits, step_factors
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Target, Targets
@@ -32,6 +32,7 @@ _IDLE_STEPS = 4  # that harmonics take at once while they are out of view
 _SHRINKING = 0.25  # A Gaussian above its size limit loses this much log scale a round, so that others fill its place.
 _VIRTUAL_EVERY = 4  # A step on a virtual view precedes every so many on photos.
 _VIRTUAL_WEIGHT = 0.25  # of its loss. Warped pictures are a little soft, and more would blur the splat.
+_COVERED_WEIGHT = 0.05  # Of the mean error in alpha, where a virtual view shows a surface, whatever its colour.
 _COMPARISONS = 0.06, 0.15, 0.35, 0.6  # The times at which the photos are compared with each other,
 _LEAST_STEPS = 200  # in a stage that is long enough to repay it.
 _BACKDROP_WEIGHT = 0.1  # Of the mean error in alpha, where a photo surely shows its subject or its backdrop.
@@ -66,6 +67,7 @@ class Fit:
         self._growth = Growth(gaussians, spared, targets, recipe, budget)
         self._consensus = Consensus(targets, gaussians)
         self._limits = self._size_limits()
+        self._step_factors = self._sized_steps()
 
     def step(self, step: int, start: float, end: float) -> Comparison:
         """Trains on the photo of this `step`, which takes the recipe from the time `start` to `end`.
@@ -119,6 +121,7 @@ class Fit:
             "adam_steps": self._adam.steps,
             "moments": self._adam.moments,
             "limits": self._limits,
+            "step_factors": self._step_factors,
             "consensus": self._consensus.state_dict(),
             **self._exposure.state_dict(),
             **self._growth.state_dict(),
@@ -128,6 +131,8 @@ class Fit:
         device = self.targets.device
         self._distance = state["distance"]
         self._limits = state["limits"].to(device)
+        factors = state.get("step_factors")  # Checkpoints up to 0.5.0 lack them.
+        self._step_factors = None if factors is None else factors.to(device)
         moments.restore(self._adam, state["adam_steps"], state["moments"], device)
         self._exposure.load_state_dict(state, device)
         self._growth.load_state_dict(state, device)
@@ -135,7 +140,17 @@ class Fit:
             self._consensus.load_state_dict(state["consensus"])
 
     def _descend(self, time: float, backward: Callable[[Parameters, Adam | None], Comparison]) -> Comparison:
-        """One Adam step. A lone rank takes it inside the backward pass, and several on their mean gradient."""
+        """One Adam step, with each position's part of it scaled if the recipe asks for that."""
+        if self._step_factors is None:
+            return self._adam_step(time, backward)
+        means = self.gaussians.means
+        before = means.clone()
+        comparison = self._adam_step(time, backward)
+        torch.lerp(before, means, self._step_factors, out=means)
+        return comparison
+
+    def _adam_step(self, time: float, backward: Callable[[Parameters, Adam | None], Comparison]) -> Comparison:
+        """A lone rank takes the step inside the backward pass, and several on their mean gradient."""
         parameters = parameters_of(self.gaussians)
         if ranks.count() == 1:
             return backward(parameters, self._adam)
@@ -178,6 +193,7 @@ class Fit:
             comparison.gradient.mul_(_VIRTUAL_WEIGHT)
             return comparison
 
+        assert view.trimap is not None
         background = self.targets.background_at(step, self.targets.index_at(step))
         return learn(
             parameters,
@@ -188,6 +204,7 @@ class Fit:
             gain=torch.ones_like(background),
             optimiser=optimiser,
             tally=Tally(),
+            alpha_gradient=view.trimap * (-_COVERED_WEIGHT / view.trimap.numel()),
         )[1]
 
     def _background(self, step: int, index: int) -> Float[Tensor, "3"]:
@@ -213,6 +230,9 @@ class Fit:
             self.gaussians.log_scales - shrinking
         )
 
+    def _sized_steps(self) -> Tensor | None:
+        return step_factors(self.gaussians) if self.recipe.sized_steps else None
+
     def _without_sky(self) -> AbstractContextManager[None]:
         """The sky would fill the gaps in the surfaces before it, and spoil their depths."""
         return hidden(self.gaussians, in_sky(self.gaussians, self._cameras, self._distance))
@@ -233,6 +253,7 @@ class Fit:
             sky = in_sky(self.gaussians, self._cameras, self._distance)
             self.gaussians = self._growth.densify(self.gaussians, self._adam, progress, sky)
             self._limits = self._size_limits(_SHRINKING)
+            self._step_factors = self._sized_steps()
             self.agree()
 
     def _scene(self) -> Scene:

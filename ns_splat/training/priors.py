@@ -1,4 +1,4 @@
-"""What holds back the parameters that few photos leave free: sizes, and view-dependent colour."""
+"""What holds back the parameters that few photos leave free: sizes, steps, and view-dependent colour."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _BY_VIEWPOINT = 0.2  # A deviation, as a share of the distance to the nearest ca
 _BY_PHOTO = 0.08  # and as a share of the depth in the nearest photo that has the Gaussian in view.
 _ENOUGH = 20_000  # Fewer Gaussians must be larger than that, to cover the pictures.
 _CAMERAS = 16
+_STEP_FACTORS = 0.1, 5.0  # The least and the greatest factor on the step of a position.
 _MARGIN = 1.1  # A picture counts as this much wider.
 
 
@@ -41,6 +42,16 @@ def size_limits(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], budget:
         in_view = (torch.maximum(*coordinates.abs_()) < _MARGIN) & (depths > 0)
         limits = limits.minimum((by_photo * depths).where(in_view, limits))
     return limits.clamp_min(1e-30).log()[:, None]
+
+
+def step_factors(gaussians: Gaussians[Tensor]) -> Float[Tensor, "n 1"]:
+    """Each Gaussian's size over the median size. A size is the geometric mean of the two longest axes.
+
+    With one rate for all positions, small Gaussians jitter while large ones hardly move.
+    """
+    log_scales = gaussians.log_scales
+    log_sizes = (log_scales.sum(dim=1, keepdim=True) - log_scales.amin(dim=1, keepdim=True)) / 2
+    return (log_sizes - log_sizes.median()).exp().clamp(*_STEP_FACTORS)
 
 
 def in_sky(gaussians: Gaussians[Tensor], cameras: Sequence[Camera], viewing_distance: float) -> Bool[Tensor, " n"]:

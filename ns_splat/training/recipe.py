@@ -15,6 +15,8 @@ class Recipe:
     position_rate: float = 1e-3
     """In viewing distances. It falls exponentially, to `position_decay` of this."""
     position_decay: float = 0.03
+    sized_steps: bool = False
+    """Whether each Gaussian moves in proportion to its size. The rate is then that of the median size."""
     scale_rate: float = 0.035
     rotation_rate: float = 0.003
     opacity_rate: float = 0.06
@@ -65,6 +67,9 @@ class Recipe:
     def sh_degree(self, progress: float) -> int:
         return sum(progress >= start for start in self.bands_from)
 
+
+FROM_SEEDS = Recipe(sized_steps=True)
+"""What `ns-train splat` does."""
 
 CONTINUE = Recipe(
     position_rate=3e-5,

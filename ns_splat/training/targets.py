@@ -31,7 +31,7 @@ class Target:
     alpha: UInt8[Tensor, "h w"] | None
     mask: Bool[Tensor, "h w"] | None
     trimap: Int8[Tensor, "h w"] | None = None
-    """Where the photo has a backdrop: 1 on the subject, -1 on the backdrop, and 0 where that is unclear."""
+    """1 on a surface, -1 on a backdrop, and 0 where that is unclear. None for a photo that has no backdrop."""
 
     @staticmethod
     def of(photo: Photo, device: torch.device, shrink: float = 1.0, backdrop: Colour | None = None) -> Target:

@@ -35,7 +35,8 @@ def transient_pixels(photo: DepthPhoto, warper: Warper, adjacent: Iterable[Depth
     if len(sources) < 2:
         return None
     colours = photo.pixels[:3]
-    expected, warped = warper.warped(photo.camera, sources, _SAME_PLACE)
+    depth = warper.depth(photo.camera, sources[0])
+    expected, warped = warper.warped(photo.camera, depth, sources, _SAME_PLACE, least=2)
     differences = (colours - exposed_like(expected, colours, warped)).abs().amax(dim=0).numpy(force=True)
     known = (warped & (photo.pixels[3] > 0)).numpy(force=True)
     if not known.any():

@@ -1,4 +1,4 @@
-"""Views from beside, above and closer than the photos, to train on between them.
+"""Views from beside, above, closer and farther than the photos, to train on between them.
 
 The photos leave free whatever they do not show: the far side of a Gaussian, and the order in which Gaussians sort
 from elsewhere. A virtual view shows the photos' own pixels from there, so it holds those without inventing anything.
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from ns_splat.scene.camera import Camera
 from ns_splat.training.targets import Target
-from ns_splat.training.warping import Warper
+from ns_splat.training.warping import Warper, dilated
 
-_COUNT = 64
+_COUNT = 128
 _SUBJECTS = 64  # points of each photo that a view may look at
-_TURN = 0.7  # The deviation of a view's direction from its photo's, along each axis, for unit vectors.
-_DISTANCES = 0.6, 1.1  # shares of the photo's
+_TURN = 1.1  # The deviation of a view's direction from its photo's, along each axis, for unit vectors.
+_DISTANCES = 0.6, 1.8  # shares of the photo's
+_VAST = 1e18  # A depth at which there is no surface.
+_OUTLINE = 7  # Pixels across the band around an outline in which a surface need not be opaque.
 
 
 class VirtualViews:
@@ -53,7 +55,8 @@ class VirtualViews:
         eye = subject + direction / np.linalg.norm(direction) * distance * random.uniform(*_DISTANCES)
         camera = Camera.looking_at(eye, subject, up, lens.fx, lens.width, lens.height)
         sources = [photo, *self._warper.nearest(eye, subject, but=photo.index)[:3]]
-        colours, mask = self._warper.warped(camera, sources)
-        return Target(
-            camera, (255 * colours).round_().clamp_(0, 255).permute(1, 2, 0).to(torch.uint8).contiguous(), None, mask
-        )
+        depth = self._warper.depth(camera, photo)
+        colours, mask = self._warper.warped(camera, depth, sources)
+        rgb = (255 * colours).round_().clamp_(0, 255).permute(1, 2, 0).to(torch.uint8).contiguous()
+        open_pixels = dilated((depth > _VAST).float()[None], _OUTLINE)[0]
+        return Target(camera, rgb, None, mask, (1 - open_pixels).to(torch.int8))

@@ -1,11 +1,12 @@
 """Photos warped into other cameras, through the depths that the splat has in the photos' own views.
 
-Those depths are far more reliable than the splat's look from elsewhere. A warped pixel counts only where two photos
-show its surface and agree on its colour.
+Those depths are far more reliable than the splat's look from elsewhere. A surface counts only where two photos
+show it and agree on its colour.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,10 +22,11 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import image_coordinates, unprojected, view_of
 
 _NEIGHBOURS = 4  # photos that are asked about a point
-_CONFIRMING, _VISIBLE = 0.015, 0.03  # The shares of a depth by which a photo's surface may differ from a point's.
+_SAME_DEPTH = 0.03  # The share of a depth by which a photo's surface may differ from a point's.
 _SAME_COLOUR = 0.12  # between two photos of one surface
 _DEVIATION = 0.05  # of the colours that the photos give one pixel
-_EDGE = 0.15  # A larger step in depth, as a share of it, is an outline. Depths there are a blend of two surfaces'.
+_FLAT = 0.05  # An inverse depth that is farther from the mean around it lies on an outline, and blends two surfaces.
+_WIDEST_GAP = 9  # Cells of a coarse depth map. Points that were seen at a grazing angle lie far apart from above.
 _SWEEP = 0.7, 4.0, 100  # The least and the greatest inverse depth, as multiples of the splat's, and the steps.
 _CLOUD = 100_000  # points, at most, from all photos together
 
@@ -47,6 +49,7 @@ class Warper:
         self.photos = photos
         self._frame = gaussians[:0].map(Tensor.clone)
         self._centres = np.stack([photo.camera.centre for photo in photos])
+        self._projections = np.stack([_projection(photo.camera) for photo in photos])
         self.surfaces = {photo: self._confirmed_points(photo) for photo in photos}
         """The points (3, n) of each photo that another one confirms."""
         cloud = torch.cat(list(self.surfaces.values()), dim=1)
@@ -56,7 +59,8 @@ class Warper:
         """The photos that show a point of the world most nearly from the side of `eye`, but for one index."""
         directions = self._centres - subject
         cosines = directions @ (eye - subject) / np.linalg.norm(directions, axis=1) / np.linalg.norm(eye - subject)
-        merits = cosines + [2 * photo.camera.sees(subject[None])[0] for photo in self.photos]
+        x, y, depths = (self._projections @ [*subject, 1]).T
+        merits = cosines + 2 * ((np.minimum(x, y) >= 0) & (np.maximum(x, y) < depths))
         return [self.photos[row] for row in np.argsort(-merits) if self.photos[row].index != but][:_NEIGHBOURS]
 
     def neighbours_of(self, photo: DepthPhoto) -> list[DepthPhoto]:
@@ -104,10 +108,15 @@ class Warper:
         return float((differences < _SAME_COLOUR).float().mean(dim=2).topk(2, dim=0).values[1].max())
 
     def warped(
-        self, camera: Camera, sources: Sequence[DepthPhoto], tolerance: float = _VISIBLE
+        self,
+        camera: Camera,
+        depth: Float[Tensor, "h w"],
+        sources: Sequence[DepthPhoto],
+        tolerance: float = _SAME_DEPTH,
+        least: int = 1,
     ) -> tuple[Float[Tensor, "3 h w"], Bool[Tensor, "h w"]]:
-        """The mean of the sources' colours, and the pixels that count. It does not wait for the device."""
-        points = unprojected(view_of(self._frame, camera), self._depth(camera, sources[0]))
+        """The mean of the sources' colours at these depths, and where at `least` so many see them and all agree."""
+        points = unprojected(view_of(self._frame, camera), depth)
         looks = [self._look_up(source, points, tolerance) for source in sources]
         weights = torch.stack([seen for _, seen in looks]).float()
         first, in_first = looks[0]
@@ -116,18 +125,18 @@ class Warper:
         weights = (weights / counts.clamp_min(1))[:, None]
         mean = (weights * colours).sum(dim=0)
         variance = colours.sub_(mean).square_().mul_(weights).sum(dim=(0, 1)) / 3
-        return mean, (counts >= 2) & (variance < _DEVIATION**2)
+        return mean, (counts >= least) & (variance < _DEVIATION**2)
 
     def _confirmed_points(self, photo: DepthPhoto) -> Float[Tensor, "3 n"]:
         small = photo.camera.resized(max(1, photo.camera.width // 2), max(1, photo.camera.height // 2))
         pixels = F.interpolate(photo.pixels[None], (small.height, small.width), mode="bilinear")[0]
         depth = pixels[3:]
-        smooth = (_dilated(depth) + _dilated(-depth) < _EDGE * depth)[0]
-        kept = smooth & self.confirmed(DepthPhoto(photo.index, small, pixels), self.neighbours_of(photo), _CONFIRMING)
+        smooth = ((_blurred(1 / depth) * depth - 1).abs() < _FLAT)[0]
+        kept = smooth & self.confirmed(DepthPhoto(photo.index, small, pixels), self.neighbours_of(photo), _SAME_DEPTH)
         return unprojected(view_of(self._frame, small), depth[0])[:, kept]
 
-    def _depth(self, camera: Camera, source: DepthPhoto) -> Float[Tensor, "h w"]:
-        """The depth of the nearest confirmed point in each pixel, with the gaps between the points closed."""
+    def depth(self, camera: Camera, source: DepthPhoto) -> Float[Tensor, "h w"]:
+        """The depth of the nearest confirmed point in each pixel, with gaps closed. It is vast where none is near."""
         width, height = max(1, camera.width // 3), max(1, camera.height // 3)
         points = torch.cat([self._cloud, self.surfaces[source]], dim=1)
         (x, y), depths = image_coordinates(view_of(self._frame, camera), points)
@@ -136,8 +145,8 @@ class Warper:
         rows = (y * (height / 2) + (height / 2 + 1)).clamp_(0, height + 1).long()
         inverse = depths.new_zeros(1, height + 2, width + 2)
         inverse.view(-1).scatter_reduce_(0, rows * (width + 2) + columns, 1 / depths, "amax")
-        closed = -_dilated(-_dilated(inverse[:, 1:-1, 1:-1]))
-        smooth = F.avg_pool2d(closed, 3, stride=1, padding=1, count_include_pad=False)
+        closed = -dilated(-dilated(inverse[:, 1:-1, 1:-1]))
+        smooth = _blurred(closed.where(closed > 0, -dilated(-dilated(closed, _WIDEST_GAP), _WIDEST_GAP)))
         return 1 / F.interpolate(smooth[None], (camera.height, camera.width), mode="bilinear")[0, 0].clamp_min(1e-20)
 
     def _look_up(
@@ -160,5 +169,19 @@ def exposed_like(
     return colours * gains.nan_to_num(1.0)[:, None, None]
 
 
-def _dilated(values: Float[Tensor, "1 h w"]) -> Float[Tensor, "1 h w"]:
-    return F.max_pool2d(values, 3, stride=1, padding=1)
+def _projection(camera: Camera) -> NDArray[np.float64]:
+    """The matrix (3, 4) to homogeneous coordinates in which the picture reaches from 0 to 1."""
+    unit = camera.resized(1, 1)
+    return [[unit.fx, 0, unit.cx], [0, unit.fy, unit.cy], [0, 0, 1]] @ camera.camera_from_world.matrix[:3]
+
+
+def dilated(values: Float[Tensor, "1 h w"], size: int = 3) -> Float[Tensor, "1 h w"]:
+    """The greatest value in the square around each pixel."""
+    height, width = values.shape[1:]
+    padded = F.pad(values, [size // 2] * 4, value=-torch.inf)
+    rows = functools.reduce(torch.maximum, (padded[:, shift : shift + height] for shift in range(size)))
+    return functools.reduce(torch.maximum, (rows[:, :, shift : shift + width] for shift in range(size)))
+
+
+def _blurred(values: Float[Tensor, "1 h w"]) -> Float[Tensor, "1 h w"]:
+    return F.avg_pool2d(values, 3, stride=1, padding=1, count_include_pad=False)

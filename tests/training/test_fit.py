@@ -10,7 +10,10 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.photo import Points
 from ns_splat.scene.rendering import render
 from ns_splat.scene.similarity import Similarity
-from ns_splat.training.priors import size_limits
+from ns_splat.training.fit import Fit
+from ns_splat.training.priors import size_limits, step_factors
+from ns_splat.training.recipe import FROM_SEEDS, Recipe
+from ns_splat.training.targets import Targets
 from tests.scenes import course_for, generated, moved, psnr, split
 
 
@@ -98,3 +101,16 @@ def test_a_gaussian_may_be_larger_the_farther_it_is_from_the_photos_that_show_it
     three = trained[0][:3].map(torch.clone)
     three.means[:] = three.means.new_tensor([[0, 0, 30], [0, 0, 60], [0, 0, -1]] - three.origin)
     assert size_limits(three, cameras, 50_000).exp()[:, 0].tolist() == pytest.approx([0.8, 3.2, 0.2], rel=1e-4)
+
+
+def test_a_position_moves_in_proportion_to_the_two_longest_axes(trained):
+    gaussians, train, _ = trained
+    three = replace(gaussians[:3], log_scales=torch.tensor([[1.0, 1, 1], [1e-6, 1, 4], [0.5, 0.1, 0.5]]).log())
+    assert step_factors(three).flatten().tolist() == pytest.approx([1, 2, 0.5], rel=1e-4)
+    moves = []
+    for recipe in (Recipe(), FROM_SEEDS):
+        fit = Fit(gaussians.map(torch.clone), Targets(train, gaussians.means.device, 0), recipe, len(gaussians))
+        fit.step(0, 0.0, 0.001)
+        moves.append(fit.gaussians.means - gaussians.means)
+    assert moves[0].abs().max() > 1e-3
+    assert torch.allclose(moves[1], step_factors(gaussians) * moves[0], atol=1e-5)

@@ -92,7 +92,6 @@ def test_the_sky_lies_far_behind_the_scene_and_sets_no_size():
 
 
 def test_the_ground_holds_up_from_above_and_virtual_views_close_its_gaps():
-    """Over three seeds, the PSNR is 23.7 to 24.1 dB, and the gaps are 5% smaller."""
     decibels, gaps = from_above(hut())
     assert decibels > 23
     assert gaps < 0.98 * from_above(hut_course(walk()[0], virtual_views=False).run())[1]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 
 from ns_splat.scene import harmonics
@@ -19,6 +20,8 @@ MATCHED = 0.8
 """The cost below which a cell's plane is taken as evidence."""
 _SAME_DEPTH = 0.03
 _IN_FRONT = 0.93  # A photo sees through a point that is nearer than this share of its own depth.
+_SURROUNDINGS = 9  # cells
+_STANDING_OUT = 1.1  # times the inverse depth of a cell's surroundings
 _WIDTH = 0.7  # A deviation, in cells. Neighbours then overlap enough to be opaque.
 _THICKNESS = 0.1  # of the width
 _CONFIRMED_LOGIT, _LONE_LOGIT = 1.0, -1.0
@@ -63,6 +66,12 @@ class Patches:
         return np.cross(self.sides[..., 0], self.sides[..., 1])
 
 
+def _stands_out(plane_map: PlaneMap) -> NDArray[np.bool_]:
+    """The cells that lie well in front of most around them. Unless another photo confirms one, it would float."""
+    inverse_depths = (plane_map.planes * plane_map.rays).sum(axis=1).reshape(plane_map.shape)
+    return (inverse_depths >= _STANDING_OUT * ndimage.median_filter(inverse_depths, _SURROUNDINGS)).ravel()
+
+
 def surface_gaussians(
     patches: Sequence[Patches], skies: Sequence[NDArray[np.bool_]], origin: NDArray[np.float64], limit: int
 ) -> Gaussians[Tensor]:
@@ -70,6 +79,7 @@ def surface_gaussians(
     areas = []
     for own, sky in zip(patches, skies, strict=True):
         usable = own.plane_map.shown & ~own.distant & ~sky & (own.confirmed >= own.refuted)
+        usable &= (own.confirmed > 0) | ~_stands_out(own.plane_map)
         areas.append(np.where(usable, np.linalg.norm(own.normals, axis=1), np.inf))
     columns = []
     for own, own_areas in zip(patches, areas, strict=True):

@@ -20,6 +20,11 @@ def shrunk(photo: Photo, max_pixels: int) -> Photo:
     return Photo(photo.name, camera, resample(photo.rgb, *size), mask=mask)
 
 
+def fast_precision() -> torch.autocast:
+    """A context in which models run in bfloat16, on processors that multiply it faster than float32."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+
+
 def picture_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w 3"]:
     return torch.tensor(photo.rgb, device=device) / 255
 

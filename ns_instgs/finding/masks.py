@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ns_instgs.finding.images import blurred, picture_of
+from ns_instgs.finding.images import blurred, fast_precision, picture_of
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import lift, parameters_of, view_of
@@ -28,6 +28,10 @@ class Masked:
     """The prompt's phrase that each mask shows, or zeros."""
 
 
+def without_masks(photo: Photo, device: torch.device) -> Masked:
+    return Masked(photo, torch.zeros(0, *photo.rgb.shape[:2], dtype=torch.bool, device=device), [])
+
+
 def automatic_masks(gaussians: Gaussians[Tensor], photos: Sequence[Photo], sam: Sam, prompts: int) -> Iterator[Masked]:
     """SAM is asked about what stands out in depth or in colour, and most where it has found little so far."""
     found = torch.zeros_like(gaussians.logit_opacities)
@@ -37,7 +41,8 @@ def automatic_masks(gaussians: Gaussians[Tensor], photos: Sequence[Photo], sam: 
         drawn = rasterise(parameters_of(gaussians), view, features=1 / (1 + found[:, None]), with_depth=True)
         assert drawn.depth is not None
         interest = _salience(picture, drawn.depth) * drawn.image[..., 0]
-        masks = segments(sam, picture, prompts, interest, doubtful=True)
+        with fast_precision():
+            masks = segments(sam, picture, prompts, interest, doubtful=True)
         small = masks[masks.float().mean(dim=(1, 2)) < 0.1].any(dim=0)
         inside, seen = lift(gaussians, photo.camera, torch.stack([small, torch.ones_like(small)], dim=2).float()).T
         found += inside / seen.clamp(min=0.1)

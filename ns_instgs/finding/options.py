@@ -12,11 +12,13 @@ from dataclasses import dataclass
 class MaskOptions:
     photos: int = 32
     """The photos that are segmented on a CPU. A GPU takes twice as many."""
+    all_photos: int = 64
+    """The photos, those included, in which poses are checked and empty space is seen. A GPU takes twice as many."""
     prompts: int = 32
     """SAM's point prompts in a photo on a CPU. A GPU takes twice as many."""
     max_pixels: int = 1024 * 768
     """Photos are shrunk to this size, as the models can use no more."""
-    patches: int = 600
+    patches: int = 400
     """The most DINOv2 patches in a photo, which bounds its time."""
     min_weight: float = 0.01
     """The blend weight, in pixels, below which a Gaussian's part in a mask is dropped to keep the matrix sparse."""
@@ -30,8 +32,8 @@ class TrackingOptions:
     """The IoU at which two tracks are one object."""
     min_gaussians: int = 24
     """An object of fewer Gaussians has too little shape to be registered."""
-    max_gaussians: int = 200_000
-    """Tracking looks at an even subsample of this size, which bounds its time."""
+    max_points: int = 25_000
+    """Tracking pools neighbouring Gaussians into this many points, which bounds its time."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class GroupingOptions:
     """The failed registrations that all seeds together may spend on finding a first copy."""
     patience: int = 10
     """The failed registrations in a row that end the search for further copies."""
+    max_rounds: int = 3
+    """How often copies are completed in a row. Each round reaches farther from the part that was found."""
     max_taken: float = 0.3
     """The share of a candidate that may belong to other copies. Touching objects overlap a little."""
     full_consensus: float = 4.0
@@ -58,6 +62,8 @@ class RegistrationOptions:
     """How many times larger than another a copy may be."""
     turns: int = 12
     """The rotations that are tried about an axis. ICP closes the 15 degrees that remain."""
+    max_tilt: float = 15.0
+    """The degrees of tilt that are taken for ICP's error. The photos bring back a tilt that is real."""
     min_on_template: float = 0.55
     """The share of a candidate's points that must lie on the template. Masks include some background."""
     min_on_scene: float = 0.5
@@ -69,9 +75,27 @@ class RegistrationOptions:
 
 
 @dataclass(frozen=True)
+class SweepOptions:
+    ball: float = 3.0
+    """The radius of the surroundings that are compared, in the object's radii."""
+    extent: int = 192
+    """The side of the area that is swept, in cells of a ninth of that. It bounds the time."""
+    turn_step: int = 15
+    """The degrees between the turns that are tried. Refinement closes the rest."""
+    max_peaks: int = 32
+    """The most places that are refined, which bounds the time."""
+    min_first_ncc: float = 0.45
+    """The NCC with the template's own surroundings at which a place is refined."""
+    min_ncc: float = 0.6
+    """The NCC with the mean of the other copies at which a place is passed on to the photos."""
+
+
+@dataclass(frozen=True)
 class VerificationOptions:
     views: int = 4
     """The photos in which a template is drawn over a copy."""
+    turn_views: int = 10
+    """The photos that choose among the turns of a symmetric shape. The mark that tells them apart may be anywhere."""
     coarse_side: int = 36
     """The width in pixels of the crops in which all poses are compared."""
     fine_side: int = 72
@@ -102,8 +126,24 @@ class CompletionOptions:
     """The share of a copy that a photo's masks must cover, or the photo would vote against the rest."""
     reach: float = 1.3
     """How far from the template a missing part, such as a chair's legs, may lie, in radii."""
-    voters: int = 24
-    """The nearest Gaussians of all copies whose votes are pooled."""
+    views: int = 8
+    """The photos of a copy in which the space around it is seen to be empty."""
+    witnesses: int = 12
+    """The copies, best seen first, that are asked whether a place repeats. This bounds the time."""
+    max_absent: float = 0.25
+    """The share of the copies that may lack a part. Thin parts are missing from poorly seen ones."""
+    max_touching: float = 0.2
+    """The overlap with a copy up to which a tracked object is something else, such as the table beside a chair."""
+    colour_step: float = 0.1
+    """At an object's foot, the difference in colour that counts as much as the spacing of its Gaussians."""
+    foot_margin: float = 1.5
+    """How many times more like the object than like the floor a Gaussian there must be. In doubt, it stays."""
+    min_island: float = 0.2
+    """The size, beside the largest, below which a detached piece of a tracked object is background."""
+    max_flatness: float = 0.25
+    """The deviation from its own plane, in radii, below which an object may be a part of a wall."""
+    min_support: float = 0.08
+    """The share of an object's surroundings that a plane must hold to be a floor, a wall or a table top."""
     half_vote: float = 3.0
     """The blend weight, in pixels, at which a Gaussian's vote counts half."""
 
@@ -114,6 +154,7 @@ class Thresholds:
     tracking: TrackingOptions = TrackingOptions()
     grouping: GroupingOptions = GroupingOptions()
     registration: RegistrationOptions = RegistrationOptions()
+    sweep: SweepOptions = SweepOptions()
     verification: VerificationOptions = VerificationOptions()
     completion: CompletionOptions = CompletionOptions()
     background_weight: float = 0.8

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -40,6 +41,12 @@ class DepthPhoto:
     camera: Camera
     planes: Float[Tensor, "6 h w"]
     """The photo's colours, the scene's disparity (inverse depth) and its square, and 1 where the photo may be used."""
+
+    @cached_property
+    def nearest_disparity(self) -> Float[Tensor, "h w"]:
+        """The greatest disparity around each pixel. A hazy surface begins one deviation before its mean."""
+        mean, square = self.planes[3:5]
+        return F.max_pool2d((mean + (square - mean**2).clamp(min=0).sqrt())[None], 3, 1, 1)[0]
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,7 @@ class RenderComparison:
         crops = [_crop(photo, *box, self.side) for photo, box in zip(photos, boxes, strict=True)]
         self.cameras = [crop.camera for crop in crops]
         colours, self.disparity, squares, usable = torch.stack([crop.planes for crop in crops]).split([3, 1, 1, 1], 1)
+        self.colours = colours
         self.haze = (squares - self.disparity**2).clamp(min=0).sqrt()
         self.usable = blurred(usable, 3) > 0.99
         relief = blurred(self.disparity, 3) / blurred(self.disparity, 11) - 1
@@ -99,6 +107,16 @@ class RenderComparison:
         ncc = min(_ncc(edges, self.edges, weights) for weights in (counted, distinctive))
         solid = float((visible & (behind > -1)).sum() / (visible.sum() + 1))
         return Match(pose, ncc, ncc * solid * min(1, float(visible.sum() / (covered.sum() + 1)) / 0.7))
+
+    def hue_agreement(self, pose: Similarity) -> float:
+        """The share of the fine changes of hue in the photos that the template explains. Shading changes no hue."""
+        drawn, _, behind = self._draw(pose)
+        inner = (self._counted(drawn, behind) * (blurred(drawn[:, 3:], 7) > 0.9)).flatten(2).mT.flatten(0, 1)
+        ours, theirs = (inner * _hues(each).flatten(2).mT.flatten(0, 1) for each in (drawn, self.colours))
+        gram = ours.T @ ours
+        ridge = (1e-3 * gram.trace() + 1e-9) * torch.eye(3, device=gram.device)
+        errors = theirs - ours @ torch.linalg.solve(gram + ridge, ours.T @ theirs)
+        return 1 - float((errors.square().sum() + 1e-9) / (theirs.square().sum() + 1e-9))
 
     def refine(self, pose: Similarity, steps: int, rigid: bool) -> Match:
         for _ in range(steps):
@@ -186,6 +204,13 @@ def _crop(photo: DepthPhoto, left: int, top: int, size: int, side: int) -> Depth
 
 def _detail(planes: Planes) -> Planes:
     return blurred(planes, 3) - blurred(planes, 9)
+
+
+def _hues(planes: Planes) -> Planes:
+    """What is left of each colour without its part along the mean colour around it. A shadow's edge leaves nothing."""
+    colours = blurred(planes[:, :3], 3)
+    usual = F.normalize(blurred(colours, 9), dim=1)
+    return colours - (colours * usual).sum(dim=1, keepdim=True) * usual
 
 
 def _edges(planes: Planes, contrast: float) -> Planes:

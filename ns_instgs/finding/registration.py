@@ -76,11 +76,20 @@ def _refined(
     reaches = np.geomspace(0.5 * template.radius, 1.5 * template.tolerance, 12)
     fits = {}
     for inverse in icp(target.points[:96], template.tree, [guess.inverse() for guess in guesses], reaches, soft=True):
-        pose = inverse.inverse()
-        on_template = _overlap(template.tree, inverse.apply(target.points[:200]), template.tolerance)
+        pose = _levelled(inverse.inverse(), template, scene)
+        on_template = _overlap(template.tree, pose.inverse().apply(target.points[:200]), template.tolerance)
         if on_template > scene.thresholds.registration.min_on_template and (share := on_scene(scene, template, pose)):
             fits[pose] = on_template * share
     return fits
+
+
+def _levelled(pose: Similarity, template: PointCloud, scene: SearchScene) -> Similarity:
+    """A pose that is nearly upright made so, as ICP tilts an object that is seen from one side. Others are kept."""
+    tilted = pose.rotation @ scene.up
+    if tilted @ scene.up < np.cos(np.radians(scene.thresholds.registration.max_tilt)):
+        return pose
+    rotation = Rotation.from_rotvec(np.cross(tilted, scene.up)).as_matrix() @ pose.rotation
+    return Similarity(rotation, pose.apply(template.centre) - pose.scale * rotation @ template.centre, pose.scale)
 
 
 def _turns(axis: Vectors, count: int) -> list[Vectors]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import sparse
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -15,13 +18,16 @@ from ns_instgs.finding.photometric import DepthPhoto
 from ns_instgs.finding.point_cloud import PointCloud, Rows
 from ns_instgs.finding.segmentation import MaskWeights, soft_counts
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.harmonics import colours
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import parameters_of, view_of
+from ns_splat.scene.rendering import image_coordinates, parameters_of, view_of
+from ns_splat.scene.shapes import axes
+from ns_splat.scene.similarity import Vectors
 from shared_cuda import rasterise
 
 
 class SearchScene:
-    """Gaussians whose origin is zero, the photos that were segmented, and the masks' weights in them."""
+    """Gaussians whose origin is zero, the photos that are searched, and the masks' weights in them."""
 
     def __init__(
         self, gaussians: Gaussians[Tensor], photos: Sequence[Photo], masks: MaskWeights, thresholds: Thresholds
@@ -30,13 +36,19 @@ class SearchScene:
         self.masks = masks
         self.thresholds = thresholds
         self.means = gaussians.means.double().numpy(force=True)
+        self.axes = axes(gaussians).numpy(force=True)
+        self.opacities = gaussians.logit_opacities.sigmoid().numpy(force=True)
+        self.areas = 2 * np.pi * gaussians.log_scales.topk(2).values.sum(dim=1).exp().numpy(force=True)
+        self.colours = colours(gaussians.sh[:, :, 0]).clamp(0, 1).numpy(force=True)
         self.weights = masks.seen.sum(axis=0)
+        self.shown = self.weights > 0.5
+        """The Gaussians that fill half a pixel in all photos together."""
         self.seen = masks.seen.tocsc()
         self.inside = masks.inside.tocsc()
         self.mask_sizes = soft_counts(masks.inside)
         self.everything = KDTree(self.means)
-        self.surfaces = KDTree(self.means[self.weights > 0.5])  # The Gaussians that fill half a pixel in all.
-        self.photos = [_with_depth(gaussians, photo) for photo in photos]
+        self.surfaces = KDTree(self.means[self.shown])
+        self._photo = cache(lambda index: _with_depth(gaussians, photos[index]))
         # Photos are mostly level. This only adds guesses, so it may be wrong.
         rights, downs, _ = np.stack([photo.camera.camera_from_world.rotation for photo in photos], axis=1)
         self.up = np.linalg.eigh(rights.T @ rights - 0.01 * downs.T @ downs)[1][:, 0]
@@ -44,11 +56,29 @@ class SearchScene:
     def cloud(self, rows: Rows) -> PointCloud:
         return PointCloud.of(rows, self.means, self.weights)
 
-    def best_photos(self, rows: Rows) -> list[DepthPhoto]:
-        """The photos that show most of these Gaussians."""
+    def weights_in(self, objects: Sequence[Rows]) -> sparse.csc_array:
+        """The weights of each object's Gaussians, of shape (objects, Gaussians)."""
+        rows = np.concatenate([np.zeros(0, np.int64), *objects])
+        owners = np.repeat(np.arange(len(objects)), [len(some) for some in objects])
+        return sparse.csc_array((self.weights[rows], (owners, rows)), shape=(len(objects), len(self.means)))
+
+    def best_photos(self, rows: Rows, count: int) -> list[DepthPhoto]:
+        """Up to `count` of the photos that show most of these Gaussians."""
         shown = soft_counts(self.seen[:, rows])
-        best = np.argsort(-shown)[: self.thresholds.verification.views]
-        return [self.photos[index] for index in best if shown[index] > 0.2 * shown.max()]
+        best = np.argsort(-shown)[:count]
+        return [self._photo(index) for index in best if shown[index] > 0.2 * shown.max()]
+
+    def seen_through(self, points: Vectors, photos: Sequence[DepthPhoto], margin: float) -> NDArray[np.bool_]:
+        """Which points are in empty space: at least two photos, or the only one, see `margin` or more past them."""
+        places = self.gaussians.means.new_tensor(points).T
+        count = torch.zeros_like(places[0])
+        for photo in photos:
+            coordinates, depths = image_coordinates(view_of(self.gaussians, photo.camera), places)
+            nearest = torch.nn.functional.grid_sample(
+                photo.nearest_disparity[None, None], coordinates.T[None, None], "nearest", align_corners=False
+            ).flatten()
+            count += (coordinates.abs().amax(dim=0) < 1) & (nearest * (depths + margin) < 1)
+        return (count >= min(2, max(1, len(photos)))).numpy(force=True)
 
 
 def _with_depth(gaussians: Gaussians[Tensor], photo: Photo) -> DepthPhoto:

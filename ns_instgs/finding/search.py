@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from ns_instgs.finding.grouping import Grouping
 from ns_instgs.finding.images import shrunk
 from ns_instgs.finding.mask_files import mask_files, read_masks
-from ns_instgs.finding.masks import Masked, automatic_masks, prompted_masks
+from ns_instgs.finding.masks import Masked, automatic_masks, prompted_masks, without_masks
 from ns_instgs.finding.options import Thresholds
 from ns_instgs.finding.repeats import Copy, Repeat
 from ns_instgs.finding.scene import SearchScene
@@ -34,7 +35,7 @@ from ns_splat.vision.grounding import GROUNDING_DINO, Detector, phrases_of
 from ns_splat.vision.loading import fingerprint
 from ns_splat.vision.sam import SAM, Sam
 from ns_splat.vision.segments import DOUBTFUL
-from shared_cuda import nearest
+from shared_cuda import morton_order, nearest
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,13 @@ def _select_views(gaussians: Gaussians[Tensor], photos: list[Photo], thresholds:
     """The photos that together show the most Gaussians, at the models' size."""
     if not len(gaussians) or not photos:
         return []
-    count = thresholds.masks.photos * (2 if gaussians.means.is_cuda else 1)
+    count = _for_device(max(thresholds.masks.photos, thresholds.masks.all_photos), gaussians)
     chosen = best_views(gaussians, [photo.camera for photo in photos], count)
     return [shrunk(photos[index], thresholds.masks.max_pixels) for index in chosen]
+
+
+def _for_device(count: int, gaussians: Gaussians[Tensor]) -> int:
+    return 2 * count if gaussians.means.is_cuda else count
 
 
 def _mask_weights(
@@ -105,6 +110,7 @@ def _mask_weights(
     """The arrays of `MaskWeights`, for the user's masks, a prompt's, or SAM's own."""
     device = gaussians.means.device
     options = search.thresholds.masks
+    segmented = photos if files else photos[: _for_device(options.photos, gaussians)]
     views: Iterator[Masked]
     source: object
     if files:
@@ -112,12 +118,12 @@ def _mask_weights(
         source = [([fingerprint(str(path)) for path in files[photo.name]], lenses.get(photo.name)) for photo in photos]
     elif search.prompt is not None:
         phrases = phrases_of(search.prompt)
-        views = prompted_masks(photos, phrases, Detector(device, search.detector), Sam(device, search.sam))
+        views = prompted_masks(segmented, phrases, Detector(device, search.detector), Sam(device, search.sam))
         source = [fingerprint(search.sam), device.type, phrases, fingerprint(search.detector)]
     else:
-        prompts = options.prompts * (2 if gaussians.means.is_cuda else 1)
-        views = automatic_masks(gaussians, photos, Sam(device, search.sam), prompts)
+        views = automatic_masks(gaussians, segmented, Sam(device, search.sam), _for_device(options.prompts, gaussians))
         source = [fingerprint(search.sam), device.type, DOUBTFUL]
+    views = chain(views, (without_masks(photo, device) for photo in photos[len(segmented) :]))
     dino = Dino(device, search.feature_model)
     return cached(
         "instgs-masks",
@@ -130,7 +136,7 @@ def _mask_weights(
 def _find_copies(gaussians: Gaussians[Tensor], photos: list[Photo], arrays: Arrays, thresholds: Thresholds) -> Arrays:
     """Each Gaussian's copy, or -1; each copy's repeat and `local_from_template`; and each repeat's label."""
     weights = MaskWeights.from_arrays(arrays, len(gaussians), thresholds.background_weight)
-    candidates = track_objects(weights, thresholds.tracking)
+    candidates = track_objects(weights, morton_order(gaussians.means).numpy(force=True), thresholds.tracking)
     groups = Grouping(SearchScene(gaussians, photos, weights, thresholds), candidates).groups()
     owners = np.full(len(gaussians), -1)
     repeats = []

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from ns_instgs.finding.images import picture_of, usable_of
+from ns_instgs.finding.images import fast_precision, picture_of, usable_of
 from ns_instgs.finding.masks import Masked
 from ns_instgs.finding.options import MaskOptions
 from ns_splat.files.cache import Arrays
@@ -48,7 +48,7 @@ class MaskWeights:
 
     def gradient(self, masks: NDArray[np.int64]) -> NDArray[np.float32]:
         """The paper's gradient for the object that these masks show, one in each photo."""
-        return self.gradient_of(self.inside[masks].sum(axis=0), self.seen[self.photos[masks]].sum(axis=0))
+        return self.gradient_of(_summed(self.inside, masks), _summed(self.seen, self.photos[masks]))
 
     def gradient_of(self, inside: NDArray[np.float32], seen: NDArray[np.float32]) -> NDArray[np.float32]:
         """The masks' gradient less the background's. It is positive for the Gaussians of the masks' object."""
@@ -65,6 +65,10 @@ class MaskWeights:
         )
         photos, labels, cut, embeddings = (arrays[name] for name in _PER_MASK)
         return MaskWeights(seen, inside, photos, labels, cut, embeddings, background_weight)
+
+
+def _summed(matrix: sparse.csr_array, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+    return np.ones(len(rows), np.float32) @ matrix[rows]
 
 
 def soft_counts(weights: sparse.csr_array | sparse.csc_array) -> NDArray[np.float32]:
@@ -85,8 +89,10 @@ def lift_masks(gaussians: Gaussians[Tensor], views: Iterable[Masked], dino: Dino
         parts["labels"] += view.labels
         parts["cut"] += at_edge(view.masks).tolist()
         if len(view.masks):
-            patches = dino.patches(picture_of(view.photo, dino.device), min(options.patches, usable.numel() // 8**2))
-            parts["embeddings"] += pooled(patches, view.masks).tolist()
+            picture = picture_of(view.photo, dino.device)
+            with fast_precision():
+                patches = dino.patches(picture, min(options.patches, usable.numel() // 8**2))
+            parts["embeddings"] += pooled(patches.float(), view.masks).tolist()
     arrays: Arrays = {name: np.array(parts[name], kind) for name, kind in _PER_MASK.items()}
     for name in ("seen", "inside"):
         matrix = sparse.vstack(parts[name], format="csr")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from ns_instgs.finding.options import TrackingOptions
 from ns_instgs.finding.segmentation import MaskWeights
@@ -29,10 +30,14 @@ class Candidate:
     label: int
 
 
-def track_objects(weights: MaskWeights, options: TrackingOptions) -> list[Candidate]:
-    """The tracked objects, each with the Gaussians that its masks' gradient picks. Best agreed first."""
-    every = 1 + weights.seen.shape[1] // options.max_gaussians
-    sample = replace(weights, seen=weights.seen[:, ::every], inside=weights.inside[:, ::every])
+def track_objects(weights: MaskWeights, order: NDArray[np.int64], options: TrackingOptions) -> list[Candidate]:
+    """The tracked objects, each with the Gaussians that its masks' gradient picks. Best agreed first.
+
+    `order` lists the Gaussians so that neighbours in space follow each other.
+    """
+    points = np.arange(len(order)) // (1 + len(order) // options.max_points)
+    pooling = sparse.csr_array((np.ones(len(order), np.float32), (order.astype(np.int32), points.astype(np.int32))))
+    sample = replace(weights, seen=weights.seen @ pooling, inside=weights.inside @ pooling)
     tracks = sorted(_tracks(sample, options), key=lambda one: -one[1])
     areas = weights.inside.sum(axis=1)
     found = []
@@ -49,13 +54,14 @@ def _tracks(weights: MaskWeights, options: TrackingOptions) -> Iterator[_Track]:
     """Each mask that no object explains yet starts a track, which takes the mask that fits it best in every photo."""
     areas = weights.inside.sum(axis=1)
     inside = weights.inside.tocsc()
-    seen = weights.seen.tocsc()
+    seen = weights.seen.T.toarray(order="C")
     explained = areas == 0
 
     def agreeing(gradient: NDArray[np.float32]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         rows = np.flatnonzero(gradient > 0)
-        shared = inside[:, rows].sum(axis=1)
-        shown = seen[:, rows].sum(axis=1)[weights.photos]
+        ones = np.ones(len(rows), np.float32)
+        shared = inside[:, rows] @ ones
+        shown = (ones @ seen[rows])[weights.photos]
         near = np.flatnonzero(shared > np.maximum(options.agreeing_iou * shown, 0.25 * areas))
         overlaps = shared[near] / (shown[near] + weights.inside[near] @ (gradient < 0))
         order = np.argsort(-overlaps, kind="stable")
@@ -68,8 +74,10 @@ def _tracks(weights: MaskWeights, options: TrackingOptions) -> Iterator[_Track]:
             continue
         masks = np.array([seed])
         for _ in range(3):
-            if len(masks):
-                masks, overlaps = agreeing(weights.gradient(masks))
+            before = masks
+            masks, overlaps = agreeing(weights.gradient(masks))
+            if not len(masks) or np.array_equal(masks, before):
+                break
         explained[masks[overlaps > options.duplicate_iou]] = True
         if len(masks):
             yield masks, float(overlaps.sum())

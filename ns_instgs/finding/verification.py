@@ -6,11 +6,13 @@ from operator import attrgetter
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ns_instgs.finding.photometric import RenderComparison
+from ns_instgs.finding.photometric import Match, RenderComparison
 from ns_instgs.finding.point_cloud import PointCloud, Rows
 from ns_instgs.finding.registration import distinct_poses, symmetries
 from ns_instgs.finding.scene import SearchScene
+from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
 
 _SCORE = attrgetter("score")
@@ -19,10 +21,10 @@ _SCORE = attrgetter("score")
 def verify(scene: SearchScene, template: PointCloud, target: Rows, guesses: list[Similarity]) -> Similarity | None:
     """The guess that the photos of the target agree with best, refined by them. None if they show something else."""
     options = scene.thresholds.verification
-    photos = scene.best_photos(target)
+    photos = scene.best_photos(target, options.views)
     if not photos or not guesses:
         return None
-    gaussians = scene.gaussians[torch.from_numpy(template.rows).to(scene.gaussians.means.device)]
+    gaussians = scene.gaussians[torch.from_numpy(template.rows).to(scene.gaussians.means.device)].with_sh_degree(0)
     rigid = guesses[0].scale == 1
 
     coarse = RenderComparison(gaussians, template, guesses[0], photos, options.coarse_side, options)
@@ -38,7 +40,9 @@ def verify(scene: SearchScene, template: PointCloud, target: Rows, guesses: list
 
     fine = RenderComparison(gaussians, template, best.pose, photos, options.fine_side, options)
     close = distinct_poses([match.pose for match in refined if match.score > 0.8 * best.score], template)
-    best = max((fine.refine(pose, 5, rigid) for pose in close), key=_SCORE)
+    best = _best_turn(scene, gaussians, template, target, [fine.refine(pose, 4, rigid) for pose in close])
+    if best.ncc < options.min_coarse_score:
+        return None
     resized = fine.refine(best.pose, 4, rigid=False)
     if abs(np.log(resized.pose.scale / best.pose.scale)) > 0.02 and resized.score > best.score + options.min_ncc_gain:
         best = fine.refine(resized.pose, 4, rigid=False)
@@ -47,3 +51,17 @@ def verify(scene: SearchScene, template: PointCloud, target: Rows, guesses: list
         return None
     stretched, strain = fine.stretch(best.pose, 8)
     return None if strain > options.max_strain and stretched.ncc > best.ncc + options.min_ncc_gain else best.pose
+
+
+def _best_turn(
+    scene: SearchScene, gaussians: Gaussians[Tensor], template: PointCloud, target: Rows, matches: list[Match]
+) -> Match:
+    """The best match. Among nearly equal ones, hue from all sides decides, as light favours the turn that faces it."""
+    options = scene.thresholds.verification
+    best = max(matches, key=_SCORE)
+    rivals = [match for match in matches if match.score > 0.8 * best.score and match.ncc > options.min_ncc]
+    if len(distinct_poses([match.pose for match in rivals], template)) < 2:
+        return best
+    photos = scene.best_photos(target, options.turn_views)
+    wide = RenderComparison(gaussians, template, best.pose, photos, options.fine_side, options)
+    return max(rivals, key=lambda match: wide.match(match.pose).score + wide.hue_agreement(match.pose))

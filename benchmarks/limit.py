@@ -41,13 +41,13 @@ def stage_work(
     gaussians: float, drawn: float, samples: float, pixels: float, k: int, idle_steps: int
 ) -> dict[str, tuple[float, float]]:
     """Operations and bytes, by kernel. docs/kernels.md says what is counted."""
-    stepped = 11 * gaussians + 3 * k * (drawn + (gaussians - drawn) / idle_steps)  # values, in a mean step
+    stepped = (11 + 3 * k) * (drawn + (gaussians - drawn) / idle_steps)  # values, in a mean step
     return {
         "project": (250 * gaussians + 5 * k * drawn, 4 * (22 * gaussians + 3 * k * drawn)),
         "blend": (11 * samples, 4 * ((11 + 13) * drawn + 4 * pixels)),
         "compare": (3 * (7 * 22 + 36) * pixels, (12 + 3 + 12) * pixels),
         "blend_backward": (22 * samples, 4 * (11 * drawn + 11 * gaussians + 6 * pixels)),
-        "project_backward": ((450 + 12 * k) * drawn + 8 * stepped, 4 * (22 * gaussians + 6 * stepped)),
+        "project_backward": ((450 + 12 * k) * drawn + 8 * stepped, 4 * (8 * gaussians + 14 * drawn + 6 * stepped)),
     }
 
 

@@ -27,9 +27,9 @@ class Adam:
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-15
     idle_steps: int = 1
-    """In the projection's own step, harmonics that are out of view may take so many steps at once, and then rest.
+    """In the projection's own step, Gaussians that are out of view may take so many steps at once, and then rest.
 
-    They have no gradient, so they end where they would have. On a CPU, moving them is much of a step's time."""
+    They have no gradient, so their momentum takes them as far as it would have. On a CPU, this saves memory traffic."""
     steps: int = 0
     moments: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """The running mean and mean square of each gradient, made as zeros at first use."""

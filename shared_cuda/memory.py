@@ -16,6 +16,7 @@ from torch import Tensor
 _LARGE = 24 << 20  # bytes
 _ALIGNMENT = 64
 _SLACK = 1.25  # A new block is this much larger than asked for, as the next frame's lists may be longer.
+_MOST_FREE = 10  # blocks, as many as one training step uses
 
 _free: dict[int, np.ndarray] = {}
 
@@ -27,8 +28,13 @@ def empty(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype = tor
         return torch.empty(shape, dtype=dtype, device=device)
     block = _block(size + _ALIGNMENT)
     lent = block[-block.ctypes.data % _ALIGNMENT :][:size]
-    weakref.finalize(lent, _free.__setitem__, id(block), block)
+    weakref.finalize(lent, _take_back, block)
     return torch.from_numpy(lent).view(dtype).view(shape).detach()
+
+
+def _take_back(block: np.ndarray) -> None:
+    if len(_free) < _MOST_FREE:
+        _free[id(block)] = block
 
 
 def _block(size: int) -> np.ndarray:

@@ -28,7 +28,7 @@ from ns_splat.training.targets import Target, Targets
 from shared_cuda import Adam, Comparison, Instances, Parameters, Tally, compare, learn
 
 _PRIORS_EVERY = 5  # steps
-_IDLE_STEPS = 4  # that harmonics take at once while they are out of view
+_IDLE_STEPS = 4  # that Gaussians take at once while they are out of view. More would slow convergence.
 _SHRINKING = 0.25  # A Gaussian above its size limit loses this much log scale a round, so that others fill its place.
 _VIRTUAL_EVERY = 4  # A step on a virtual view precedes every so many on photos.
 _VIRTUAL_WEIGHT = 0.25  # of its loss. Warped pictures are a little soft, and more would blur the splat.

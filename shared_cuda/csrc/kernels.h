@@ -56,7 +56,7 @@ struct Gaussians {
 // Bias correction is already folded into `epsilon` and into the rates.
 struct AdamStep {
     float beta1, beta2, epsilon;
-    // Harmonics that are out of view may take so many steps at once, each when its `turn` has come.
+    // Gaussians that are out of view may take so many steps at once, each when its `turn` has come.
     int idle_steps = 1, turn = 0;
 };
 

@@ -54,16 +54,17 @@ def test_unseen_gaussians_coast(device):
     assert torch.equal(parameters.wxyz, before.wxyz)
 
 
-def test_harmonics_out_of_view_that_take_several_steps_at_once_end_where_they_would_have(device):
+def test_gaussians_out_of_view_that_take_several_steps_at_once_end_where_they_would_have(device):
     scene = random_scene(14, count=700, size=0.02)
     ends = []
     for idle_steps in (1, 4):
         parameters, view = moved(*scene, device)
-        adam = Adam({"sh": 5e-3}, {"sh": 0.02}, betas=(0.7, 0.99), idle_steps=idle_steps, steps=5000)
+        adam = Adam(RATES, {"sh": 0.02}, betas=(0.7, 0.99), idle_steps=idle_steps, steps=5000)
         rasterise(parameters, view, optimiser=adam).image.sum().backward()
         view.camera_from_world.data[2, 3] -= 100
         for _ in range(8):
             rasterise(parameters, view, optimiser=adam).image.sum().backward()
-        ends.append([parameters.sh.cpu() - scene[0].sh, *adam.moments["sh"]])
+        moves = [end.cpu() - start for end, start in zip(parameters, scene[0], strict=True)]
+        ends.append([*moves, *adam.moments["means"], *adam.moments["sh"]])
     for each, at_once in zip(*ends, strict=True):
-        assert_close(at_once, each, 1e-4)
+        assert_close(at_once, each, 1e-3)

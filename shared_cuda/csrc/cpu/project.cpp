@@ -13,8 +13,9 @@
 namespace splat {
 namespace {
 
-constexpr int kGrain = 1024;  // Gaussians per task. Fixed, as the pose's gradient is summed task by task.
-constexpr int kBatch = 128;   // Gaussians whose gradients wait in the cache, so that Adam gets long runs.
+constexpr int kGrain = 1024;   // Gaussians per task. Fixed, as the pose's gradient is summed task by task.
+constexpr int kAhead = 2;      // vectors of Gaussians, by which memory is asked for early
+constexpr int kResting = 128;  // Gaussians that take their idle steps at the same time
 
 // Tells at little cost that none of a vector of Gaussians is drawn, as is true of most in a room.
 class Frustum {
@@ -72,7 +73,7 @@ void project_range(const Gaussians& g, const Pose<Floats>& pose, const View& vie
         Floats reach = projection.footprint.reach;
         std::array<Floats, 3> rgb = {};
         if (any_above(reach, 0.0f)) {
-            prefetch(g.sh + (group.first + 2 * kLanes) * 3 * K, kLanes * 3 * K);
+            prefetch(g.sh + (group.first + kAhead * kLanes) * 3 * K, kLanes * 3 * K);
             Floats basis[K];
             Harmonics<K, Floats>(projection.ray(pose)).basis(basis);
             auto sh = group.read<3 * K>(g.sh);
@@ -88,18 +89,60 @@ void project_range(const Gaussians& g, const Pose<Floats>& pose, const View& vie
     });
 }
 
-// Takes the gradient of a parameter with Width values per Gaussian to its sink, up to `Rows` at a time.
-template <int Width, int Rows = kBatch>
+// One Adam step that equals `idle_steps` steps without a gradient, as long as epsilon is negligible.
+struct IdleSteps {
+    AdamStep step;
+    float rate_factor = 1.0f;  // the sum of those steps, in units of the last
+
+    explicit IdleSteps(const Sinks& sinks) : step(sinks.step) {
+        const AdamStep& one = sinks.step;
+        for (const Sink& sink : {sinks.means, sinks.log_scales, sinks.wxyz, sinks.logit_opacities, sinks.sh}) {
+            if (sink.gradient) step.idle_steps = 1;  // It must be written every time.
+        }
+        if (one.beta1 == 0.0f || one.beta2 == 0.0f) step.idle_steps = 1;
+        for (int i = 1; i < step.idle_steps; ++i) {
+            step.beta1 *= one.beta1;
+            step.beta2 *= one.beta2;
+            rate_factor = rate_factor * root(one.beta2) / one.beta1 + 1.0f;
+        }
+    }
+
+    // Whether this step is that Gaussian's turn.
+    SPLAT_FN bool due(int64_t index) const { return uint32_t(index / kResting + step.turn) % step.idle_steps == 0; }
+};
+
+template <int Width>
+SPLAT_FN void write_drawn(Floats reach, std::array<Floats, Width> columns, float* rows) {
+    for (Floats& column : columns) column = reach > 0.0f ? column : Floats{};
+    write_columns<Width>(columns.data(), rows_at<Width>(rows));
+}
+
+// Takes the gradient of a parameter with Width values per Gaussian to its sink, up to kLanes rows at a time.
+template <int Width>
 class Outlet {
 public:
-    Outlet(const Sink& sink, float* values, int period = Width) : sink(sink), values(values) {
-        fill_rates(sink, period, rates, Rows * Width);
+    Outlet(const Sink& sink, const IdleSteps& idle, float* values, int period = Width)
+        : sink(sink), idle_step(idle.step), values(values) {
+        fill_rates(sink, period, rates, kLanes * Width);
+        for (int i = 0; i < kLanes * Width; ++i) idle_rates[i] = rates[i] * idle.rate_factor;
     }
 
     SPLAT_FN void take(const AdamStep& step, int64_t first, int count, const float* rows) const {
-        int64_t at = first * Width;
-        if (sink.gradient) std::copy_n(rows, count * Width, sink.gradient + at);
-        if (sink.mean) adam_run(step, count * Width, rates, rows, values + at, sink.mean + at, sink.square + at);
+        send(step, rates, first, count, rows);
+    }
+
+    // The same for a vector of Gaussians, of which those that are not drawn get no gradient.
+    SPLAT_FN void take(const AdamStep& step, const Group& group, Floats reach,
+                       const std::array<Floats, Width>& columns) const {
+        alignas(64) float rows[kLanes * Width];
+        write_drawn<Width>(reach, columns, rows);
+        if (group.size == kLanes) take(step, group.first, kLanes, rows);
+        else send_some(step, rates, group, rows);
+    }
+
+    void take_idle_steps(const Group& group) const {
+        static constexpr float kZeros[kLanes * Width] = {};
+        send_some(idle_step, idle_rates, group, kZeros);
     }
 
     // Asks the cache for what `take` will need.
@@ -110,37 +153,22 @@ public:
     }
 
 private:
-    Sink sink;
-    float* values;
-    float rates[Rows * Width];
-};
-
-// One Adam step that equals `idle_steps` steps without a gradient, as long as epsilon is negligible.
-struct IdleSteps {
-    AdamStep step;
-    Sink sink;
-
-    IdleSteps(const AdamStep& one, const Sink& each) : step(one), sink(each) {
-        if (each.gradient || one.beta1 == 0.0f || one.beta2 == 0.0f) step.idle_steps = 1;
-        float slowing = one.beta1 / root(one.beta2), total = 1.0f;  // Each step is so much of the one before.
-        for (int i = 1; i < step.idle_steps; ++i) {
-            step.beta1 *= one.beta1;
-            step.beta2 *= one.beta2;
-            total = total / slowing + 1.0f;
-        }
-        sink.rate *= total;  // their sum, in units of the last
-        sink.leading_rate *= total;
+    SPLAT_FN void send(const AdamStep& step, const float* each, int64_t first, int count, const float* rows) const {
+        int64_t at = first * Width;
+        if (sink.gradient) std::copy_n(rows, count * Width, sink.gradient + at);
+        if (sink.mean) adam_run(step, count * Width, each, rows, values + at, sink.mean + at, sink.square + at);
     }
 
-    // Whether this step is the turn of the group that starts with this Gaussian.
-    SPLAT_FN bool due(int64_t first) const { return uint32_t(first / kBatch + step.turn) % step.idle_steps == 0; }
-};
+    __attribute__((noinline)) void send_some(const AdamStep& step, const float* each, const Group& group,
+                                             const float* rows) const {
+        send(step, each, group.first, group.size, rows);
+    }
 
-template <int Width>
-SPLAT_FN void write_drawn(Floats reach, std::array<Floats, Width> columns, float* rows) {
-    for (Floats& column : columns) column = reach > 0.0f ? column : Floats{};
-    write_columns<Width>(columns.data(), rows_at<Width>(rows));
-}
+    Sink sink;
+    AdamStep idle_step;
+    float* values;
+    float rates[kLanes * Width], idle_rates[kLanes * Width];
+};
 
 template <int K>
 struct Backward {
@@ -149,15 +177,14 @@ struct Backward {
     const View& view;
     const float *footprints, *colours, *d_footprints, *d_colours;
     const Sinks& sinks;
-    Outlet<3> means{sinks.means, g.means}, log_scales{sinks.log_scales, g.log_scales};
-    Outlet<4> wxyz{sinks.wxyz, g.wxyz};
-    Outlet<1> logit_opacities{sinks.logit_opacities, g.logit_opacities};
-    Outlet<3 * K, kLanes> sh{sinks.sh, g.sh, K};
-    IdleSteps idle{sinks.step, sinks.sh};
-    Outlet<3 * K, kLanes> idle_sh{idle.sink, g.sh, K};
+    IdleSteps idle{sinks};
+    Outlet<3> means{sinks.means, idle, g.means}, log_scales{sinks.log_scales, idle, g.log_scales};
+    Outlet<4> wxyz{sinks.wxyz, idle, g.wxyz};
+    Outlet<1> logit_opacities{sinks.logit_opacities, idle, g.logit_opacities};
+    Outlet<3 * K> sh{sinks.sh, idle, g.sh, K};
 
     // Sends the coefficients' gradient to its sink and returns the ray's. Adam's divisions hide the rest of the loop.
-    SPLAT_FN Vec3<Floats> colour_backward(const Group& group, Vec3<Floats> ray, Floats reach) const {
+    SPLAT_FN Vec3<Floats> colour_backward(const Group& group, int64_t ahead, Vec3<Floats> ray, Floats reach) const {
         constexpr int kTurn = kLanes / std::gcd(3 * K, kLanes);  // Gaussians whose coefficients fill whole vectors
         Harmonics<K, Floats> harmonics(ray);
         alignas(64) float basis[kLanes * K], d_basis[kLanes * K];
@@ -169,7 +196,7 @@ struct Backward {
         const AdamStep step = sinks.step;
         auto turn = [&](int first, auto count) SPLAT_INLINE {
             alignas(64) float d_sh[kTurn * 3 * K];
-            sh.fetch(group.first + first + 2 * kLanes, kTurn);
+            sh.fetch(ahead + first, kTurn);
             for (int lane = first; lane < first + count; ++lane) {
                 float* __restrict d_row = d_sh + (lane - first) * 3 * K;
                 const float* __restrict row = g.sh + (group.first + lane) * 3 * K;
@@ -190,48 +217,50 @@ struct Backward {
         return harmonics.backward(read_columns<K>(rows_at<K>(d_basis)).data());
     }
 
+    // Of a vector of Gaussians of which some are drawn. Another one begins at `ahead`, and is soon to follow.
+    SPLAT_FN void step_drawn(const Group& group, int64_t ahead, Floats* d_pose_sums) const {
+        Footprint<Floats> footprint = group.footprint(footprints);
+        Floats reach = footprint.reach;
+        Shape<Floats> shape = group.shape(g), d;
+        Projection<Floats> projection(shape, pose, view);
+        projection.footprint = footprint;  // so that it is not worked out again
+        Vec3<Floats> d_ray = {};
+        if (d_colours) d_ray = colour_backward(group, ahead, projection.ray(pose), reach);
+        else if (idle.due(group.first)) sh.take_idle_steps(group);
+        Pose<Floats> d_pose;
+        projection.backward(shape, pose, view, group.footprint(d_footprints), d_ray, d, d_pose);
+        if (d_pose_sums) {
+            Floats flat[12];
+            flatten(d_pose, flat);
+            for (int i = 0; i < 12; ++i) d_pose_sums[i] += reach > 0.0f ? flat[i] : Floats{};
+        }
+        const AdamStep step = sinks.step;
+        means.take(step, group, reach, {d.mean.x, d.mean.y, d.mean.z});
+        log_scales.take(step, group, reach, {d.log_scale.x, d.log_scale.y, d.log_scale.z});
+        wxyz.take(step, group, reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z});
+        logit_opacities.take(step, group, reach, {d.logit_opacity});
+    }
+
+    // Of at most kGrain Gaussians.
     void run(int64_t begin, int64_t end, Floats* d_pose_sums) const {
-        static constexpr float kZeros[kLanes * 3 * K] = {};
-        alignas(64) float d_means[kBatch * 3], d_log_scales[kBatch * 3], d_wxyz[kBatch * 4], d_logit_opacities[kBatch];
+        Group drawn[kGrain / kLanes];
+        int count = 0;
         for_each_group(begin, end, [&](Group group) {
-            Footprint<Floats> footprint = group.footprint(footprints);
-            Floats reach = footprint.reach;
-            int at = int(group.first - begin);
-            Shape<Floats> d = {};
-            bool any_drawn = any_above(reach, 0.0f);
+            if (any_above(group.footprint(footprints).reach, 0.0f)) {
+                drawn[count++] = group;
+            } else if (idle.due(group.first)) {
+                means.take_idle_steps(group), log_scales.take_idle_steps(group), wxyz.take_idle_steps(group);
+                logit_opacities.take_idle_steps(group), sh.take_idle_steps(group);
+            }
+        });
+        for (int i = 0; i < count; ++i) {
             // Memory works while the gradients are worked out.
-            int64_t ahead = group.first + 2 * kLanes;
+            int64_t ahead = i + kAhead < count ? drawn[i + kAhead].first : drawn[i].first + kAhead * kLanes;
             means.fetch(ahead, kLanes), log_scales.fetch(ahead, kLanes), wxyz.fetch(ahead, kLanes);
             logit_opacities.fetch(ahead, kLanes);
-            prefetch(footprints + ahead * kFootprintFloats, kLanes * kFootprintFloats);
-            if (any_drawn) {
-                prefetch(d_footprints + ahead * kFootprintFloats, kLanes * kFootprintFloats);
-                Shape<Floats> shape = group.shape(g);
-                Projection<Floats> projection(shape, pose, view);
-                projection.footprint = footprint;  // so that it is not worked out again
-                Vec3<Floats> d_ray = {};
-                if (d_colours) d_ray = colour_backward(group, projection.ray(pose), reach);
-                Pose<Floats> d_pose;
-                projection.backward(shape, pose, view, group.footprint(d_footprints), d_ray, d, d_pose);
-                if (d_pose_sums) {
-                    Floats flat[12];
-                    flatten(d_pose, flat);
-                    for (int i = 0; i < 12; ++i) d_pose_sums[i] += reach > 0.0f ? flat[i] : Floats{};
-                }
-            }
-            write_drawn<3>(reach, {d.mean.x, d.mean.y, d.mean.z}, d_means + at * 3);
-            write_drawn<3>(reach, {d.log_scale.x, d.log_scale.y, d.log_scale.z}, d_log_scales + at * 3);
-            write_drawn<4>(reach, {d.quaternion_w, d.quaternion_xyz.x, d.quaternion_xyz.y, d.quaternion_xyz.z},
-                           d_wxyz + at * 4);
-            write_drawn<1>(reach, {d.logit_opacity}, d_logit_opacities + at);
-            if ((!any_drawn || !d_colours) && idle.due(group.first))
-                idle_sh.take(idle.step, group.first, group.size, kZeros);
-        });
-        int count = int(end - begin);
-        means.take(sinks.step, begin, count, d_means);
-        log_scales.take(sinks.step, begin, count, d_log_scales);
-        wxyz.take(sinks.step, begin, count, d_wxyz);
-        logit_opacities.take(sinks.step, begin, count, d_logit_opacities);
+            prefetch(d_footprints + ahead * kFootprintFloats, kLanes * kFootprintFloats);
+            step_drawn(drawn[i], ahead, d_pose_sums);
+        }
     }
 };
 
@@ -256,8 +285,7 @@ void project_backward(Context& context, const Gaussians& g, const float* pose_ro
         const Backward<k()> backward{g, pose, view, footprints, colours, d_footprints, d_colours, sinks};
         parallel_ranges(context, g.count, kGrain, [&](int64_t begin, int64_t end) {
             Floats sums[12] = {};
-            for (int64_t at = begin; at < end; at += kBatch)
-                backward.run(at, std::min(end, at + kBatch), d_pose ? sums : nullptr);
+            backward.run(begin, end, d_pose ? sums : nullptr);
             for (int i = 0; d_pose && i < 12; ++i) d_poses[begin / kGrain][i] = sum(sums[i]);
         });
     });

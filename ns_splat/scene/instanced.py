@@ -83,7 +83,7 @@ class Template:
 
     @property
     def nbytes(self) -> int:
-        """The bytes that the template and its instances take while rendering."""
+        """The bytes that the template and its instances take, without levels of detail."""
         arrays = (self.shapes, self.harmonics, self.offsets)
         return sum(each.values.nbytes + each.steps.nbytes for each in arrays) + _POSE_BYTES * len(self.placements)
 

@@ -56,13 +56,6 @@ class Levels:
     reach: float
     """About zero, of a ball that holds all that any level draws."""
 
-    @property
-    def added_bytes(self) -> int:
-        """The memory that they take beside the template's own."""
-        coarse = [tensor for level in self.levels[1:] for planes in level.planes for tensor in planes]
-        tables = [tensor for level in self.levels for tensor in (level.sides, level.first, level.last)]
-        return sum(tensor.nbytes for tensor in coarse + tables if tensor is not None)
-
     def selections(self, camera_from_template: NDArray[np.float64], view: View) -> list[Selection]:
         """What the view draws of each level, for the instances with these poses (m, 3, 4)."""
         scales = np.linalg.norm(camera_from_template[:, 0, :3], axis=1)
@@ -114,6 +107,14 @@ def levels_of(scene: InstancedScene[Tensor], template: Template) -> Levels:
     if key not in made:
         made[key] = _levels(template, antialiased, device)
     return made[key]
+
+
+def held_bytes(scene: InstancedScene[Tensor], template: Template) -> int:
+    """The memory that a template and its instances take while rendering, with their levels of detail."""
+    levels = levels_of(scene, template).levels
+    coarse = [tensor for level in levels[1:] for planes in level.planes for tensor in planes if tensor is not None]
+    tables = [tensor for level in levels for tensor in (level.sides, level.first, level.last)]
+    return template.nbytes + sum(tensor.nbytes for tensor in coarse + tables)
 
 
 @working("Making levels of detail")

@@ -12,13 +12,15 @@ import shared_cuda
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import distances_from
 from ns_splat.scene.gaussians import Gaussians
+from shared_cuda.blending import lift_footprints
+from shared_cuda.projection import INVERSE_HEIGHT, INVERSE_WIDTH, OPACITY, project
 
 Sides = NDArray[np.int64]
 
 _COUNT = 62
 _EVERY_SIDE = (1 << _COUNT) - 1
-_SPACING = math.sqrt(4 * math.pi / _COUNT)  # radians between neighbouring sides
-_NEGLIGIBLE = 0.01  # The share of a side's blend weight that its faintest Gaussians may have together.
+_NEAR = 0.33  # The radians within which a direction counts as a side's. That is three quarters of their spacing.
+_LEAST_SHOWN = 0.03  # A Gaussian is hidden if others leave it less than this share of its blend weight.
 _DISTANCE = 8.0  # Of the cameras, in radii of the ball that they frame.
 _PIXELS_PER_GAUSSIAN = 4
 _WIDTHS = 48, 512  # The least and the most pixels across a picture.
@@ -52,17 +54,23 @@ def sides_showing(
         camera = Camera.looking_at(centre + _DISTANCE * radius * direction, centre, (0, 0, 1), focal, width, width)
         pose = torch.tensor(camera.camera_from_world.matrix[:3], dtype=torch.float32)
         view = shared_cuda.View(pose, focal, focal, width / 2, width / 2, width, width, 0.0, gaussians.antialiased)
-        weights = shared_cuda.lift(parameters, view, ones)[:, 0].numpy()
-        rising = np.sort(weights)
-        sums = np.cumsum(rising)
-        sides |= bit * (weights >= rising[np.searchsorted(sums, _NEGLIGIBLE * sums[-1])])
+        footprints = project(parameters, view, coloured=False)[0]
+        weights = lift_footprints(footprints, ones)[:, 0].numpy()
+        sides |= bit * (weights >= _LEAST_SHOWN * _uncovered_weights(footprints.numpy()))
         total += weights
     return sides, total
+
+
+def _uncovered_weights(footprints: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The blend weight that each footprint would have with nothing before it."""
+    inverse_areas = footprints[:, INVERSE_WIDTH] * footprints[:, INVERSE_HEIGHT]
+    return 2 * math.pi * footprints[:, OPACITY] / inverse_areas.clip(min=1e-30)
 
 
 def sides_facing(eyes: NDArray[np.float64], radius: float) -> Sides:
     """For each eye (m, 3), the sides from which it sees some part of a ball about zero. From within, that is all."""
     distances = np.linalg.norm(eyes, axis=1)
-    angles = _SPACING + np.arcsin(radius / np.maximum(distances, radius))
-    facing = eyes @ _DIRECTIONS.T >= (distances * np.cos(angles))[:, None]
+    angles = _NEAR + np.arcsin(radius / np.maximum(distances, radius))
+    along = eyes @ _DIRECTIONS.T
+    facing = along >= np.minimum(distances * np.cos(angles), along.max(axis=1))[:, None]
     return np.where(distances > radius, facing @ _BITS, -1)

@@ -56,7 +56,7 @@ def test_far_sides_are_left_out_unless_they_are_seen_from_within(eye, share):
     scene = balls()
     found, wanted = (render(each, camera(eye, 150)) for each in (scene, replace(scene, full_detail=True)))
     assert blended(found) <= share * blended(wanted)
-    assert psnr(found, wanted) > 40
+    assert psnr(found, wanted) > 37
 
 
 def test_distant_instances_take_few_gaussians_and_keep_their_own_colours():

@@ -1,4 +1,4 @@
-"""`ns-train instgs` beside `ns-train splat`: memory, quality, frame time, the ablation, and 1,000 instances."""
+"""`ns-train instgs` beside `ns-train splat`: quality, sizes, frame times, another path, and the ablation."""
 
 from __future__ import annotations
 
@@ -11,23 +11,28 @@ from typing import Any
 
 import numpy as np
 import torch
-from running import DATA, train
 from torch import Tensor
 
+from benchmarks import other_path_splits
+from benchmarks.other_path import psnr, sheet
+from benchmarks.running import DATA, train
 from ns_instgs.course import FINE_TUNE, InstancingCourse
 from ns_instgs.finding import Copy, Repeat
 from ns_instgs.templates.merging import seen_in
 from ns_instgs.templates.options import FineTuneOptions
+from ns_splat.demo.room import Room
+from ns_splat.demo.tracing import trace
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.files.runs import load_scene, load_splat
-from ns_splat.files.splats import write_splat
+from ns_splat.files.splats import read_scene, write_splat
 from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene, Template
+from ns_splat.scene.levels import held_bytes
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import parameters_of, render, view_of
 from ns_splat.scene.similarity import Similarity
@@ -38,7 +43,7 @@ from ns_splat.training.targets import Targets
 from shared_cuda import rasterise
 
 CPU = torch.device("cpu")
-PARTS = ("sizes", "plain", "equal-memory", "ablation", "thousand")
+PARTS = ("sizes", "frames", "thousand", "plain", "equal-memory", "ablation", "other-path")
 Scene = Gaussians[Tensor] | InstancedScene[Tensor]
 
 
@@ -107,7 +112,7 @@ def run(runs: Path, name: str, method: str, *flags: object) -> Path:
 def frame_times(scenes: list[Scene], cameras: list[Camera]) -> list[float]:
     """Each scene's milliseconds a frame."""
     rates = frame_rates({str(index): scene for index, scene in enumerate(scenes)}, cameras)
-    return [round(1e3 / rate, 1) for rate in rates.values()]
+    return [round(1e3 / rate, 2) for rate in rates.values()]
 
 
 def sizes(case: Case) -> None:
@@ -118,13 +123,26 @@ def sizes(case: Case) -> None:
         print(f"  {len(entry['instances'])} instances of {entry['gaussians']:,} Gaussians: {ratio:.1f}x")
     print(" ", {key: value for key, value in report.items() if "bytes" in key or key in ("factors", "copies_found")})
     with tempfile.TemporaryDirectory() as scratch:
-        files = {"plain.ply": case.before, "plain.sog": case.before, "repeats.sog": case.before[case.repeated]}
-        files |= {INSTANCED: case.scene, "repeats.instgs": replace(case.scene, background=case.before[:0])}
-        for name, splat in files.items():
-            write_splat(splat, Path(scratch, name))
-        print("  MB on disk:", {name: round(Path(scratch, name).stat().st_size / 1e6, 2) for name in files})
-    scenes = [case.before, case.scene, case.scene.background]
-    print("  ms a frame (input, instanced, background):", frame_times(scenes, [each.camera for each in case.held_out]))
+        for name, splat in {"plain.sog": case.before, INSTANCED: case.scene}.items():
+            write_splat(splat, path := Path(scratch, name))
+            print(f"  {name}: {path.stat().st_size / 1e6:.2f} MB, {case.psnr(read_scene(path).to(CPU))}")
+
+
+def frames(case: Case) -> None:
+    """From the input to the result, one change at a time."""
+    background = case.before[~case.repeated]
+    scenes: dict[str, Scene] = {
+        "input": case.before,
+        "with templates": InstancedScene(background, case.scene.templates, full_detail=True),
+        "with the result's background": replace(case.scene, full_detail=True),
+        "with levels and sides": case.scene,
+        "the input's background alone": background,
+        "the result's background alone": case.scene.background,
+    }
+    times = frame_times(list(scenes.values()), [photo.camera for photo in case.held_out])
+    for name, time in zip(scenes, times, strict=True):
+        print(f"  {name}: {time} ms, {times[0] / time:.2f}x")
+    print(f"  in full detail: {case.psnr(replace(case.scene, full_detail=True))}")
 
 
 def equal_memory(case: Case) -> None:
@@ -147,7 +165,9 @@ def equal_memory(case: Case) -> None:
 
 def ablation(case: Case, steps: int) -> None:
     for name, used in {"none": (0, 0, 0), "colour": (0, 1, 0), "colour, opacity": (0, 1, 1), "all": (1, 1, 1)}.items():
-        tuning = FineTuneOptions(offsets=tuple(np.multiply(FineTuneOptions.offsets, used).tolist()), trial=np.inf)
+        tuning = FineTuneOptions(
+            offsets=tuple(np.multiply(FineTuneOptions.offsets, used).tolist()), review=np.inf, trial=np.inf
+        )
         course = InstancingCourse(case.before, case.targets, [FINE_TUNE], steps, len(case.before), tuning)
         course.share(case.repeats)
         course.run()
@@ -161,25 +181,48 @@ def thousand(case: Case) -> None:
     places = [Similarity(translation=gap * np.array([x - 19.5, y - 12, 0])) for x, y in np.ndindex(40, 25)]
     grid = replace(template.with_instances(np.arange(1000) % len(template.placements)), placements=tuple(places))
     scene = InstancedScene(case.scene.background[:0], (grid,))
-    whole = scene.expanded()
-    print(
-        f"  {len(whole):,} Gaussians: {scene.nbytes / 1e6:.1f} MB, expanded {InstancedScene(whole).nbytes / 1e6:.0f} MB"
-    )
-    for eye in ([0, -25, 45], [0, -3, 3]):
+    # Without its higher harmonics the plain splat is a little faster than it would be, and fits in memory.
+    whole = scene.expanded(max_sh_degree=0)
+    print(f"  {len(whole):,} Gaussians in {held_bytes(scene, grid) / 1e6:.1f} MB")
+    for eye in ([0, -25, 45], [0, -16, 6], [0, -3, 3]):
         camera = Camera.looking_at(gap * np.array(eye), [0, 0, 0], [0, 0, 1], 1000.0, 1280, 720)
-        found = render(scene, camera)
-        in_view = f"{len(found.shown[0])} in view, {len(found.footprints) * 44 / 1e6:.0f} MB of footprints and colours"
-        print(f"  {in_view}; ms a frame (instanced, expanded): {frame_times([scene, whole], [camera])}")
+        in_view = camera.sees([place.translation for place in places]).sum()
+        plain, instanced = frame_times([whole, scene], [camera])
+        print(f"  {in_view} in view: {plain} ms plain, {instanced} ms instanced, {plain / instanced:.1f}x")
+
+
+def other_path(runs: Path) -> None:
+    """The demo's room from a walk around one half, scored on its armchairs from above and from close by.
+
+    All their pixels count, also those of sides that the walk never saw.
+    """
+    split = other_path_splits.room(runs / "room" / "capture")
+    things = Room.furnished(seed=0).things
+    chairs = [label for label, thing in enumerate(things, 1) if thing.name == "armchair"]
+    masks = [np.isin(trace(things, photo.camera).labels, chairs).reshape(photo.rgb.shape[:2]) for photo in split.other]
+    on_chairs = [replace(photo, mask=mask) for photo, mask in zip(split.other, masks, strict=True)]
+    data = ["--data", split.capture, "--budget", 30_000, "--max-num-iterations"]
+    splat = run(runs, "room", "splat", *data, 1200)
+    instanced = run(runs, "room", "instgs", "--splat", splat, "--max-num-iterations", 800)
+    folders = {"input": splat, "plain, as many steps": run(runs, "room-plain", "splat", *data, 2000)}
+    scenes: dict[str, Any] = {name: load_splat(folder).gaussians.to(CPU) for name, folder in folders.items()}
+    scenes["instanced"] = load_scene(instanced).to(CPU)
+    for name, scene in scenes.items():
+        whole, own = (np.mean([psnr(scene, photo) for photo in photos]) for photos in (split.other, on_chairs))
+        print(f"room, {name}: {whole:.2f} dB from the other path, {own:.2f} dB on the armchairs")
+    sheet(list(scenes.values()), split.other[1::4]).save(runs / "room" / "sheet.png")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--runs", type=Path, default=Path("outputs/benchmarks"), help="finished runs here are reused")
-    parser.add_argument("--scenes", nargs="+", default=["cars", "hall", "castle"])
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:2])
+    parser.add_argument("--scenes", nargs="*", default=["cars", "hall"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:4])
     parser.add_argument("--ablation-steps", type=int, default=1000)
     options = parser.parse_args()
+    if "other-path" in options.parts:
+        other_path(options.runs.resolve())
     for name in options.scenes:
         data = ["--data", options.data / name / "whole"]
         splat = run(options.runs, name, "splat", *data)
@@ -189,6 +232,8 @@ def main() -> None:
             continue
         if "sizes" in options.parts:
             sizes(case)
+        if "frames" in options.parts:
+            frames(case)
         if "plain" in options.parts:
             steps = read_report(splat)["steps"] + case.report["steps"]
             longer = load_splat(run(options.runs, f"{name}-plain", "splat", *data, "--max-num-iterations", steps))

@@ -24,8 +24,10 @@ class InstgsTrainerConfig(SplatTrainerConfig):
     """What to look for, such as "chair. bottle". By default, whatever repeats."""
     masks: Path | None = None
     """A folder with your own masks of the objects, named like the photos."""
-    template_share: float = InstgsOptions.template_share
-    """A template's Gaussians, as a share of the mean of its copies'. Fewer are faster, and more are sharper."""
+    template_share: float | None = None
+    """A template's Gaussians, as a share of the mean of its copies'. By default 0.6, and more if the copies need it."""
+    background_share: float | None = None
+    """The background's Gaussians, as a share of the input's. By default the fewest that lose next to nothing."""
     budget: str | None = None
     """The Gaussians of the plain splat in which repeats are sought: a count, or a share of --splat such as 50%."""
     sam: str = InstgsOptions.sam

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from jaxtyping import Bool
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from ns_instgs.finding import Repeat
+from ns_instgs.templates.background import Background, fixed_background, lean_background, whole_background
 from ns_instgs.templates.joint_fit import JointFit
 from ns_instgs.templates.merging import merged, seen_in
 from ns_instgs.templates.options import FineTuneOptions
 from ns_instgs.templates.trainable import TrainableTemplate
-from ns_instgs.templates.validation import PsnrLosses, psnr_losses
+from ns_instgs.templates.validation import Judge, PsnrLosses
 from ns_splat import ranks
-from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.training.course import Course, Stage
@@ -37,11 +35,13 @@ RESIZE = Stage(
     "resize", Recipe(bands_from=(), shrinks=((0.4, 2.0),), masked_weight=0.0), 0.5, lambda gaussians, _: gaussians
 )
 """Brings a splat that was given to another budget."""
-_AROUND = 0.3  # The background within this many of an object's radii is trained with it.
-# A plain splat fits part of each training photo's noise, and a shared template cannot. So some loss is allowed.
-_INSTANCE_TOLERANCE = 2.0  # dB, on an instance's own pixels.
-_SCENE_TOLERANCE = 0.75  # dB, on whole photos.
-_UNSETTLED = 1.5  # The dB that an instance may still gain after its first check.
+# Decibels that may be lost in new views. The prediction for one instance is off by about a third of a decibel.
+_INSTANCE_TOLERANCE = 1.0  # on an instance's own pixels
+_SCENE_TOLERANCE = 0.5  # on whole pictures, and on the background's pixels
+_UNSETTLED = 1.0  # What may still be regained after the trial, once the rates fall.
+_USUAL_AT_REVIEW = 0.6  # What a template or a background that is large enough loses while the rates are still high.
+_PER_DOUBLING = 0.3  # What a template that is too lean regains with twice the Gaussians.
+_MOST_DOUBLINGS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,10 @@ class Outcome:
     """The number of copies that were found, including those that stayed plain."""
     replaced: Sequence[Sequence[Tensor]] = ()
     """The input's rows that each instance of each template stands for."""
-    losses: PsnrLosses | None = None
+    predicted: PsnrLosses | None = None
+    """What it loses against the input in new views."""
+    on_photos: PsnrLosses | None = None
+    """What it loses on the training photos."""
 
 
 class InstancingCourse(Course):
@@ -88,46 +91,41 @@ class InstancingCourse(Course):
         if not repeats:
             return self._end()
         seen = seen_in(before, self.targets)
-        shared = []
-        plain = torch.ones_like(seen, dtype=torch.bool)
-        for repeat in repeats:
-            template, offsets = merged(before, repeat, seen, seed)
-            shared.append(TrainableTemplate.of(repeat, template, offsets, before.origin, self.tuning))
-            plain[torch.cat(shared[-1].rows)] = False
-        around = torch.zeros_like(plain) if self.tuning.rendered else _around(before, shared)
-        self._fit = JointFit(before[plain & around], before[plain & ~around], shared, self.targets, self.tuning)
-        self._fit.take_over(before)
+        shared = [
+            TrainableTemplate.of(repeat, *merged(before, repeat, seen, seed), before.origin, self.tuning)
+            for repeat in repeats
+        ]
+        if self.tuning.rendered:
+            background = fixed_background(before, shared)
+        else:
+            background = lean_background(before, shared, self.targets.photos, seen, self.tuning.background_share)
+        self._fit = self._joint_fit(background, shared)
 
     def advance(self) -> Comparison:
         first = self.step
         comparison = super().advance()
-        fit = self._fit
-        if isinstance(fit, JointFit) and self._time_at(first) < self.tuning.trial <= self._time_at(self.step):
-            losses = ranks.from_first(None if ranks.rank() else self._losses(fit))
-            self._keep_within(fit, losses, _INSTANCE_TOLERANCE + _UNSETTLED)
-            fit.agree()
-            if not fit.shared:
-                self._end()
+        for time, check in ((self.tuning.review, self._reviewed), (self.tuning.trial, self._tried)):
+            if isinstance(self._fit, JointFit) and self._time_at(first) < time <= self._time_at(self.step):
+                self._follow(check, self._fit)
         return comparison
 
     def outcome(self) -> Outcome:
         """The scene with the instances that fit, if as a whole it is then no worse. Otherwise the input."""
         if isinstance(self._fit, JointFit):
             fit = self._fit.copy()
-            while fit.shared:
-                losses = self._losses(fit)
-                own = np.concatenate(losses.instances)
-                if own.max() > _INSTANCE_TOLERANCE:
-                    self._keep_within(fit, losses, _INSTANCE_TOLERANCE)
-                elif losses.scene <= _SCENE_TOLERANCE:
-                    return Outcome(
-                        replace(fit.scene, full_detail=False),
-                        self.found or 0,
-                        [each.rows for each in fit.shared],
-                        losses,
-                    )
-                else:  # Only the whole is too poor, so the worse half goes.
-                    self._keep_within(fit, losses, np.nextafter(np.median(own), -np.inf))
+            judge = self._judge(fit)
+            while losses := self._drop_misfits(fit, judge, _INSTANCE_TOLERANCE):
+                scene = fit.scene
+                chosen_by_user = fit.merged and self.tuning.background_share is not None
+                if losses.scene <= _SCENE_TOLERANCE or chosen_by_user:
+                    on_photos = judge.on_photos(scene, fit.rows)
+                    return Outcome(replace(scene, full_detail=False), self.found or 0, fit.rows, losses, on_photos)
+                if fit.merged and losses.background > _SCENE_TOLERANCE:
+                    fit = self._with_whole_background(fit)
+                else:
+                    worst = max(map(max, losses.instances))
+                    dropped = [own.index(worst) if worst in own else None for own in losses.instances]
+                    fit.make_plain(self.stage_input, dropped)
         return Outcome(InstancedScene(self.stage_input), self.found or 0)
 
     def reschedule(self, steps: int) -> None:
@@ -148,9 +146,7 @@ class InstancingCourse(Course):
         device = self.stage_input.means.device
         self.stage_input = unpacked(state["before"], device)
         if state["fit"] is not None:
-            around, fixed = (unpacked(state["fit"][name], device) for name in ("around", "fixed"))
-            self._fit = JointFit(around, fixed, [], self.targets, self.tuning)
-            self._fit.load_state_dict(state["fit"])
+            self._fit = JointFit.from_state(state["fit"], self.targets, self.tuning)
 
     def _begin_next_stage(self) -> None:
         if self.found is None:
@@ -166,25 +162,55 @@ class InstancingCourse(Course):
         self._fit = None
         self._ends[self._index :] = [self.step]
 
-    def _losses(self, fit: JointFit) -> PsnrLosses:
-        rows = [each.rows for each in fit.shared]
-        losses = psnr_losses(self.stage_input, fit.scene, rows, self.targets.photos, self.tuning.rendered)
-        logger.debug(f"Decibels lost: {losses}")
-        return losses
+    def _joint_fit(self, background: Background, shared: Sequence[TrainableTemplate]) -> JointFit:
+        fit = JointFit(background, shared, self.targets, self.tuning)
+        fit.take_over(self.stage_input)
+        return fit
 
-    def _keep_within(self, fit: JointFit, losses: PsnrLosses, tolerance: float) -> None:
-        fit.make_plain(self.stage_input, [[loss <= tolerance for loss in own] for own in losses.instances])
+    def _with_whole_background(self, fit: JointFit) -> JointFit:
+        return self._joint_fit(whole_background(self.stage_input, fit.shared), fit.shared)
 
+    def _judge(self, fit: JointFit) -> Judge:
+        return Judge(self.stage_input, fit.scene, fit.rows, self.targets.photos, self.tuning.rendered)
 
-def _around(gaussians: Gaussians[Tensor], shared: Sequence[TrainableTemplate]) -> Bool[Tensor, " n"]:
-    """The Gaussians close to a copy: what it left behind, and what it stands on."""
-    means = gaussians.means.numpy(force=True)
-    close = np.zeros(len(gaussians), bool)
-    for each in shared:
-        members = np.concatenate([sample(means[rows.numpy(force=True)]) for rows in each.rows])
-        reach = _AROUND * each.radius * float(each.poses[0, 0, :3].norm())
-        close |= np.isfinite(KDTree(members).query(means, distance_upper_bound=reach)[0])
-    return torch.from_numpy(close).to(gaussians.means.device)
+    def _follow(self, check: Callable[[JointFit], JointFit], fit: JointFit) -> None:
+        """Rank 0 makes the check, and all ranks go on with the fit that it gives."""
+        if not ranks.rank():
+            fit = check(fit)
+        state = ranks.from_first(fit.state_dict())
+        self._fit = fit = JointFit.from_state(state, self.targets, self.tuning) if ranks.rank() else fit
+        if not fit.shared:
+            self._end()
+
+    def _reviewed(self, fit: JointFit) -> JointFit:
+        """With more Gaussians for what has too few. What most of a template's copies lose is the template's fault."""
+        losses = self._judge(fit).predicted(fit.scene, fit.rows)
+        logger.debug(f"Decibels lost in new views, at the review: {losses}")
+        if self.tuning.template_share is None:
+            for each, own in zip(fit.shared, losses.instances, strict=True):
+                doublings = (statistics.median(own) - _USUAL_AT_REVIEW) / _PER_DOUBLING
+                each.growth = 2 ** float(np.clip(doublings, 0, _MOST_DOUBLINGS))
+        too_lean = self.tuning.background_share is None and losses.background > _USUAL_AT_REVIEW
+        return self._with_whole_background(fit) if fit.merged and too_lean else fit
+
+    def _tried(self, fit: JointFit) -> JointFit:
+        """Without the instances that the remaining steps would not mend."""
+        self._drop_misfits(fit, self._judge(fit), _INSTANCE_TOLERANCE + _UNSETTLED)
+        return fit
+
+    def _drop_misfits(self, fit: JointFit, judge: Judge, tolerance: float) -> PsnrLosses | None:
+        """Drops the instances that lose more than `tolerance`. Returns the losses of the others, if any are left.
+
+        A misfit spoils its neighbours' pixels too. So each template drops only its worst, and all are judged again.
+        """
+        while fit.shared:
+            losses = judge.predicted(fit.scene, fit.rows)
+            logger.debug(f"Decibels lost in new views: {losses}")
+            dropped = [int(np.argmax(own)) if max(own) > tolerance else None for own in losses.instances]
+            if all(instance is None for instance in dropped):
+                return losses
+            fit.make_plain(self.stage_input, dropped)
+        return None
 
 
 def instanced(

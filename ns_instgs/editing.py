@@ -83,7 +83,7 @@ def tinted(scene: InstancedScene[Array]) -> InstancedScene[Array]:
         offsets[:, COLOUR] = tints[..., None]
         templates.append(Template.of(gaussians, old.placements, offsets, old.label))
         first += len(offsets)
-    return replace(scene, templates=tuple(templates))
+    return replace(scene, templates=tuple(templates), full_detail=True)  # The viewer tints anew after every edit.
 
 
 def _with(scene: InstancedScene[Array], index: int, template: Template) -> InstancedScene[Array]:

@@ -59,6 +59,8 @@ class InstgsJob(ImprovingJob):
             raise InputError(f"{options.splat}: it brings no photos for --masks to lie on; name them with --data")
         budget = self.budget_for(source.gaussians)
         gaussians = self.take_input(source)
+        if self.views.generated:
+            options.refuse_unused("without photos the background is left as it is", "background_share")
         self._check_search()
         self.start_course(gaussians, budget)
 
@@ -111,7 +113,11 @@ class InstgsJob(ImprovingJob):
     def new_course(
         self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int
     ) -> InstancingCourse:
-        tuning = FineTuneOptions(template_share=self.options.template_share, rendered=self.views.generated)
+        tuning = FineTuneOptions(
+            template_share=self.options.template_share,
+            background_share=self.options.background_share,
+            rendered=self.views.generated,
+        )
         return InstancingCourse(gaussians, self.targets(), stages, steps, budget, tuning)
 
     def shown(self) -> Any:

@@ -12,6 +12,7 @@ from ns_splat.host.model import SplatModel, SplatModelConfig
 from ns_splat.host.pipeline import SplatPipeline, SplatPipelineConfig
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
+from ns_splat.scene.levels import held_bytes
 
 
 @dataclass
@@ -77,5 +78,5 @@ class InstgsPipeline(SplatPipeline):
             "templates": len(scene.templates),
             "instances": sum(len(template.placements) for template in scene.templates),
             "bytes_before": self.model.findings.get("bytes_before", 0),
-            "bytes_after": sum(template.nbytes for template in scene.templates),
+            "bytes_after": sum(held_bytes(scene, template) for template in scene.templates),
         }

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.errors import InputError
 from ns_splat.files.inputs import INSTANCED
 from ns_splat.job.options import ImprovingOptions
@@ -24,7 +23,8 @@ _MAX_SHARE = 4
 class InstgsOptions(ImprovingOptions):
     prompt: str | None = None
     masks: Path | None = None
-    template_share: float = FineTuneOptions.template_share
+    template_share: float | None = None
+    background_share: float | None = None
     sam: str = SAM
     feature_model: str = DINO
     detector: str = GROUNDING_DINO
@@ -35,8 +35,10 @@ class InstgsOptions(ImprovingOptions):
 
     def check(self) -> None:
         super().check()
-        if not 0 < self.template_share <= _MAX_SHARE:
+        if self.template_share is not None and not 0 < self.template_share <= _MAX_SHARE:
             raise InputError(f"--template-share must be above 0 and at most {_MAX_SHARE}, not {self.template_share}")
+        if self.background_share is not None and not 0 < self.background_share <= 1:
+            raise InputError(f"--background-share must be above 0 and at most 1, not {self.background_share}")
         if self.masks is not None and not self.masks.is_dir():
             raise InputError(f"{self.masks}: --masks must name a folder")
         if self.masks is not None:

@@ -13,6 +13,7 @@ from ns_splat.report import Bars, Picture, Report, Section, Wipe
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import OFFSET_PLANES, SHAPE_PLANES, InstancedScene
+from ns_splat.scene.levels import held_bytes
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.viewing import evenly_spaced
 
@@ -34,6 +35,9 @@ def add_savings(report: Report, before: Gaussians[Tensor], outcome: Outcome, cam
     templates = f"{len(scene.templates)} template{'s' * (len(scene.templates) > 1)}"
     report.outcome = f"{count} instances of {templates} take {_saving(facts)}."
     report.lines.append(f"The whole scene takes {_saving(facts, 'scene_')}.")
+    given, left = (facts[f"background_gaussians_{when}"] for when in ("before", "after"))
+    if left < given:
+        report.lines.append(f"The background was merged from {given:,} Gaussians into {left:,}.")
     if outcome.found > count:
         report.lines.append(f"Of the {outcome.found} copies found, {outcome.found - count} did not fit and stay plain.")
     sizes = [("input", facts["bytes_before"] / 1e6), ("result", facts["bytes_after"] / 1e6)]
@@ -52,6 +56,7 @@ def add_savings(report: Report, before: Gaussians[Tensor], outcome: Outcome, cam
     text = (
         f"Sharing gives {factors['sharing']:.1f}x, leaner templates {factors['leaner_template']:.1f}x"
         f" and compact numbers {factors['compact_numbers']:.1f}x."
+        f" Levels of detail take {1 / factors['levels_of_detail']:.1f}x back, and draw distant instances faster."
         " The result's frame rate on this page is that of the instanced scene. Its count of Gaussians includes every"
         " instance's."
     )
@@ -65,30 +70,34 @@ def add_savings(report: Report, before: Gaussians[Tensor], outcome: Outcome, cam
 def savings(before: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
     """The method's keys of `report.json`."""
     scene = outcome.scene
-    losses = outcome.losses.instances if outcome.losses else []
+    predicted = outcome.predicted.instances if outcome.predicted else []
+    on_photos = outcome.on_photos.instances if outcome.on_photos else []
     row_floats = SHAPE_PLANES + 3 * before.sh.shape[2]
     templates: list[dict[str, Any]] = []
     at_mean_size = at_own_size = 0.0
-    for template, copies, lost in zip(scene.templates, outcome.replaced, losses, strict=True):
+    for template, copies, *losses in zip(scene.templates, outcome.replaced, predicted, on_photos, strict=True):
         instances = [
             {
                 "world_from_template": placement.matrix.tolist(),
                 "centre": placement.translation.tolist(),
                 "gaussians_before": len(rows),
-                "training_psnr_gain": -loss,
+                "predicted_psnr_gain": -in_new_views,
+                "training_psnr_gain": -in_photos,
             }
-            for placement, rows, loss in zip(template.placements, copies, lost, strict=True)
+            for placement, rows, in_new_views, in_photos in zip(template.placements, copies, *losses, strict=True)
         ]
         shared_floats = row_floats + OFFSET_PLANES * len(copies)
         at_mean_size += 4 * shared_floats * sum(map(len, copies)) / len(copies)
         at_own_size += 4 * shared_floats * len(template)
-        sizes = {"bytes_before": 4 * row_floats * sum(map(len, copies)), "bytes_after": template.nbytes}
+        sizes = {"bytes_before": 4 * row_floats * sum(map(len, copies)), "bytes_after": held_bytes(scene, template)}
         templates.append({"label": template.label, "gaussians": len(template), **sizes, "instances": instances})
     old, new = (sum(entry[key] for entry in templates) for key in ("bytes_before", "bytes_after"))
+    stored = sum(template.nbytes for template in scene.templates)
     steps = {
         "sharing": (old, at_mean_size),
         "leaner_template": (at_mean_size, at_own_size),
-        "compact_numbers": (at_own_size, new),
+        "compact_numbers": (at_own_size, stored),
+        "levels_of_detail": (stored, new),
     }
     return {
         "templates": templates,
@@ -97,7 +106,9 @@ def savings(before: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
         "bytes_after": new,
         "factors": {name: larger / smaller if templates else 1.0 for name, (larger, smaller) in steps.items()},
         "scene_bytes_before": InstancedScene(before).nbytes,
-        "scene_bytes_after": scene.nbytes,
+        "scene_bytes_after": scene.nbytes - stored + new,
+        "background_gaussians_before": len(before) - sum(len(rows) for own in outcome.replaced for rows in own),
+        "background_gaussians_after": len(scene.background),
     }
 
 

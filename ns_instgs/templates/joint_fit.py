@@ -3,62 +3,70 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
+from jaxtyping import Bool
 from torch import Tensor
 
+from ns_instgs.templates.background import Background
 from ns_instgs.templates.options import FineTuneOptions
-from ns_instgs.templates.trainable import TrainableTemplate, planes_of
+from ns_instgs.templates.trainable import TrainableTemplate
 from ns_splat import ranks
 from ns_splat.scene.blocks import together
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.instanced import OFFSET_PLANES, InstancedScene
+from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.rendering import render
 from ns_splat.scene.viewing import viewing_distance
 from ns_splat.training import batching, moments
 from ns_splat.training.fit import Fit
-from ns_splat.training.state import packed
+from ns_splat.training.frozen import as_instance
+from ns_splat.training.priors import in_sky
+from ns_splat.training.state import packed, unpacked
 from ns_splat.training.targets import Targets
-from shared_cuda import Instances, Planes, Tally, bounding_radius
+from shared_cuda import Instances, Tally
 
+_OF_PHOTOS = ("shrinks", "ssim_weight", "squared_weight")  # The background follows the templates in these.
 _DENSIFICATIONS = 20
 _THINNING = 0.7  # Templates reach their final size after this share of them.
 _FAINT = 0.5  # The opacity below which a template's Gaussian is penalised for overdraw.
 
 
 class JointFit(Fit):
-    """`gaussians` is the background around the instances. The rest of it is `fixed`: trained further, it would only
-    fit these photos more closely, and other views less."""
+    """`gaussians` is the trained part of the background. The rest of it is `fixed`."""
 
     _EXPOSE_FROM = 0.0
 
     def __init__(
-        self,
-        around: Gaussians[Tensor],
-        fixed: Gaussians[Tensor],
-        shared: Sequence[TrainableTemplate],
-        targets: Targets,
-        tuning: FineTuneOptions,
+        self, background: Background, shared: Sequence[TrainableTemplate], targets: Targets, tuning: FineTuneOptions
     ) -> None:
-        photos = {"shrinks": tuning.template.shrinks, "ssim_weight": tuning.template.ssim_weight}
-        recipe = replace(tuning.background, bands_from=(), overdraw_weight=0.0, **photos)  # type: ignore[arg-type]
-        super().__init__(around, targets, recipe, len(around))
-        self.fixed, self.shared = fixed, list(shared)
+        photos: dict[str, Any] = {name: getattr(tuning.template, name) for name in _OF_PHOTOS}
+        recipe = replace(tuning.lean_background if background.merged else tuning.background, bands_from=(), **photos)
+        super().__init__(background.trained, targets, recipe, len(background.trained))
+        self.fixed = background.fixed
+        self.merged = background.merged
+        self.shared = list(shared)
         relaxation = tuning.relaxation * ranks.count()
         self.tuning = replace(tuning, template=batching.batched(tuning.template), relaxation=relaxation)
-        self._drawn_fixed = [_as_instance(fixed)] if len(fixed) else []
+        self._sky_hidden = False
 
     @property
     def scene(self) -> InstancedScene[Tensor]:
         templates = tuple(each.template(self.fixed.origin) for each in self.shared)
         return InstancedScene(together(self.fixed, self.gaussians), templates, full_detail=True)
 
+    @property
+    def rows(self) -> list[list[Tensor]]:
+        """The input's Gaussians that each instance of each template stands for."""
+        return [each.rows for each in self.shared]
+
     def copy(self) -> JointFit:
         """It shares what never changes."""
-        unchanged = self.targets, self.fixed, self._drawn_fixed, self._consensus
+        unchanged = self.targets, self.fixed, self._consensus, self._drawn_fixed
         return copy.deepcopy(self, {id(each): each for each in unchanged})
 
     @torch.no_grad()
@@ -69,19 +77,41 @@ class JointFit(Fit):
             target = self.targets.get(index, self.tuning.template.shrink(0))
             self._exposure.follow(index, render(before, target.camera), target)
 
+    @cached_property
+    def _fixed_sky(self) -> Bool[Tensor, " n"]:
+        return in_sky(self.fixed, self._cameras, self._distance)
+
+    @cached_property
+    def _drawn_fixed(self) -> tuple[list[Instances], list[Instances]]:
+        """The fixed Gaussians before the sky, and those in it."""
+        near, sky = (self.fixed[rows] for rows in (~self._fixed_sky, self._fixed_sky))
+        return [as_instance(near)] if len(near) else [], [as_instance(sky)] if len(sky) else []
+
+    @contextmanager
+    def _without_sky(self) -> Iterator[None]:
+        self._sky_hidden = True
+        try:
+            with super()._without_sky():
+                yield
+        finally:
+            self._sky_hidden = False
+
     def _scene(self) -> InstancedScene[Tensor]:
-        return self.scene
+        fixed = self.fixed[~self._fixed_sky] if self._sky_hidden else self.fixed
+        return replace(self.scene, background=together(fixed, self.gaussians))
 
     def _instances(self, counted: bool) -> list[Instances]:
         weight = self.tuning.template.overdraw_weight
         tallies = [Tally(weight, _FAINT, each.statistics) if counted else None for each in self.shared]
-        return self._drawn_fixed + [each.instances(tally) for each, tally in zip(self.shared, tallies, strict=True)]
+        near, sky = self._drawn_fixed
+        fixed = near if self._sky_hidden else near + sky
+        return fixed + [each.instances(tally) for each, tally in zip(self.shared, tallies, strict=True)]
 
     def _also_trained(self) -> list[Tensor]:
         return [values for each in self.shared for values in each.tensors.values()]
 
     def _statistics(self, time: float) -> list[Tensor]:
-        return [each.statistics for each in self.shared]
+        return super()._statistics(time) + [each.statistics for each in self.shared]
 
     def _maintain(self, start: float, end: float) -> None:
         tuning, until = self.tuning, self.tuning.template.densify_until
@@ -95,12 +125,14 @@ class JointFit(Fit):
                 each.straighten()
                 each.densify(each.count_at(min(1.0, now / _DENSIFICATIONS / _THINNING), tuning), tuning.turnover)
             self.agree()
+        super()._maintain(start, end)
 
-    def make_plain(self, before: Gaussians[Tensor], kept: Sequence[Sequence[bool]]) -> None:
-        """Instances that are not `kept` get their Gaussians of `before` back, and so does one that is left alone."""
+    def make_plain(self, before: Gaussians[Tensor], dropped: Sequence[int | None]) -> None:
+        """The `dropped` instance of each template gets its Gaussians of `before` back, as does one left alone."""
         rows: list[Tensor] = []
-        for each, flags in zip(self.shared, kept, strict=True):
-            staying = [index for index, flag in enumerate(flags) if flag] if sum(flags) > 1 else []
+        for each, instance in zip(self.shared, dropped, strict=True):
+            staying = [index for index in range(len(each.rows)) if index != instance]
+            staying = staying if len(staying) > 1 else []
             rows += [own for index, own in enumerate(each.rows) if index not in staying]
             each.keep(staying)
         self.shared = [each for each in self.shared if each.rows]
@@ -113,16 +145,17 @@ class JointFit(Fit):
 
     def state_dict(self) -> dict[str, Any]:
         shared = [each.state_dict() for each in self.shared]
-        return super().state_dict() | {"around": packed(self.gaussians), "fixed": packed(self.fixed), "shared": shared}
+        background = {"around": packed(self.gaussians), "fixed": packed(self.fixed), "merged": self.merged}
+        return super().state_dict() | background | {"shared": shared, "budget": self._growth.budget}
+
+    @staticmethod
+    def from_state(state: dict[str, Any], targets: Targets, tuning: FineTuneOptions) -> JointFit:
+        trained, fixed = (unpacked(state[name], targets.device) for name in ("around", "fixed"))
+        fit = JointFit(Background(trained, fixed, state.get("merged", False)), [], targets, tuning)
+        fit.load_state_dict(state)
+        return fit
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self._growth.budget = state.get("budget", self._growth.budget)  # Checkpoints up to 0.5.0 lack it and `merged`.
         self.shared = [TrainableTemplate.from_state(each, self.gaussians.means.device) for each in state["shared"]]
-
-
-def _as_instance(gaussians: Gaussians[Tensor]) -> Instances:
-    """So that they are drawn beside the plain Gaussians, and get no backward pass."""
-    like = gaussians.means
-    shapes, harmonics = planes_of(gaussians)
-    offsets = Planes(like.new_zeros(1, OFFSET_PLANES, len(like), dtype=torch.int8), like.new_zeros(1, OFFSET_PLANES))
-    return Instances(shapes, harmonics, offsets, torch.eye(3, 4).to(like)[None], bounding_radius(shapes, offsets))

@@ -20,20 +20,16 @@ from ns_splat.scene.instanced import COLOUR, OPACITY, POSITION, Template, pose_r
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import moments
 from ns_splat.training.densify import densified, gradient_scores
+from ns_splat.training.frozen import planes_of
 from shared_cuda import Adam, Instances, Planes, Tally, bounding_radius
 
 _OFFSETS = {"position": POSITION, "colour": COLOUR, "opacity": OPACITY}
 _POSE = "pose"
 # A template of fewer Gaussians saves little by being lean, and must serve its nearest copy. So it may have this many
 # times the Gaussians of the largest.
-_SMALL, _AMPLE = 1200, 1.5
+_SMALL, _AMPLE = 1500, 1.9
+_LEAN = 0.6  # The default size, as a share of the copies' mean.
 _MAX_SIZE = 0.25  # A deviation, as a share of the object's radius.
-
-
-def planes_of(gaussians: Gaussians[Tensor]) -> tuple[Planes, Planes]:
-    """Their shapes and harmonics, as the rasteriser takes a template's."""
-    shapes = torch.cat([gaussians.means.T, gaussians.log_scales.T, gaussians.wxyz.T, gaussians.logit_opacities[None]])
-    return Planes(shapes), Planes(gaussians.sh.permute(1, 2, 0).contiguous())
 
 
 @dataclass(eq=False)
@@ -50,6 +46,8 @@ class TrainableTemplate:
     adam: Adam
     statistics: Float[Tensor, "n 3"]
     """For densification, as a `Tally` keeps them."""
+    growth: float = 1.0
+    """A factor on the final size."""
 
     @cached_property
     def scale(self) -> float:
@@ -109,7 +107,10 @@ class TrainableTemplate:
 
     def count_at(self, progress: float, tuning: FineTuneOptions) -> int:
         """On the way from the copies' mean size to the template's final one."""
-        final = tuning.template_share * max(self.first_count, min(_AMPLE * max(map(len, self.rows)), _SMALL))
+        # Grown past half of all its copies, a template could hold several unlike objects, and would save little.
+        grown = min(self.growth * _LEAN, len(self.rows) / 2) * self.first_count
+        ample = max(self.first_count, min(_AMPLE * max(map(len, self.rows)), _SMALL))
+        final = tuning.template_share * ample if tuning.template_share else max(_LEAN * ample, grown)
         return max(1, round(self.first_count + progress * (final - self.first_count)))
 
     @torch.no_grad()
@@ -154,7 +155,7 @@ class TrainableTemplate:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in ("poses", "rows", "label", "radius", "first_count")},
+            **{name: getattr(self, name) for name in ("poses", "rows", "label", "radius", "first_count", "growth")},
             "tensors": {name: tensor.detach() for name, tensor in self.tensors.items()},
             "adam": {"steps": self.adam.steps, "moments": self.adam.moments},
             "demand": self.statistics,
@@ -168,7 +169,9 @@ class TrainableTemplate:
         rows = [rows.to(device) for rows in state["rows"]]
         label, radius, first_count = (state[name] for name in ("label", "radius", "first_count"))
         poses = state["poses"].to(device)
-        return TrainableTemplate(tensors, poses, rows, label, radius, first_count, adam, state["demand"].to(device))
+        statistics = state["demand"].to(device)
+        growth = state.get("growth", 1.0)  # Checkpoints up to 0.5.0 lack it.
+        return TrainableTemplate(tensors, poses, rows, label, radius, first_count, adam, statistics, growth)
 
     def _offsets(self) -> Float[Tensor, "m 7 n"]:
         return torch.cat([self.tensors[name] for name in _OFFSETS], dim=1)

@@ -1,8 +1,12 @@
-"""How much PSNR each instance loses against the Gaussians that it replaces, on the training photos."""
+"""How much PSNR each instance loses against the Gaussians that it replaces.
+
+The plain splat has fitted the noise of the training photos, which a shared template cannot, so those photos flatter
+it. Instances are therefore judged in new views, into which the training photos are warped.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +14,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ns_splat.progress import track
+from ns_splat.new_views import new_views
+from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.photo import Photo
@@ -22,52 +27,115 @@ from ns_splat.training.targets import Target
 from shared_cuda import Rendering
 from shared_cuda.blending import lift_footprints
 
-_PHOTOS = 96  # The most that are rendered, which bounds the time.
+Rows = Sequence[Sequence[Tensor]]
+"""The input's Gaussians that each instance of each template stands for."""
+
+_PHOTOS = 32  # The most that are rendered beside the new views. Without those, three times as many are.
+_VIEWS = 48  # New views of the whole scene. At least as many again look at the copies,
+_VIEWS_PER_COPY = 4  # and each of those gets at least this many.
 _FLAWLESS = 40.0  # dB. An input that is better counts as this good.
 _FLAWLESS_RENDERS = 35.0  # The same against the input's own renders, where it has no error at all.
+_ON_PHOTOS = 0.5  # Where there is no new view, this share of the loss on the training photos stands in.
 
 
 @dataclass(frozen=True)
 class PsnrLosses:
+    """In decibels. A loss is infinite where no picture shows what it is about."""
+
     instances: list[list[float]]
-    """For each instance of each template, the decibels lost on its pixels. Infinite if no photo shows it."""
+    """For each instance of each template, on its pixels."""
+    background: float
+    """On the pixels of no instance."""
     scene: float
-    """The mean of the decibels lost on whole photos."""
+    """On all pixels."""
+
+
+class Judge:
+    """Compares instanced scenes with the plain splat `before`. It never sees a held-out photo.
+
+    With `rendered`, the photos are renders of `before`, which is then the truth from every side.
+    """
+
+    def __init__(
+        self,
+        before: Gaussians[Tensor],
+        after: InstancedScene[Tensor],
+        rows: Rows,
+        photos: Sequence[Photo],
+        rendered: bool = False,
+    ) -> None:
+        """`after` and `before` lend their depths to the new views."""
+        self._before = before
+        self._photos = [photo for photo in photos if not photo.wholly_masked]
+        self._flawless = _FLAWLESS_RENDERS if rendered else _FLAWLESS
+        self._views = [] if rendered else _new_views(before, after, rows, self._photos)
+
+    def on_photos(self, after: InstancedScene[Tensor], rows: Rows) -> PsnrLosses:
+        """The losses on the training photos."""
+        device = self._before.means.device
+        photos = evenly_spaced(self._photos, _PHOTOS if self._views else 3 * _PHOTOS)
+        return psnr_losses(self._before, after, rows, (Target.of(photo, device) for photo in photos), self._flawless)
+
+    @working("Checking instances")
+    def predicted(self, after: InstancedScene[Tensor], rows: Rows) -> PsnrLosses:
+        """The losses to expect in views that no photo has."""
+        found = psnr_losses(self._before, after, rows, self._views, self._flawless)
+        known = self.on_photos(after, rows)
+        instances = [list(map(_expected, *pair)) for pair in zip(found.instances, known.instances, strict=True)]
+        background = _expected(found.background, known.background)
+        return PsnrLosses(instances, background, _expected(found.scene, known.scene))
+
+
+def _expected(in_new_views: float, on_photos: float) -> float:
+    """Warped photos are soft, which favours a soft input. The photos favour it too, so the smaller loss counts."""
+    return min(in_new_views, on_photos) if np.isfinite(in_new_views) else _ON_PHOTOS * on_photos
+
+
+def _new_views(
+    before: Gaussians[Tensor], after: InstancedScene[Tensor], rows: Rows, photos: Sequence[Photo]
+) -> list[Target]:
+    copies = [copy.numpy(force=True) for own in rows for copy in own]
+    each = max(_VIEWS_PER_COPY, -(-_VIEWS // len(copies)))
+    random = np.random.default_rng(0)
+    chosen = np.concatenate([random.choice(copy, each) for copy in copies])
+    subjects = before.means.numpy(force=True)[chosen] + before.origin
+    scenes = [before, after]
+    views = [*new_views(scenes, photos, _VIEWS), *new_views(scenes, photos, len(subjects), subjects)]
+    return [Target(view.camera, (255 * view.rgb).clamp(0, 255).round().byte(), None, view.mask) for view in views]
 
 
 @torch.no_grad()
 def psnr_losses(
     before: Gaussians[Tensor],
     after: InstancedScene[Tensor],
-    rows: Sequence[Sequence[Tensor]],
-    photos: Sequence[Photo],
-    rendered: bool = False,
+    rows: Rows,
+    targets: Iterable[Target],
+    flawless: float = _FLAWLESS,
 ) -> PsnrLosses:
-    """`rows` are the Gaussians of `before` that each instance stands for.
+    """The losses in these pictures. `after` must be in full detail.
 
     An instance's pixels are those that it covers and those that they did, so parts too many and too few both count.
     """
-    flawless = _FLAWLESS_RENDERS if rendered else _FLAWLESS
     by_row = torch.zeros_like(before.means)
     by_instance = [by_row.new_zeros(len(template.placements), 3) for template in after.templates]
-    losses = []
-    usable = [photo for photo in photos if not photo.wholly_masked]
-    for photo in track(evenly_spaced(usable, _PHOTOS), "Checking instances"):
-        target = Target.of(photo, by_row.device)
-        old, new = (render(scene, photo.camera) for scene in (before, after))
+    background = by_row.new_zeros(3)
+    whole = by_row.new_zeros(3)
+    for target in targets:
+        old, new = (render(scene, target.camera) for scene in (before, after))
         errors = torch.stack([_errors(old, target), _errors(new, target), torch.ones_like(old.alpha)], dim=2)
         errors *= 1 if target.mask is None else target.mask[..., None]
-        losses.append(_loss(errors.sum(dim=(0, 1)), flawless))
+        whole += errors.sum(dim=(0, 1))
         by_row += lift_footprints(old.footprints, errors)
         sizes = [len(shown) * len(template) for shown, template in zip(new.shown, after.templates, strict=True)]
-        parts = lift_footprints(new.footprints, errors)[len(after.background) :].split(sizes)
+        plain, *parts = lift_footprints(new.footprints, errors).split([len(after.background), *sizes])
+        background += plain.sum(dim=0)
         for sums, shown, template, part in zip(by_instance, new.shown, after.templates, parts, strict=True):
             sums[shown] += part.view(len(shown), len(template), 3).sum(dim=1)
     instances = [
         [_loss(own + by_row[copy].sum(dim=0), flawless) for own, copy in zip(sums, copies, strict=True)]
         for sums, copies in zip(by_instance, rows, strict=True)
     ]
-    return PsnrLosses(instances, float(np.mean(losses)))
+    return PsnrLosses(instances, _loss(background, flawless), _loss(whole, flawless))
 
 
 def _errors(rendering: Rendering, target: Target) -> Float[Tensor, "h w"]:

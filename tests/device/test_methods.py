@@ -68,7 +68,7 @@ def steps(gpu, monkeypatch):
     return recorded
 
 
-def needless(steps):
+def needless(steps, stage_changes=STAGE_CHANGES):
     """The waits and transfers of a run that are more than its frames need.
 
     Densifying, logging and changing stage may wait, but together they are a minority of a run's steps.
@@ -80,7 +80,7 @@ def needless(steps):
             found.append(f"{site} waits in {count} of {len(steps)} steps")
     if min(sites(step, "wait").total() for step in steps) > len(FRAME_WAITS):
         found.append("every step waits more often than a frame must")
-    for kind, most in (("download", STAGE_CHANGES), ("upload", 0.75 * len(steps))):
+    for kind, most in (("download", stage_changes), ("upload", 0.75 * len(steps))):
         moving = [step for step in steps if sum(event.size for event in step if event.kind == kind) > SMALL_BYTES]
         if len(moving) > most:
             found.append(f"{len(moving)} steps {kind} a large tensor: {sites(moving[-1], kind)}")
@@ -96,7 +96,7 @@ def test_a_method_with_its_report_and_its_panel(name, steps, tmp_path):
     assert run("ns-eval", "--load-config", folder / "config.yml", "--output-path", tmp_path / "eval.json") == 0
     if name != "ground":  # Its steps are those of Gauss-Newton, which solves on the host.
         assert len(steps) >= 100
-        assert needless(steps) == []
+        assert needless(steps, STAGE_CHANGES + (name == "instgs")) == []  # It also reviews its templates.
 
 
 def test_a_planted_wait_and_a_planted_download_in_the_step_are_caught(steps, tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ def test_the_ducks_are_found_and_stored_once(instgs_run):
     centres = np.array([instance["centre"] for instance in template["instances"]])
     gaps = np.linalg.norm(centres[:, None] - [pose.translation for pose in toys.POSES[:4]], axis=2)
     assert len(centres) == 4 and gaps.min(axis=0).max() < 0.15
-    assert facts["bytes_before"] > 4 * facts["bytes_after"] == 4 * scene.templates[0].nbytes
+    assert facts["bytes_before"] > 3 * facts["bytes_after"] > 3 * scene.templates[0].nbytes
     scores = facts["scores"]["held_out"]
     assert scores["result"]["psnr"] > scores["input"]["psnr"] - 0.1
     assert [facts["fps_before"], facts["fps_after"]] == [scores["input"]["fps"], scores["result"]["fps"]]
@@ -189,6 +189,7 @@ def test_a_bare_splat_is_fitted_to_its_own_renders_from_python(given, tmp_path):
     ("flags", "cause"),
     [
         (["--template-share", 0], "--template-share must be above 0"),
+        (["--background-share", 2], "--background-share must be above 0"),
         (["--masks", "nowhere"], "must name a folder"),
         (DETR, "--detector would have no effect"),
     ],

@@ -1,6 +1,7 @@
 """Merging, fine-tuning and judging, given the repeats."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,16 @@ import torch
 from ns_instgs.course import FINE_TUNE, InstancingCourse, instanced
 from ns_instgs.finding import Copy, Repeat
 from ns_instgs.report import savings
-from ns_instgs.templates.merging import merged
+from ns_instgs.templates.background import lean_background
+from ns_instgs.templates.merging import merged, seen_in
+from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.align.distances import degrees_between
 from ns_splat.align.gauss_newton import Pivot
-from ns_splat.scene.blocks import joined
+from ns_splat.scene.blocks import joined, together
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
+from ns_splat.shrinking import merged as merged_down
 from ns_splat.training.targets import Targets
 from tests import scenes
 from tests.instgs import toys
@@ -59,7 +64,7 @@ def test_poses_are_refined_and_a_misfit_stays_plain_far_from_the_origin():
     poses = list(toys.POSES)
     poses[1] = poses[1] @ Pivot(np.zeros(3), 1.0).update(np.array([0, 0, np.radians(5), 0.02, 0, 0]))
     repeat, untouched = toys.known_repeat(before, range(5), far, poses), before.map(torch.clone)
-    outcome = instanced(before, [repeat], targets(train), 400)
+    outcome = instanced(before, [repeat], targets(train), 400, FineTuneOptions(template_share=0.6, background_share=1))
 
     (template,) = outcome.scene.templates
     assert [len(rows) for rows in outcome.replaced[0]] == [len(copy.rows) for copy in repeat.copies[:4]]
@@ -93,9 +98,40 @@ def test_a_scene_of_nothing_but_instances():
     assert len(course.scene.background) == 0 < len(course.scene)
 
 
-def test_a_resumed_course_goes_on_exactly():
+def test_the_background_is_merged_only_as_far_as_it_has_gaussians_to_spare():
     before, train, _ = toys.trained()
-    whole, resumed = (InstancingCourse(before, targets(train), [FINE_TUNE], 60, len(before)) for _ in range(2))
+    lean = merged_down(before.numpy(), 150).to("cpu")
+    photos = [replace(photo, rgb=as_bytes(render(lean, photo.camera).image)) for photo in train]
+    assert not lean_background(lean, [], photos, seen_in(lean, targets(photos))).merged
+
+    thrice = joined([before.numpy()] * 3).to("cpu")
+    thrice.logit_opacities.copy_((1 - (1 - thrice.logit_opacities.sigmoid()) ** (1 / 3)).logit(1e-6))
+    background = lean_background(thrice, [], train, seen_in(thrice, targets(train)))
+    assert background.merged and len(background.trained) < len(thrice) / 2
+
+
+def test_a_fixed_sky_is_hidden_from_virtual_views():
+    before, train, _ = toys.trained()
+    sky = scenes.laid(np.array([[0, 0, -1e3]]), np.full((1, 3), 500), np.ones((1, 3)))
+    before = together(before, sky.with_sh_degree(before.sh_degree).to("cpu"))
+    course = InstancingCourse(before, targets(train), [FINE_TUNE], 60, len(before), FineTuneOptions(rendered=True))
+    course.share([toys.known_repeat(before)])
+    fit = course._fit
+
+    def lowest():
+        drawn = min(float(each.shapes.values[2].detach().min()) for each in fit._instances(counted=False))
+        return drawn, float(fit._scene().background.means[:, 2].min())
+
+    with fit._without_sky():
+        assert min(lowest()) > -500
+    assert lowest() == (-1e3, -1e3)
+
+
+@pytest.mark.parametrize("background_share", [0.5, 1])
+def test_a_resumed_course_goes_on_exactly(background_share):
+    tuning = FineTuneOptions(background_share=background_share)
+    before, train, _ = toys.trained()
+    whole, resumed = (InstancingCourse(before, targets(train), [FINE_TUNE], 60, len(before), tuning) for _ in range(2))
     whole.share([toys.known_repeat(before)])
     for _ in range(15):
         whole.advance()

@@ -46,5 +46,6 @@ def test_eight_cars_become_instances_of_one_at_the_quality_of_the_input(data):
 
     scene = instanced(plain, [repeat], Targets(training, torch.device("cpu"), 0), 400).scene
     assert [len(template.placements) for template in scene.templates] == [8]
-    assert InstancedScene(plain).nbytes - InstancedScene(scene.background).nbytes > 18 * scene.templates[0].nbytes
-    assert scenes.psnr(scene.expanded(), held_out) > scenes.psnr(plain, held_out) - 0.25  # Measured: 0.12 dB below.
+    copies = plain[torch.cat([copy.rows for copy in repeat.copies])]
+    assert InstancedScene(copies).nbytes > 8 * scene.templates[0].nbytes
+    assert scenes.psnr(scene, held_out) > scenes.psnr(plain, held_out) - 0.1

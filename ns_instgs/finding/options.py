@@ -140,8 +140,8 @@ class CompletionOptions:
     """How many times more like the object than like the floor a Gaussian there must be. In doubt, it stays."""
     min_island: float = 0.2
     """The size, beside the largest, below which a detached piece of a tracked object is background."""
-    max_flatness: float = 0.25
-    """The deviation from its own plane, in radii, below which an object may be a part of a wall."""
+    max_flatness: float = 0.4
+    """The ratio of its thickness to its width below which an object may be a part of a wall."""
     min_support: float = 0.08
     """The share of an object's surroundings that a plane must hold to be a floor, a wall or a table top."""
     half_vote: float = 3.0

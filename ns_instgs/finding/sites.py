@@ -110,7 +110,7 @@ class Site:
         template = self.template
         eye = self.pose.inverse().apply(self.photos[0].camera.centre)
         planes = list(large_planes(shell, weights, eye, template.tolerance, self.options.min_support))
-        if template.extents[0] < self.options.max_flatness * template.radius:
+        if template.extents[0] < self.options.max_flatness * template.extents[1]:
             # A plain wall has too few Gaussians to be found, but a window shows where it is.
             planes.append(fitted_plane(template.points, eye))
         points = template.points[:100]

@@ -111,9 +111,9 @@ def scores(repeats: Sequence[Repeat], truth: Truth) -> list[str]:
         rows = [copy.rows.numpy(force=True) for copy in repeat.copies]
         held = np.array([np.bincount(truth.owners[some] + 1, truth.weights[some], len(surfaces)) for some in rows])
         found = held.argmax(axis=1) - 1
-        kinds = Counter(truth.kinds[index] if index >= 0 else "no listed object" for index in found)
+        kinds = Counter(truth.kinds[index] if index >= 0 else "unlisted" for index in found)
         if len(kinds) > 1 or found.min() < 0 or len(set(found)) < len(found):
-            lines.append(f"NOT A TRUE REPEAT: {dict(kinds)}")
+            lines.append(f"{len(rows)} copies that are not those of one listed object: {dict(kinds)}")
             continue
         own = held[np.arange(len(rows)), found + 1]
         shares = own / surfaces[found + 1]

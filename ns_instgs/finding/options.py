@@ -84,10 +84,8 @@ class SweepOptions:
     """The degrees between the turns that are tried. Refinement closes the rest."""
     max_peaks: int = 32
     """The most places that are refined, which bounds the time."""
-    min_first_ncc: float = 0.45
-    """The NCC with the template's own surroundings at which a place is refined."""
-    min_ncc: float = 0.6
-    """The NCC with the mean of the other copies at which a place is passed on to the photos."""
+    min_ncc: float = 0.4
+    """The NCC of the volumes at which a place is passed on to the photos."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Where an upright object stands again on the same floor, by correlating the splat as a coarse volume.
 
-A real splat is hazy, and SAM often gives only a part, such as a chair's back. A plain part fits in many places, but
-the part with what lies around it does not. So a ball around it is compared, at every place and turn at its height.
+SAM misses many copies, such as most windows of a row. A ball around the template is compared with the scene at every
+place and turn at its height, which takes one Fourier transform a turn.
 """
 
 from __future__ import annotations
@@ -29,20 +29,11 @@ _IN_BALL = _WINDOW > 0
 
 def upright_copies(scene: SearchScene, template: PointCloud) -> list[Similarity]:
     """Each `copy_from_template` under which the template and its surroundings look alike. The likeliest is first."""
-    options = scene.thresholds.sweep
     sweep = _Sweep(scene, template)
-    placings = [sweep.home, *sweep.peaks()]
-    # The mean of the copies is less hazy than any one, and so places and judges each of them better.
-    for _ in range(2):
-        if len(placings) < 2:
-            return []
-        balls = np.stack([sweep.ball(placing) for placing in placings])
-        others = (balls.sum(axis=0) - balls) / (len(balls) - 1)
-        fits = [sweep.refined(*pair) for pair in zip(placings, others, strict=True)]
-        ranked = sorted(fits[1:], key=lambda fit: -fit[1])
-        placings = [fits[0][0], *(placing for placing, ncc in ranked if ncc > options.min_ncc)]
-    template_from_ball = sweep.world_from_ball(placings[0]).inverse()
-    return [sweep.world_from_ball(placing) @ template_from_ball for placing in placings[1:]]
+    fits = sorted(map(sweep.refined, sweep.peaks()), key=lambda fit: -fit[1])
+    ball_from_template = sweep.world_from_ball(sweep.home).inverse()
+    least = scene.thresholds.sweep.min_ncc
+    return [sweep.world_from_ball(placing) @ ball_from_template for placing, ncc in fits if ncc > least]
 
 
 class _Sweep:
@@ -63,8 +54,9 @@ class _Sweep:
         self.grid_from_world = Similarity(rotation, -low - 0.5, 1 / cell)
         self.home = np.append(self.grid_from_world.apply(template.centre), 0)
         self.volume = _volume(scene, level - low, shape, cell)
+        self.model = self.ball(self.home)
         gaps = template.tree.query(self.world_from_ball(self.home).apply(_OFFSETS[:, _IN_BALL].T))[0]
-        self.windows = _WINDOW[_IN_BALL], np.exp(-np.square(gaps / (2 * cell)))
+        self.windows = _WINDOW[_IN_BALL], np.exp(-np.square(gaps / (1.5 * cell)))
         """The weights of the ball's cells: all of them, and those at the template, which must itself be there."""
 
     def world_from_ball(self, placing: Placing) -> Similarity:
@@ -92,29 +84,29 @@ class _Sweep:
             full[:, _IN_BALL] = ball * self.windows[0]
             return full
 
-        energy = np.square(_centred(self.ball(self.home), self.windows[0])).sum(axis=0) @ self.windows[0]
+        energy = np.square(_centred(self.model, self.windows[0])).sum(axis=0) @ self.windows[0]
         squares = correlated(fft.rfft2(np.square(self.volume).sum(axis=0, keepdims=True)), _WINDOW[None])
         energies = (squares - correlated(spectra[:1], _WINDOW[None]) ** 2 / _WINDOW.sum()).clip(min=0.1 * energy)
         ncc = np.stack([correlated(spectra, kernel(turn)) for turn in turns]) / np.sqrt(energy * energies + 1e-12)
         best = ncc.max(axis=(0, 1))
-        tops = np.argwhere((best == ndimage.maximum_filter(best, _BALL)) & (best > self.options.min_first_ncc))
+        tops = np.argwhere((best == ndimage.maximum_filter(best, _BALL)) & (best > self.options.min_ncc))
         found = []
         for x, y in tops[np.argsort(-best[tuple(tops.T)])][: self.options.max_peaks]:
             turn, height = np.unravel_index(ncc[..., x, y].argmax(), ncc.shape[:2])
             found.append(np.array([height + _BALL, x + _BALL, y + _BALL, turns[turn]], np.float64))
         return [placing for placing in found if np.linalg.norm((placing - self.home)[:3]) > _BALL / 2]
 
-    def refined(self, placing: Placing, model: Volume) -> tuple[Placing, float]:
-        """The placing after Gauss-Newton steps towards the model ball, and its lower NCC under the two windows."""
+    def refined(self, placing: Placing) -> tuple[Placing, float]:
+        """The placing after Gauss-Newton steps towards the template's ball, and its lower NCC under the two windows."""
         steps = np.diag([0.5, 0.5, 0.5, 5.0])
         weights = np.sqrt(sum(self.windows))
         for _ in range(2):
             slopes = np.stack([(weights * (self.ball(placing + s) - self.ball(placing - s))).ravel() for s in steps])
-            errors = (weights * (model - self.ball(placing))).ravel()
+            errors = (weights * (self.model - self.ball(placing))).ravel()
             # Noise in the slopes halves the step, and central differences halve it again.
             placing = placing + (4 * np.linalg.lstsq(slopes.T, errors, rcond=None)[0]).clip(-2, 2) @ steps
         ball = self.ball(placing)
-        return placing, min(_ncc(ball, model, window) for window in self.windows)
+        return placing, min(_ncc(ball, self.model, window) for window in self.windows)
 
 
 def _volume(scene: SearchScene, places: Vectors, shape: tuple[int, ...], cell: float) -> Volume:

@@ -13,7 +13,7 @@ from ns_splat.align.distances import degrees_between
 from ns_splat.errors import InputError
 from ns_splat.scene.similarity import Similarity
 from ns_splat.vision.grounding import Detector
-from tests.instgs.exhibits import BENCH, CHAIR, CRATE, Exhibit, at, staged
+from tests.instgs.exhibits import BENCH, CHAIR, CRATE, CUSHION, LEGS, Exhibit, at, staged
 from tests.vision import tiny
 
 DETR = "facebook/detr-resnet-50"
@@ -43,7 +43,7 @@ def found(tmp_path, dino, device):
                 rows = copy.rows.numpy(force=True)
                 numbers.append(np.bincount(owners[rows] + 1).argmax() - 1)
                 assert numbers[-1] >= 0 and (owners[rows] == numbers[-1]).mean() > 0.95
-                assert len(rows) > 0.75 * (owners == numbers[-1]).sum()
+                assert len(rows) > 0.95 * (owners == numbers[-1]).sum()
                 truth = staging.get("world_from_stage", Similarity()) @ exhibits[numbers[-1]].pose
                 frames.append(truth.inverse() @ copy.world_from_template)
             for frame in frames:
@@ -77,9 +77,22 @@ def test_copies_that_are_seen_from_one_side_are_found(found):
     assert list(found([PAIR[0], Exhibit(CHAIR, at(0.3, 0.5, 70), GREEN)], turn=80)) == [(0, 1)]
 
 
-def test_a_copy_without_masks_is_found_where_it_continues_a_row(found):
-    row = [Exhibit(CHAIR, at(x, 0, 30)) for x in (-0.75, 0, 0.75)]
-    assert list(found(row, unmasked=[2])) == [(0, 1, 2)]
+def test_copies_without_masks_are_found_where_they_continue_a_row_or_stand_on_the_same_floor(found):
+    row = [Exhibit(CHAIR, at(x, -0.4, 30), paint) for x, paint in ((-0.75, BLUE), (0, BLUE), (0.75, (1, 0.2, 0.1)))]
+    assert list(found([*row, Exhibit(CHAIR, at(0.2, 0.6, 200), BLUE)], unmasked=[2, 3])) == [(0, 1, 2, 3)]
+
+
+def test_parts_without_masks_go_with_their_copy_and_the_floor_and_a_neighbour_do_not(tmp_path, dino, device):
+    poses = [at(-0.6, -0.5, 20), at(0.6, -0.4, 140), at(0, 0.6, 270)]
+    parts = [Exhibit(boxes, pose, BLUE) for boxes in (CHAIR, LEGS, CUSHION) for pose in poses]
+    neighbour = Exhibit(CRATE, poses[0] @ at(0, -0.46) @ Similarity(translation=np.array([0, 0, -0.22])), GREEN)
+    gaussians, owners, photos = staged([*parts, neighbour], tmp_path, unmasked=range(3, 10))
+    (repeat,) = find_repeats(gaussians.to(device), photos, Search(masks=tmp_path, feature_model=dino))
+    shares = np.array([np.bincount(owners[copy.rows.cpu()] + 1, minlength=11) for copy in repeat.copies])
+    shares = (shares / np.bincount(owners + 1))[shares[:, 1:4].argmax(axis=0)]
+    chairs, legs, cushions = (np.diag(some) for some in np.split(shares[:, 1:10], 3, axis=1))
+    assert chairs.min() > 0.95 and cushions.min() > 0.95 and legs.min() > 0.7  # The soles lie in the floor.
+    assert shares[:, 0].sum() < 0.002 and shares[:, 10].sum() < 0.05
 
 
 def test_objects_that_are_only_similar_are_no_repeat(found):

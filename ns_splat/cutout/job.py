@@ -12,7 +12,6 @@ from ns_splat.files.spilling import spilled
 from ns_splat.job.options import PlainOptions
 from ns_splat.method import SplatJob
 from ns_splat.progress import track
-from ns_splat.scene.blocks import in_threads
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.budget import parse_budget
@@ -37,8 +36,7 @@ class PlainJob(SplatJob):
         subject = find_subject(whole.train_photos, whole.capture.points, Sam(self.device, options.sam), thresholds)
 
         def cut(photos: Sequence[Photo]) -> list[Photo]:
-            results = in_threads(lambda photo: matted(photo, subject, thresholds), photos)
-            return spilled(track(results, "Cutting out", len(photos)))
+            return spilled(matted(photo, subject, thresholds) for photo in track(photos, "Cutting out"))
 
         training = cut(whole.train_photos)
         self.views = self.keep_views(training, cut(whole.held_out_photos), generated=False)

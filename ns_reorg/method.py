@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from ns_reorg.report import add_blending_depth
 from ns_reorg.shrinking import merged_down
 from ns_reorg.without_photos import Goal, ShrinkingCourse
 from ns_splat.errors import InputError
+from ns_splat.files.inputs import geodetic_origin_of
 from ns_splat.files.runs import Source, load_splat
+from ns_splat.files.splats import write_splat
 from ns_splat.improving import ImprovingJob
 from ns_splat.job.base import StepFigures
 from ns_splat.job.results import Result
@@ -182,4 +185,5 @@ class ReorgJob(ImprovingJob):
         options = self.options
         if options.max_bytes is None or options.output is None:
             return None
-        return FileSize(options.max_bytes, options.output, detail=self._detail)
+        write = partial(write_splat, geodetic_origin=options.splat and geodetic_origin_of(options.splat))
+        return FileSize(options.max_bytes, options.output, write, self._detail)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ns_splat.errors import InputError
 from ns_splat.job.options import ImprovingOptions
+from ns_splat.page import is_page
 from ns_splat.training.budget import parse_size
 
 MAX_ROUNDS = 100
@@ -30,3 +31,5 @@ class ReorgOptions(ImprovingOptions):
             raise InputError(f"--rounds must be 0 to {MAX_ROUNDS}, not {self.rounds}")
         if self.max_bytes is not None and not (self.splat and self.output):
             raise InputError(f"--budget {self.budget}: a size needs a --splat to shrink, and an --output to measure")
+        if self.max_bytes is not None and self.output and is_page(self.output):
+            raise InputError(f"--budget {self.budget}: reorg cannot measure a page; `ns-splat convert --budget` can")

@@ -40,6 +40,14 @@ def test_a_size_is_a_ceiling(tmp_path, splat_run, given):
 def test_a_size_that_cannot_be_met_is_refused(refusal, tmp_path, splat_run):  # noqa: F811
     assert "--output" in refusal("reorg", "--splat", splat_run, "--budget", "1MB")
     assert "a.ply" in refusal("reorg", "--splat", splat_run, "--budget", "100B", "--output", tmp_path / "a.ply")
+    assert "convert" in refusal("reorg", "--splat", splat_run, "--budget", "2MB", "--output", tmp_path / "a.html")
+
+
+def test_the_output_may_have_levels_of_detail(tmp_path, splat_run):
+    flags = ["--budget", "40kB", "--output", tmp_path / "web/lod-meta.json", "--max-num-iterations", 10]
+    facts = report(train(tmp_path, "reorg", "--splat", splat_run / "splat.ply", *flags))
+    assert len(read_splat(tmp_path / "web")) == facts["gaussians"]
+    assert sum(file.stat().st_size for file in (tmp_path / "web").rglob("*.*")) <= 40_000
 
 
 def test_a_splat_without_photos_is_shrunk_by_its_own_renders(refusal, tmp_path, splat_run, capsys):  # noqa: F811

@@ -94,7 +94,7 @@ class ReorgJob(ImprovingJob):
 
     def default_steps(self, stages: Sequence[Stage], budget: int) -> int:
         if self._imitates:
-            return without_photos.default_steps(len(self.splat))
+            return without_photos.default_steps(len(self.splat), budget)
         return super().default_steps(stages, budget)
 
     def new_course(self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int) -> Course:

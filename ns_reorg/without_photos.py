@@ -33,15 +33,17 @@ RENDERS = 24
 
 _STEPS_FOR_A_PIECE = 400
 _GAUSSIANS_PER_STEP = 500  # A near view shows only a part of a large piece, which therefore needs more of them.
+_LEAST_EFFORT = 0.4  # The share of those steps for a splat that loses few Gaussians, or is only rounded.
 _JUDGED = 16  # The views that say whether tuning has improved a piece.
 _ROUNDED_FROM = 0.8  # Under a size, the share of the steps before the Gaussians are rounded as the file will be.
 _ROOM = 0.995  # of a file's size. The last steps change the values, and so how well they compress.
 
 
-def default_steps(original: int) -> int:
-    """For an input of that many Gaussians."""
+def default_steps(original: int, budget: int) -> int:
+    """For an input of `original` Gaussians. The fewer of them are merged, the less there is to mend."""
     pieces = 2 ** max(0, math.ceil(math.log2(original / TUNED_PIECE)))
-    return round(pieces * _STEPS_FOR_A_PIECE + original // _GAUSSIANS_PER_STEP, -1)
+    steps = pieces * _STEPS_FOR_A_PIECE + original / _GAUSSIANS_PER_STEP
+    return round(int(steps * max(_LEAST_EFFORT, 1 - budget / original)), -1)
 
 
 class Goal(Targets):

@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 from benchmarks.shrinking import pictures, psnrs, random_views
 from ns_splat.cli import main
 from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.files.splats.codebooks import palette
+from ns_splat.files.splats.sog_coarsening import with_shared_harmonics
 from ns_splat.scene.blocks import joined
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -145,6 +147,17 @@ def test_a_size_buys_a_better_picture_than_merging_alone(data, tmp_path):
     main(["convert", str(data / "splats" / "playbot_31k"), str(tmp_path / "best.sog"), "--budget", f"{limit}B"])
     assert (tmp_path / "best.sog").stat().st_size <= limit
     assert score(read_splat(tmp_path / "best.sog"), given) > score(read_splat(tmp_path / "plain.sog"), given) + 2
+
+
+def test_a_small_palette_spares_the_large_gaussians_and_survives_writing():
+    given = shell(3000).with_sh_degree(1)
+    given.sh[:, :, 1:] = np.random.default_rng(0).choice(np.linspace(-1, 1, 9), (3000, 3, 3))
+    given.log_scales[:50] += 2
+    shared = with_shared_harmonics(given, 8)
+    assert np.array_equal(shared.sh[:50], given.sh[:50])
+    entries, labels = palette(shared.sh)
+    assert len(entries) <= 500
+    assert np.array_equal(entries[labels], shared.sh[:, :, 1:])
 
 
 def test_a_splat_within_the_budget_is_left_alone(source):

@@ -9,6 +9,7 @@ from ns_splat.scene.extent import sample
 _CELLS = 256
 _MAX_CELL_ENTRIES = 1024
 _DROPPED_BITS = 12
+_REPEATING = 0.99  # A sample with a larger share of distinct values does not come from a palette.
 
 
 class Codebook:
@@ -44,6 +45,8 @@ def palette(sh: np.ndarray, most: int = 2**16) -> tuple[NDArray[np.float32], NDA
     """
     count = len(sh)
     size = min(2**16, max(_CELLS, most), max(1024, 2 ** (count.bit_length() - 1)))
+    if (exact := _exact_palette(sh, size)) is not None:
+        return exact
 
     def vectors(rows: np.ndarray) -> np.ndarray:
         """With a 1 in the place of each constant coefficient, for `_nearest`."""
@@ -71,6 +74,18 @@ def palette(sh: np.ndarray, most: int = 2**16) -> tuple[NDArray[np.float32], NDA
         found.append(centres)
         used += len(centres)
     return np.concatenate(found).reshape(used, 3, -1)[:, :, 1:], labels
+
+
+def _exact_palette(sh: np.ndarray, size: int) -> tuple[NDArray[np.float32], NDArray[np.uint16]] | None:
+    """`palette` without loss, for coefficients that came from one of at most `size` entries."""
+    weights = np.random.default_rng(0).random(sh.shape[1:])
+    weights[:, 0] = 0
+    some = np.einsum("nck,ck->n", sample(sh), weights)
+    if len(np.unique(some)) > _REPEATING * len(some):
+        return None
+    keys = np.concatenate(for_blocks(lambda rows: np.einsum("nck,ck->n", sh[rows], weights), len(sh)))
+    _, first, labels = np.unique(keys, return_index=True, return_inverse=True)
+    return (sh[first, :, 1:], labels.astype(np.uint16)) if len(first) <= size else None
 
 
 def _k_means(points: np.ndarray, count: int, rounds: int) -> np.ndarray:

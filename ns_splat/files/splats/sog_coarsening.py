@@ -20,6 +20,7 @@ _LOG_SCALE = 0.06
 _ROTATION = 2  # bytes
 _ROOT_OPACITY = 0.007
 _COLOUR = 0.035  # of the constant SH coefficient
+_OWN_ENTRIES = 0.5  # The share of the palette that goes to the most visible Gaussians, an entry for each.
 _HARMONICS = 0.01  # of a higher one. Many Gaussians share it, so it is cheap to keep fine.
 
 
@@ -27,8 +28,9 @@ def with_coarse_positions(gaussians: Gaussians[np.ndarray], coarseness: int) -> 
     """Each doubling of `coarseness`, from 1, saves about a bit of every value. With 0, nothing changes."""
     if not coarseness:
         return gaussians
+    # Large Gaussians get no larger steps than usual ones: a change in their order of depth shows over many pixels.
     widths = np.exp(np.median(gaussians.log_scales, axis=1, keepdims=True))
-    means = _positions(gaussians.means, coarseness * _POSITION * widths)
+    means = _positions(gaussians.means, coarseness * _POSITION * np.minimum(widths, np.median(widths)))
     return replace(gaussians, means=np.ascontiguousarray(means, np.float32))
 
 
@@ -50,11 +52,20 @@ def with_coarse_looks(gaussians: Gaussians[np.ndarray], coarseness: int) -> Gaus
 
 
 def with_shared_harmonics(gaussians: Gaussians[np.ndarray], sharing: int) -> Gaussians[np.ndarray]:
-    """With the higher SH bands from a palette that has an entry for every `sharing` Gaussians."""
+    """With the higher SH bands from a palette that has an entry for every `sharing` Gaussians.
+
+    A few large Gaussians can fill most of the picture, so the most visible ones keep their own.
+    """
     if sharing == 1 or not gaussians.sh_degree:
         return gaussians
-    entries, labels = palette(gaussians.sh, len(gaussians) // sharing)
-    return replace(gaussians, sh=np.concatenate([gaussians.sh[:, :, :1], entries[labels]], axis=2))
+    size = min(len(gaussians) // sharing, 2**16)
+    log_areas = gaussians.log_scales.sum(axis=1) - gaussians.log_scales.min(axis=1)
+    order = np.argsort(-log_areas - np.log(packing.opacities(gaussians.logit_opacities.clip(-30))))
+    own = int(_OWN_ENTRIES * size)
+    entries, labels = palette(gaussians.sh[order[own:]], size - own)
+    sh = gaussians.sh.copy()
+    sh[order[own:], :, 1:] = entries[labels]
+    return replace(gaussians, sh=sh)
 
 
 def _multiples(values: np.ndarray, step: np.ndarray | float) -> np.ndarray:

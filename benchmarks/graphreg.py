@@ -48,6 +48,7 @@ PAIRS = {
     "entry": ("courtyard/yard", "courtyard/entry"),
     "fountain": ("courtyard/yard", "fountain"),
 }
+_COLUMNS = ("Pair", "Degrees", "Scale", "Bent", "Size", "Alone, dB", "Merged, dB", "CPU s")
 
 
 def merges(
@@ -58,7 +59,7 @@ def merges(
     inputs: Inputs = INPUTS,
 ) -> None:
     """The merge against each part alone, on that part's held-out photos. The second part is put in a random frame."""
-    header("Pair", "Degrees", "Scale", "Bent", "Size", "Alone, dB", "Merged, dB", "CPU s")
+    header(*_COLUMNS)
     for name in pairs:
         first, second = (inputs.part(each) for each in PAIRS[name])
         frame = random_frame(second, np.random.default_rng(0))
@@ -78,7 +79,7 @@ def merge(name: str, parts: tuple[Part, Part], true: Similarity, inputs: Inputs,
     report = result.report
     if (pose := result.placements[1].world_from_source) is None:
         return row(name, "refused")
-    scores = [[row["alone"], row["merged"]] for row in report["psnr_by_source"].values() if "alone" in row]
+    scores = [[each["alone"], each["merged"]] for each in report["psnr_by_source"].values() if "alone" in each]
     if bare:
         placed = Placed.of(parts[0], Similarity()), Placed.of(parts[1], pose, np.array(report["exposure_gains"][1]))
         merged = result.gaussians.to("cpu")
@@ -105,7 +106,7 @@ def _written(folder: Path, part: Part, bare: bool) -> Path:
     return folder
 
 
-def drift(degrees: float = 6.0, merged: bool = True, inputs: Inputs = INPUTS) -> None:
+def drift(degrees: float = 6.0, steps: int | None = None, inputs: Inputs = INPUTS) -> None:
     """`hall`'s second part with drift: its cameras are bent by `degrees` from end to end, and it is trained on them.
 
     The error is the median distance of the surface that both parts show from its true place, as a share of the size.
@@ -132,8 +133,8 @@ def drift(degrees: float = 6.0, merged: bool = True, inputs: Inputs = INPUTS) ->
         fits = pose, find_drift(parts[1], pose, parts[:1]) or pose
         gaps = (np.linalg.norm(fit.apply(bend.apply(points)) - true, axis=1)[shared] for fit in fits)
         row(kind, *(f"{np.median(each) / size:.3%}" for each in gaps))
-    if merged:
-        merge(name, (first, drifted), first_from_straight, inputs, bare=False)
+    header(*_COLUMNS)
+    merge(name, (first, drifted), first_from_straight, inputs, bare=False, max_num_iterations=steps)
 
 
 def _bend(part: Part, degrees: float) -> Deformation:

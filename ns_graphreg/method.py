@@ -66,13 +66,14 @@ class GraphRegJob(SplatJob):
         merged = union(kept)
         if options.rasterize_mode is not None:
             merged = replace(merged, antialiased=options.rasterize_mode == "antialiased")
-        budget = min(len(merged), parse_budget(options.budget, len(self.before)) if options.budget else len(merged))
-        if budget == len(merged):
-            views = [[view for view in training if view.name.startswith(f"{label}-")] for label in labels]
-            self.findings["untouched"] = untouched(merged, list(map(len, kept)), parts, views, FUSION).cpu()
-        self.start_course(merged, budget)
+        if options.budget and (budget := parse_budget(options.budget, len(self.before))) < len(merged):
+            return self.start_course(merged, budget)
+        views = [[view for view in training if view.name.startswith(f"{label}-")] for label in labels]
+        self.findings["untouched"] = untouched(merged, list(map(len, kept)), parts, views, FUSION).cpu()
+        self.start_course(merged, len(merged))
 
     def stages(self) -> list[Stage]:
+        """A merge that was thinned to a budget leaves nothing untouched."""
         if "untouched" in self.findings:
             return [blending_stage(with_photos=not self.views.generated)]
         return [thinning_stage(self.views.train_cameras, self.options.ablation.fusion == "voxels", FUSION)]

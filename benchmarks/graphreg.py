@@ -106,9 +106,10 @@ def _written(folder: Path, part: Part, bare: bool) -> Path:
     return folder
 
 
-def drift(degrees: float = 6.0, steps: int | None = None, inputs: Inputs = INPUTS) -> None:
-    """`hall`'s second part with drift: its cameras are bent by `degrees` from end to end, and it is trained on them.
+def drift(degrees: float = 20.0, steps: int | None = None, inputs: Inputs = INPUTS) -> None:
+    """`hall`'s second part with drift: it is bent by `degrees` from end to end.
 
+    The bare splat is bent itself. The run is trained anew on the bent cameras, as a capture that drifts would be.
     The error is the median distance of the surface that both parts show from its true place, as a share of the size.
     """
     first, straight = (inputs.part(name) for name in PAIRS["hall"])
@@ -128,7 +129,8 @@ def drift(degrees: float = 6.0, steps: int | None = None, inputs: Inputs = INPUT
     size = straight.size * first_from_straight.scale
     shared = first.centres.query(true)[0] < 0.01 * size
     header("Inputs", "Error after the similarity", "After bending")
-    for kind, parts in {"Runs": [first, drifted], "Bare": [Part(first.gaussians), Part(drifted.gaussians)]}.items():
+    bare = Part(Placed.of(straight, bend).gaussians)
+    for kind, parts in {"Bare": [Part(first.gaussians), bare], "Runs": [first, drifted]}.items():
         pose = search(parts, None, GraphRegOptions(), None).poses[1]
         fits = pose, find_drift(parts[1], pose, parts[:1]) or pose
         gaps = (np.linalg.norm(fit.apply(bend.apply(points)) - true, axis=1)[shared] for fit in fits)

@@ -48,6 +48,7 @@ class SearchScene:
         self.mask_sizes = soft_counts(masks.inside)
         self.everything = KDTree(self.means)
         self.surfaces = KDTree(self.means[self.shown])
+        self._eyes = np.array([photo.camera.centre for photo in photos])
         self._photo = cache(lambda index: _with_depth(gaussians, photos[index]))
         # Photos are mostly level. This only adds guesses, so it may be wrong.
         rights, downs, _ = np.stack([photo.camera.camera_from_world.rotation for photo in photos], axis=1)
@@ -63,10 +64,19 @@ class SearchScene:
         return sparse.csc_array((self.weights[rows], (owners, rows)), shape=(len(objects), len(self.means)))
 
     def best_photos(self, rows: Rows, count: int) -> list[DepthPhoto]:
-        """Up to `count` of the photos that show most of these Gaussians."""
+        """Up to `count` photos that show much of these Gaussians from different sides, which a pose needs."""
         shown = soft_counts(self.seen[:, rows])
-        best = np.argsort(-shown)[:count]
-        return [self._photo(index) for index in best if shown[index] > 0.2 * shown.max()]
+        if not shown.max() > 0:
+            return []
+        directions = self._eyes - np.median(self.means[rows], axis=0)
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
+        merits = np.where(shown > 0.2 * shown.max(), shown, 0)
+        chosen: list[int] = []
+        while len(chosen) < count and merits.max() > 0:
+            chosen.append(int(merits.argmax()))
+            merits *= 1 - 0.5 * (directions @ directions[chosen[-1]]).clip(min=0) ** 4
+            merits[chosen[-1]] = 0
+        return [self._photo(index) for index in chosen]
 
     def seen_through(self, points: Vectors, photos: Sequence[DepthPhoto], margin: float) -> NDArray[np.bool_]:
         """Which points are in empty space: at least two photos, or the only one, see `margin` or more past them."""

@@ -50,7 +50,10 @@ def verify(scene: SearchScene, template: PointCloud, target: Rows, guesses: list
     if best.ncc < options.min_ncc:
         return None
     stretched, strain = fine.stretch(best.pose, 8)
-    return None if strain > options.max_strain and stretched.ncc > best.ncc + options.min_ncc_gain else best.pose
+    if strain > options.max_strain and stretched.ncc > best.ncc + options.min_ncc_gain:
+        return None
+    # Only a confirmed copy is worth the steps that a rough guess needs to converge.
+    return fine.refine(best.pose, 6, rigid=best.pose.scale == 1).pose
 
 
 def _best_turn(

@@ -28,7 +28,7 @@ class ReorgTrainerConfig(SplatTrainerConfig):
     rounds: int = 1
     """Reorganisations, which share the steps. 0 only trains further."""
     paper: Switch = False
-    """Reorganise and fine-tune exactly as the paper does."""
+    """Reorganise and fine-tune as the paper does, by default for 30,000 steps."""
     pipeline: SplatPipelineConfig = field(
         default_factory=lambda: SplatPipelineConfig(model=SplatModelConfig(_target=ReorgModel))
     )

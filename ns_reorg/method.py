@@ -17,6 +17,7 @@ from ns_reorg.guard import predicted_gain
 from ns_reorg.options import ReorgOptions
 from ns_reorg.report import add_blending_depth
 from ns_reorg.shrinking import merged_down
+from ns_reorg.standard import STANDARD_STEPS
 from ns_reorg.without_photos import Goal, ShrinkingCourse
 from ns_splat.errors import InputError
 from ns_splat.files.inputs import geodetic_origin_of
@@ -95,6 +96,8 @@ class ReorgJob(ImprovingJob):
     def default_steps(self, stages: Sequence[Stage], budget: int) -> int:
         if self._imitates:
             return without_photos.default_steps(len(self.splat), budget)
+        if self.options.paper:
+            return round(STANDARD_STEPS * sum(stage.share for stage in stages))
         return super().default_steps(stages, budget)
 
     def new_course(self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int) -> Course:

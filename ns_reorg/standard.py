@@ -26,6 +26,9 @@ STANDARD = replace(
 )
 """Its rates and schedule. Densification goes by our gradient statistics, and stops at the budget."""
 
+STANDARD_STEPS = 30_000
+"""The steps that those rates are made for. After a few thousand, a reorganised splat is still decibels short."""
+
 _BETA2 = 0.999
 
 

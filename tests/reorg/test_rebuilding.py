@@ -5,6 +5,8 @@ import torch
 
 from ns_reorg import plan
 from ns_reorg.guard import predicted_gain
+from ns_reorg.method import ReorgJob
+from ns_reorg.options import ReorgOptions
 from ns_splat.training.course import Course
 from ns_splat.training.targets import Targets
 
@@ -35,3 +37,9 @@ def test_the_guard_sees_damage_and_falls_back_on_a_lone_photo(trained):
     alone = predicted_gain(gaussians, damaged, train[:1])
     assert alone.decibels < 0
     assert "training photos" in alone.where
+
+
+def test_the_papers_method_gets_the_steps_that_its_rates_are_made_for(monkeypatch):
+    monkeypatch.setattr(ReorgJob, "_imitates", False)
+    job = ReorgJob(ReorgOptions(splat="a.ply", paper=True, rounds=2))
+    assert job.default_steps(plan.stages(2, paper=True), 1000) == 30_000

@@ -87,7 +87,7 @@ def command_of(tool: Tool, source: Path, budget: str, output: Path) -> list[obje
 
 @dataclass(frozen=True)
 class Benchmark:
-    splats: tuple[str, ...] = ("guitar.compressed.ply", "plant.splat")
+    splats: tuple[str, ...] = ("guitar.compressed.ply", "bonsai.sog")
     """Files in the shared data's `splats` folder, or absolute paths."""
     shares: tuple[int, ...] = (50, 25, 10)
     """Budgets, in per cent."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 import tyro
 
-from ns_splat.files.splats import read_splat
+from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import render
 
@@ -62,10 +63,11 @@ def main(splats: list[Path], /, previous: Path | None = None, rounds: int = 2, r
     pythons = [sys.executable, *([str(previous / ".venv/bin/python")] if previous else [])]
     print("| Splat | Orbit | CPU ms a frame | The other checkout's | Times as fast |\n" + "|---" * 5 + "|")
     for splat in splats:
-        runs = [
-            [json.loads(subprocess.check_output([python, "-P", __file__, splat, "--raw"])) for python in pythons]
-            for _ in range(rounds)
-        ]
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = Path(scratch) / "splat.ply"  # which every version reads
+            write_splat(read_splat(splat), copy)
+            commands = [[python, "-P", __file__, str(copy), "--raw"] for python in pythons]
+            runs = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(rounds)]
         for orbit in _ORBITS:
             ours, *other = 1000 * np.min([[each[orbit] for each in run] for run in runs], axis=0).mean(axis=1)
             beside = f"{other[0]:.1f} | {other[0] / ours:.2f}" if other else " | "

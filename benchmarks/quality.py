@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tyro
-from running import DATA, Usage, measure, train
+
+from benchmarks.running import DATA, Usage, measure, train
 
 Method = Literal["splat", "reorg", "continue"]
 _SCENES = ("fountain", "fox", "castle/whole", "hall/whole", "cars/whole", "office/whole")

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ns_ground.options import FeatureOptions
-from ns_ground.single_photos import is_photo, write_single_photos
+from ns_ground.single_photos import is_guess, is_photo, write_single_photos
 from ns_ground.tracks import Tracks, read_tracks
 from ns_splat import sfm
 from ns_splat.errors import InputError
@@ -45,6 +45,15 @@ class Collection:
     adjusted_tracks: Tracks | None = None
     """Its tracks after bundle adjustment, which has then changed the shots of `capture` too."""
 
+    zoom: float = 1.0
+    """The factor by which the search has changed a single photo's focal length."""
+
+    @property
+    def knows_lens(self) -> bool:
+        """Whether it is a single photo whose focal length came with it, and was not contradicted."""
+        shots = self.capture.shots
+        return len(shots) == 1 and self.zoom == 1 and not is_guess(shots[0].lens)
+
     @cached_property
     def tracks(self) -> Tracks:
         return read_tracks(self.capture) if self.adjusted_tracks is None else self.adjusted_tracks
@@ -66,7 +75,7 @@ class Collection:
         for shot in self.capture.shots:
             lens = replace(shot.lens, fx=factor * shot.lens.fx, fy=factor * shot.lens.fy)
             shots.append(replace(shot, lens=lens, camera=lens.pinhole(shot.camera.camera_from_world)))
-        return replace(self, capture=replace(self.capture, shots=tuple(shots)))
+        return replace(self, capture=replace(self.capture, shots=tuple(shots)), zoom=factor)
 
     def shots_of(self, photos: Sequence[Photo]) -> list[Shot]:
         by_name = {shot.name: shot for shot in self.capture.shots}

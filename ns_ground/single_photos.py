@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import pictures
+from ns_splat.files.captures.lens import Lens
 from ns_splat.sfm.photos import copy_photos
 
 _USUAL_FOCAL = 1.0  # as a share of the longer side. The search measures it, where EXIF does not give it.
@@ -17,6 +18,11 @@ _NO_DISTORTION = 1e-9  # With exactly 0 the lens would count as a pinhole, which
 
 def is_photo(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in pictures.SUFFIXES
+
+
+def is_guess(lens: Lens) -> bool:
+    """Whether it is the lens that a photo without EXIF gets."""
+    return lens.fx == _USUAL_FOCAL * max(lens.width, lens.height) and lens.coefficients == (_NO_DISTORTION,)
 
 
 def write_single_photos(source: Path, capture: Path, names: Collection[str] | None = None) -> list[Path]:

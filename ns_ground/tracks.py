@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -56,6 +56,10 @@ class Tracks(triangulation.Tracks):
 
     def renamed(self, names: Mapping[str, str]) -> Tracks:
         return replace(self, observations={names[name]: seen for name, seen in self.observations.items()})
+
+    def without(self, names: Container[str]) -> Tracks:
+        """Without the observations in the named photos."""
+        return replace(self, observations={name: seen for name, seen in self.observations.items() if name not in names})
 
     def seen_twice(self, names: Iterable[str]) -> Tracks:
         """With only the observations of those points that at least two of the named photos show."""

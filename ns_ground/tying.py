@@ -55,7 +55,8 @@ def _refine_together(
     for outcome, at in zip(placed, refine_jointly(members, links), strict=True):
         if outcome.tied_to and (evidence := outcome.evidence):
             again = examine(reference, evidence.meta, evidence.hypothesis, at, options)
-            outcome.evidence = replace(again, adjusted=evidence.adjusted, keypoints=evidence.keypoints)
+            measured = {name: getattr(again, name) for name in ("hypothesis", "errors", "error", "shares", "corners")}
+            outcome.evidence = replace(evidence, **measured)
     return links
 
 
@@ -66,10 +67,14 @@ def _adjust_together(reference: Reference, placed: list[Outcome], links: Sequenc
         evidence = outcome.evidence
         assert evidence
         collection = outcome.collection
+        if evidence.strays:
+            collection = replace(collection, adjusted_tracks=collection.tracks.without(evidence.strays))
         origin = evidence.hypothesis.origin
         compared = evidence.adjusted or collection.shots_of(evidence.meta.photos)
         rigid = not (collection.is_rough if origin == SHARED else evidence.adjusted)
-        parts.append(Part(collection, evidence.world_from_source, compared, evidence.keypoints, rigid))
+        parts.append(
+            Part(collection, evidence.world_from_source, compared, evidence.keypoints, rigid, evidence.calibrated)
+        )
     if all(part.rigid for part in parts):
         return
     with working("Bundle-adjusting the joined model"):

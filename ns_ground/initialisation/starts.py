@@ -50,8 +50,7 @@ def register_exactly(reference: Reference, meta: MetaImage, options: Options) ->
     registered = []
     for index, camera in enumerate(meta.cameras):
         found = triangulated(meta, index, retrieve(reference, meta.patches[index], limits.retrieved), limits)
-        best = register(camera, found, options, any_zoom=True)
-        registered.append(best if best and len(best.inliers) >= limits.exact_inliers else None)
+        registered.append(_best_registration(camera, [found], options))
     return registered
 
 
@@ -62,12 +61,17 @@ def measure_zoom(reference: Reference, meta: MetaImage, options: Options) -> flo
     views = retrieve(reference, meta.patches[0], limits.retrieved)
     exact, *sift = groups_of(meta, 0, views, by_sift, options)
     for groups in ([exact], sift, groups_of(meta, 0, views, by_patches, options)):
-        free = [found for group in groups if (found := register(camera, group, options, any_zoom=True))]
-        best = max(free, key=lambda found: len(found.inliers), default=None)
-        if best and len(best.inliers) >= limits.exact_inliers:
-            fixed = [len(found.inliers) for group in groups if (found := register(camera, group, options))]
-            return best.zoom if len(best.inliers) > (1 + options.adjustment.min_gain) * max(fixed, default=0) else 1.0
+        if best := _best_registration(camera, groups, options):
+            return best.zoom
     return 1.0
+
+
+def _best_registration(camera: Camera, groups: Sequence[Correspondences], options: Options) -> Registration | None:
+    """The one with the most inliers, if it has enough. Another focal length must give clearly more."""
+    found = [register(camera, group, options, any_zoom) for any_zoom in (False, True) for group in groups]
+    enough = [each for each in found if each and len(each.inliers) >= options.initialisation.exact_inliers]
+    handicap = 1 + options.adjustment.min_gain
+    return max(enough, key=lambda each: len(each.inliers) / (1 if each.zoom == 1 else handicap), default=None)
 
 
 def groups_of(

@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ns_ground.correspondences import Correspondences, lengths
+from ns_ground.correspondences import Correspondences
 from ns_ground.features.patches import resized
 from ns_ground.optimisation.bundle_adjustment import bundle_adjust
 from ns_ground.optimisation.corners import find_corners
 from ns_ground.options import Options
 from ns_ground.reference import Reference
 from ns_ground.tracks import Tracks
-from ns_splat.files.captures import Shot, load_photos, working_camera
+from ns_splat.files.captures import Shot, load_photos
 from ns_splat.scene.photo import Points
 from ns_splat.scene.similarity import Similarity
 
@@ -26,6 +26,7 @@ def adjust(
     passes: Sequence[int],
     options: Options,
     fixed: Collection[str] = (),
+    calibrated: Collection[str] = (),
 ) -> tuple[list[Shot], Tracks]:
     """In each pass, bundle-adjusts to the `known` points and to the corners of a new render, in the world's frame."""
     shots = list(shots)
@@ -36,7 +37,7 @@ def adjust(
             photos = [resized(photo, pixels) for photo in load_photos(searched, pixels)]
             found, _ = find_corners(reference, photos, Similarity(), options.corners)
             control = Tracks.joined([known, observed(searched, found)])
-            shots, tracks = bundle_adjust(shots, tracks, control, pixels, options.adjustment, fixed)
+            shots, tracks = bundle_adjust(shots, tracks, control, pixels, options.adjustment, fixed, calibrated)
     return shots, tracks
 
 
@@ -49,18 +50,6 @@ def observed(shots: Sequence[Shot], found: Correspondences) -> Tracks:
         rays = found.rays[rows] @ shot.camera.camera_from_world.rotation.T
         observations[shot.name] = shot.lens.project(rays[:, :2] / rays[:, 2:]), rows.tolist()
     return Tracks(Points(found.points, np.zeros((len(found), 3), np.uint8)), observations)
-
-
-def most_exact(shots: Sequence[Shot], keypoints: Tracks, pixels: int, tolerance: float) -> int:
-    """The most keypoints that one of the shots has within `tolerance`, in a picture of at most `pixels`."""
-    counts = [0]
-    for shot in shots:
-        if shot.name in keypoints.observations:
-            seen, rows = keypoints.observations[shot.name]
-            local = shot.camera.camera_from_world.apply(keypoints.points.positions[rows])
-            errors = lengths(shot.lens.project(local[:, :2] / local[:, 2:]) - seen)
-            counts.append(int((errors * working_camera(shot, pixels).width / shot.lens.width < tolerance).sum()))
-    return max(counts)
 
 
 def bends(found: Correspondences, world_from_source: Similarity, options: Options) -> bool:

@@ -28,10 +28,11 @@ def bundle_adjust(
     pixels: int,
     options: AdjustmentOptions,
     fixed: Collection[str] = (),
+    calibrated: Collection[str] = (),
 ) -> tuple[list[Shot], Tracks]:
     """The poses, lenses and points that fit the observations best. The `control` points and `fixed` photos stay.
 
-    The loss is Cauchy's, with a scale of one pixel in a picture of `pixels` pixels.
+    So do the lenses of `calibrated` photos. The loss is Cauchy's, at a scale of one pixel in a picture of `pixels`.
     """
     import pycolmap
 
@@ -49,8 +50,9 @@ def bundle_adjust(
         config.add_constant_point(row + 1)
     for number, shot in enumerate(shots, start=1):
         image = model.image(number)
-        if shot.name in fixed:
+        if shot.name in fixed or shot.name in calibrated:
             config.set_constant_cam_intrinsics(image.camera_id)
+        if shot.name in fixed:
             config.set_constant_rig_from_world_pose(image.frame_id)
         if shot.name in fixed or image.num_points3D >= options.min_observations:
             config.add_image(number)

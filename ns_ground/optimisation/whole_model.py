@@ -33,6 +33,8 @@ class Part:
     """Triangulated points of the reference that they show."""
     rigid: bool
     """Whether its own cameras fit as they are. It then holds the others, and does not change."""
+    calibrated: Sequence[str] = ()
+    """The photos that keep their lenses."""
 
 
 def adjust_joined(
@@ -46,6 +48,7 @@ def adjust_joined(
     names = dict(zip(order, joined_names([part.collection for part in order]), strict=True))
     shots = joined_shots([moved(_carried(part), part.world_from_source) for part in order], list(names.values()))
     fixed = {name for part in parts if part.rigid for name in names[part].values()}
+    calibrated = {names[part][name] for part in parts for name in part.calibrated}
     loose = [part for part in parts if not part.rigid]
     own = [part.collection.tracks.transformed(part.world_from_source).renamed(names[part]) for part in loose]
     tracks = Tracks.joined([*own, *(_triangulated(link, parts, names) for link in links)])
@@ -53,7 +56,7 @@ def adjust_joined(
 
     _, tracks = bundle_adjust(shots, tracks, NO_TRACKS, TINY, options.adjustment, {shot.name for shot in shots})
     passes = options.corners.coarse[:1] + options.corners.fine
-    shots, tracks = adjust(reference, shots, tracks, keypoints, passes, options, fixed)
+    shots, tracks = adjust(reference, shots, tracks, keypoints, passes, options, fixed, calibrated)
 
     by_name = {shot.name: shot for shot in shots}
     positions = np.split(tracks.points.positions, np.cumsum([len(each) for each in own]))

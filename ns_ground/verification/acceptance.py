@@ -42,10 +42,10 @@ def judge(
     best = tied[0] if given is None else min(tied, key=lambda at: np.dot(gap(at, given), [1 / length, math.radians(1)]))
     same = []
     for place in tied:
-        units, degrees = gap(place, best.world_from_source)
-        if units < options.same_distance * length and degrees < options.same_degrees:
+        if _degrees_apart(best, place) < options.same_degrees:
             same.append(place)
         elif given is None:
+            units, degrees = gap(place, best.world_from_source)
             apart = f"{units:.3g} units and {degrees:.0f} degrees apart"
             return best, f"it fits two places of the reference alike, {apart}; choose one with --start"
     best = max(same, key=lambda place: len(place.corners))
@@ -53,6 +53,18 @@ def judge(
     if len(centres) > 1 and _deviation(best, centres, min_photo_share) > limits.max_deviation:
         return best, "its scale cannot be told: the photos that show the reference were all taken from about one spot"
     return best, None
+
+
+def _degrees_apart(first: Evidence, second: Evidence) -> float:
+    """How far the first place's median corner moves in its photo if the second is taken. Adjusted cameras count."""
+    corners = first.corners
+    shifts = []
+    cameras = zip(first.meta.placed(first.world_from_source), second.meta.placed(second.world_from_source), strict=True)
+    for index, (ours, theirs) in enumerate(cameras):
+        points = corners.points[corners.photos == index]
+        pixels, depths = theirs.project(points)
+        shifts.append(np.where(depths > 0, lengths(pixels - ours.project(points)[0]) / ours.fx, math.pi))
+    return math.degrees(np.median(np.concatenate(shifts)))
 
 
 def _min_share(place: Evidence, limits: VerificationOptions) -> float:

@@ -39,6 +39,10 @@ class Evidence:
     """Their shots in the collection's frame, if those cameras are not the collection's own."""
     keypoints: Tracks = NO_TRACKS
     """The triangulated keypoints that those shots were adjusted to."""
+    strays: Sequence[str] = ()
+    """The photos whose tracks were ignored, as the reference contradicts them."""
+    calibrated: Sequence[str] = ()
+    """The photos that kept their lenses."""
     exact_keypoints: int = 0
     """The most that one photo has of those within a fraction of a pixel."""
 

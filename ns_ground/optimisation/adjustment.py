@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ns_ground.correspondences import Correspondences
 from ns_ground.features.patches import resized
@@ -35,10 +36,23 @@ def adjust(
         reached = known.observations if pixels < options.corners.coarse[-1] else ()
         if searched := [shot for shot in shots if shot.name not in fixed and shot.name not in reached]:
             photos = [resized(photo, pixels) for photo in load_photos(searched, pixels)]
-            found, _ = find_corners(reference, photos, Similarity(), options.corners)
+            found, counts = find_corners(reference, photos, Similarity(), options.corners)
+            if len(shots) > 1:  # A photo of what the reference lacks must follow the others, and not chance matches.
+                found = found[_consistent(found, counts, options)[found.photos]]
             control = Tracks.joined([known, observed(searched, found)])
             shots, tracks = bundle_adjust(shots, tracks, control, pixels, options.adjustment, fixed, calibrated)
     return shots, tracks
+
+
+def _consistent(found: Correspondences, counts: NDArray[np.intp], options: Options) -> NDArray[np.bool_]:
+    """For each photo, whether some pose puts more of its `counts` corners in place than chance does."""
+    limits = options.verification
+    shares = np.zeros(len(counts))
+    for index in np.unique(found.photos):
+        own = found[found.photos == index]
+        in_place = own.errors(own.fit(Similarity(), options.corners.gates)) < limits.tolerance
+        shares[index] = in_place.sum() / max(counts[index], limits.min_corners)
+    return shares >= limits.min_share_with_keypoints
 
 
 def observed(shots: Sequence[Shot], found: Correspondences) -> Tracks:

@@ -43,13 +43,9 @@ def report_update(
             report.lines.append(f"{kind.capitalize()} views went from {was:.2f} to {now:.2f} dB, on {scored_on}.")
         table.append([kind, scored_on, "" if rendered else f"{was:.2f} dB", f"{now:.2f} dB"])
         photo = photos[len(photos) // 2]
-        first, last = (
-            Picture.of(*pair)
-            for pair in (("Reference", scoring.score(before, photo)), ("Result", scoring.score(after, photo)))
-        )
-        wipes.append(
-            Wipe(f"A{'n' * (kind == 'old')} {kind} view: {photo.name}", first, Picture("Photo", photo.rgb), last)
-        )
+        first = Picture.of("Reference", scoring.score(before, photo))
+        last = Picture.of("Result", scoring.score(after, photo))
+        wipes.append(Wipe(f"One of the {kind} views: {photo.name}", first, Picture("Photo", photo.rgb), last))
     report.sections.insert(0, Section("Update", _EXPLANATION, table, [wipes]))
     report.pictures[1:] = wipes[:1]
     report.facts["update"] = figures

@@ -67,9 +67,8 @@ class Update:
         if views.generated:
             old, old_held_out = split(stand_ins(reference, free, agreements, options.seed, UPDATE))
         else:
-            old, old_held_out = (
-                load_photos(shots, views.max_pixels) for shots in (views.train_shots, views.held_out_shots)
-            )
+            old = load_photos(views.train_shots, views.max_pixels)
+            old_held_out = load_photos(views.held_out_shots, views.max_pixels)
         if change:  # Relighting is never exact, so what the old views show as well is better left to them.
             closer = shown > change * UPDATE.min_closer * shown_weights(reference, old)
             free = free & closer if (free & closer).sum() >= MIN_GAUSSIANS else free
@@ -147,10 +146,9 @@ def _new_photos(
     """
     parts = [moved(collection.capture.shots, at) for collection, at in placed]
     shots = joined_shots(parts, joined_names([collection for collection, _ in placed]))
-    training, held_out = (
-        {shot.name for shot in some} for some in Capture(placed[0][0].given, tuple(shots), None).split(holdout)
-    )
-
+    to_train, to_score = Capture(placed[0][0].given, tuple(shots), None).split(holdout)
+    training = {shot.name for shot in to_train}
+    held_out = {shot.name for shot in to_score}
     agreements = []
     changes = [0.0]
 

@@ -91,7 +91,7 @@ def test_the_hole_is_filled_in_the_light_of_the_reference_and_the_rest_stays(upd
     assert np.array_equal(render(after, behind).image, render(before, behind).image)
     figures = report(updated)["update"]
     assert report(updated)["steps"] == STEPS and 0.5 < figures["unchanged_gaussians"] / len(before) < 1
-    assert "A new view" in (updated / "report.html").read_text() and (updated / "joined/sparse/0").is_dir()
+    assert "One of the new views" in (updated / "report.html").read_text() and (updated / "joined/sparse/0").is_dir()
 
 
 def test_ns_eval_scores_an_update(updated, tmp_path):

@@ -105,8 +105,8 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
         job.views = job.open_capture(
             splat.capture, held_out=splat.held_out if options.update else None, left_out=splat.left_out
         )
-    elif views := rendered_views(gaussians):
-        job.views = job.keep_views(views, [])
+    elif renders := rendered_views(gaussians):
+        job.views = job.keep_views(renders, [])
     else:
         raise InputError(f"{source}: no view shows anything of it, so it cannot be a reference")
     for capture in [job.views.capture, *(each.capture for each in collections)]:

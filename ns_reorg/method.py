@@ -188,5 +188,5 @@ class ReorgJob(ImprovingJob):
         options = self.options
         if options.max_bytes is None or options.output is None:
             return None
-        write = partial(write_splat, geodetic_origin=options.splat and geodetic_origin_of(options.splat))
-        return FileSize(options.max_bytes, options.output, write, self._detail)
+        place = geodetic_origin_of(options.splat) if options.splat else None
+        return FileSize(options.max_bytes, options.output, partial(write_splat, geodetic_origin=place), self._detail)

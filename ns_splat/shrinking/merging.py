@@ -104,7 +104,7 @@ class MergeTree:
         leaders = np.arange(len(rows))
         masses = self._masses[rows]
         weights = self.weights[rows]
-        sizes = np.ones(len(rows))
+        sizes: np.ndarray = np.ones(len(rows))
         for count in counts:
             numbers = _group_numbers(self._partners[piece], ranks < count)[leaders]
             leaders = np.flatnonzero(ranks < count)

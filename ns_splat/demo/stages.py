@@ -64,6 +64,7 @@ class Stage:
         (folder / self.run / "report.json").unlink(missing_ok=True)
         log = folder / f"{self.name}.log"
         os.environ["PYTHONSAFEPATH"] = "1"  # That process must import nothing from the working directory.
+        os.environ.setdefault("PYTHONWARNINGS", "ignore::FutureWarning")  # Importing nerfstudio would print several.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["nerfstudio.scripts.train"])
         process = context.Process(target=_ns_train, args=([*shlex.split(self.command), *place], folder, log))

@@ -67,7 +67,7 @@ def test_the_sharper_splat_wins_in_either_order(sharp):
 def test_what_one_bare_file_alone_shows_comes_out_bit_for_bit(tmp_path, monkeypatch):
     """The choices are made on a subsample, as they are for a splat of millions."""
     monkeypatch.setattr("ns_splat.scene.subsample.subsampled.__wrapped__.__defaults__", (5000,))
-    monkeypatch.setattr("ns_graphreg.parts.Part.cameras", property(lambda part: around(part)))
+    monkeypatch.setattr("ns_graphreg.parts.Part.cameras", property(around))
     west = yard.splat(-3, 0.8, 0)
     write_splat(west, tmp_path / "west.ply")
     write_splat(yard.splat(-0.8, 3, 1), tmp_path / "east.ply")
@@ -94,14 +94,12 @@ def sagging(amount):
     return replace(flat, poses=tuple(poses))
 
 
-@pytest.mark.parametrize("photos", [True, False])
-def test_drift_is_undone_and_a_straight_splat_is_not_bent(photos):
+def test_drift_is_undone_and_a_straight_splat_is_not_bent():
     frame = yard.frame(3)
     fixed, straight = yard.part(-3, 3, 0), yard.part(-3, 3, 1)
     sagged = Placed.of(straight, sagging(0.025))
     moved = Placed.of(Part(sagged.gaussians, sagged.photos), frame.inverse())
-    shots = [replace(photo, rgb=as_bytes(render(moved.gaussians, photo.camera).image)) for photo in moved.photos]
-    moving = Part(moved.gaussians, shots if photos else (), given_cameras=moved.cameras)
+    moving = Part(moved.gaussians, given_cameras=moved.cameras)
     true = straight.gaussians.numpy().means
     gaps = np.linalg.norm(sagged.gaussians.numpy().means - true, axis=1)
     mended = Placed.of(moving, find_drift(moving, frame, [fixed]))
@@ -109,6 +107,17 @@ def test_drift_is_undone_and_a_straight_splat_is_not_bent(photos):
     for camera, right in zip(mended.cameras, straight.cameras, strict=True):
         assert np.abs(camera.project(true)[0] - right.project(true)[0])[right.sees(true)].mean() < 1
     assert find_drift(straight, Similarity(), [fixed]) is None
+
+
+@pytest.mark.parametrize("rigid", [False, True])
+def test_a_run_bends_a_splat_with_its_photos_unless_it_is_rigid(tmp_path, rigid):
+    sagged = Placed.of(yard.part(-3, 3, 1), sagging(0.025))
+    shots = [replace(photo, rgb=as_bytes(render(sagged.gaussians, photo.camera).image)) for photo in sagged.photos]
+    parts = {"straight": yard.part(-3, 3, 0), "sagged": Part(sagged.gaussians, shots[1:], shots[:1])}
+    runs = [yard.write_run(tmp_path / name, part) for name, part in parts.items()]
+    options = {"ablation": {"nodes": "keypoints"}, "max_num_iterations": 2, "rigid": rigid}
+    result = ns_graphreg.run(splats=runs, output_dir=tmp_path, device="cpu", **options)
+    assert result.report["bent"] == [False, not rigid]
 
 
 @pytest.mark.parametrize(("photos", "rigid"), [(True, False), (False, True)])

@@ -87,7 +87,7 @@ class GraphRegJob(SplatJob):
     def new_course(self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int) -> Course:
         course = super().new_course(gaussians, stages, steps, budget)
         if "untouched" in self.findings:
-            course.FIT = partial(BlendingFit, held=self.findings["untouched"])  # type: ignore[assignment]
+            course.FIT = partial(BlendingFit, held=self.findings["untouched"])  # type: ignore[assignment, misc]
         return course
 
     def finish(self) -> GraphRegResult:

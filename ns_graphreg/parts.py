@@ -95,7 +95,7 @@ class Part:
     def seen_by(self, camera: Camera) -> Vectors:
         """A few hundred points of its surface that a camera sees, without the sky."""
         view = Rgbd.of(self.subsample, camera.within(400))
-        pixels = np.argwhere(view.solid.numpy(force=True))[:, ::-1] + 0.5
+        pixels = np.argwhere(view.solid.numpy(force=True))[:, ::-1].astype(float) + 0.5
         depths = view.depths(pixels)
         return view.points(pixels[depths < _DISTANT * np.median(depths)] if len(pixels) else pixels)
 

@@ -12,6 +12,7 @@ import tyro
 from torch import Tensor
 
 from benchmarks import other_path
+from benchmarks.other_path_masks import masked
 from benchmarks.other_path_splits import MAX_PIXELS, SPLITS
 from benchmarks.running import DATA
 from ns_reorg import plan
@@ -70,7 +71,7 @@ def main(
     for scene in scenes:
         folder = runs.resolve() / scene
         folder.mkdir(parents=True, exist_ok=True)
-        case = opensplat() if scene == "opensplat" else split_case(scene, folder)
+        case = opensplat(folder.parent / "fountain") if scene == "opensplat" else split_case(scene, folder)
         base = case.scores(case.given)
         splats = [case.given]
         for variant in variants:
@@ -91,9 +92,13 @@ def split_case(name: str, folder: Path) -> Case:
     return Case(given, load_photos(read_capture(split.capture).split(8)[0], MAX_PIXELS), own, other, split.exact)
 
 
-def opensplat() -> Case:
+def opensplat(folder: Path) -> Case:
+    """`folder` is that of the split `fountain`, whose reference says what two training photos saw."""
+    other_path.scored_photos(SPLITS["fountain"](folder / "capture"), folder)
+    reference = read_splat(folder / "reference.ply").to(_CPU)
     training, held_out = (load_photos(shots, MAX_PIXELS) for shots in read_capture(DATA / "fountain").split(8))
-    return Case(read_splat(DATA / "fountain/opensplat.ply").to(_CPU), training, held_out)
+    given = read_splat(DATA / "fountain/opensplat.ply").to(_CPU)
+    return Case(given, training, masked(held_out, training, reference, views=2))
 
 
 def result(case: Case, variant: str, folder: Path) -> Gaussians[Tensor]:

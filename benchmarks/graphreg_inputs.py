@@ -69,7 +69,9 @@ class Inputs:
         """Into the frame that the splats of one scene share."""
         scene, _, rest = name.partition("/")
         truth = self.data / scene / "truth.json"
-        return read_transforms(truth).get(rest.partition("/")[0], Similarity()) if truth.exists() else Similarity()
+        if rest == "whole" or not truth.exists():
+            return Similarity()
+        return read_transforms(truth)[rest.partition("/")[0]]
 
     def first_from_second(self, first: str, second: str) -> Similarity:
         return self.world_from(first).inverse() @ self.world_from(second)

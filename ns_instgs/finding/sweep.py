@@ -87,7 +87,9 @@ class _Sweep:
         energy = np.square(_centred(self.model, self.windows[0])).sum(axis=0) @ self.windows[0]
         squares = correlated(fft.rfft2(np.square(self.volume).sum(axis=0, keepdims=True)), _WINDOW[None])
         energies = (squares - correlated(spectra[:1], _WINDOW[None]) ** 2 / _WINDOW.sum()).clip(min=0.1 * energy)
-        ncc = np.stack([correlated(spectra, kernel(turn)) for turn in turns]) / np.sqrt(energy * energies + 1e-12)
+        ncc = np.stack([correlated(spectra, kernel(turn)) for turn in turns.tolist()]) / np.sqrt(
+            energy * energies + 1e-12
+        )
         best = ncc.max(axis=(0, 1))
         tops = np.argwhere((best == ndimage.maximum_filter(best, _BALL)) & (best > self.options.min_ncc))
         found = []

@@ -19,6 +19,7 @@ _FOCAL = 400.0
 _SIDE = 384  # pixels
 _NEAREST = 4.0  # The pixels that a typical standard deviation measures at the place that the nearest view looks at.
 _FARTHEST = 2.8  # radii of the whole splat
+_SMALLEST = 0.5  # In a large scene, no view shows a typical deviation in fewer pixels. That would spoil the near views.
 _LEAST_RANGE = 3.0  # The farthest view of a place is at least this many times as far as the nearest.
 _PLACES = 4096
 _NEIGHBOURS = 16  # The Gaussians that give a place its typical size.
@@ -43,7 +44,7 @@ class RandomViews:
         self._places = some.means + some.origin
         self._shares = weights / weights.sum()
         self._width = 3 * own_radius
-        self._farthest = _FARTHEST * (radius or own_radius)
+        self._farthest = min(_FARTHEST * (radius or own_radius), _FOCAL * extent.typical_size(some) / _SMALLEST)
         self._nearest = np.minimum(_FOCAL * sizes / _NEAREST, self._farthest / _LEAST_RANGE)
 
     def camera(self, *seed: int) -> Camera:

@@ -28,7 +28,7 @@ from ns_splat.files.runs import load_scene, load_splat
 from ns_splat.files.splats import read_scene, write_splat
 from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
-from ns_splat.scene.extent import bounding_sphere
+from ns_splat.scene.extent import bounding_sphere, typical_size
 from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene, Template
@@ -122,8 +122,11 @@ def sizes(case: Case) -> None:
         ratio = entry["bytes_before"] / entry["bytes_after"]
         print(f"  {len(entry['instances'])} instances of {entry['gaussians']:,} Gaussians: {ratio:.1f}x")
     print(" ", {key: value for key, value in report.items() if "bytes" in key or key in ("factors", "copies_found")})
+    # A SOG refuses Gaussians that have shrunk below its grid. This floor is far below a pixel.
+    floor = np.log(typical_size(case.before.numpy()) / 50)
+    plain = replace(case.before, log_scales=case.before.log_scales.clamp(min=floor))
     with tempfile.TemporaryDirectory() as scratch:
-        for name, splat in {"plain.sog": case.before, INSTANCED: case.scene}.items():
+        for name, splat in {"plain.sog": plain, INSTANCED: case.scene}.items():
             write_splat(splat, path := Path(scratch, name))
             print(f"  {name}: {path.stat().st_size / 1e6:.2f} MB, {case.psnr(read_scene(path).to(CPU))}")
 

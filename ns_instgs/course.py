@@ -39,9 +39,10 @@ RESIZE = Stage(
 _INSTANCE_TOLERANCE = 1.0  # on an instance's own pixels
 _SCENE_TOLERANCE = 0.5  # on whole pictures, and on the background's pixels
 _UNSETTLED = 1.0  # What may still be regained after the trial, once the rates fall.
-_USUAL_AT_REVIEW = 0.6  # What a template or a background that is large enough loses while the rates are still high.
+_USUAL_AT_REVIEW = 1.0  # A template or a background that is large enough may lose this while the rates are high.
 _PER_DOUBLING = 0.3  # What a template that is too lean regains with twice the Gaussians.
 _MOST_DOUBLINGS = 2
+_LEAST_EPOCHS = 10  # A merged background needs to see each photo about this often to recover.
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,8 @@ class InstancingCourse(Course):
         ]
         if self.tuning.rendered:
             background = fixed_background(before, shared)
+        elif self.tuning.background_share is None and self.steps - self.step < _LEAST_EPOCHS * len(self.targets.photos):
+            background = whole_background(before, shared)
         else:
             background = lean_background(before, shared, self.targets.photos, seen, self.tuning.background_share)
         self._fit = self._joint_fit(background, shared)

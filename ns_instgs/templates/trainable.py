@@ -27,7 +27,7 @@ _OFFSETS = {"position": POSITION, "colour": COLOUR, "opacity": OPACITY}
 _POSE = "pose"
 # A template of fewer Gaussians saves little by being lean, and must serve its nearest copy. So it may have this many
 # times the Gaussians of the largest.
-_SMALL, _AMPLE = 1500, 1.9
+_SMALL, _AMPLE = 3300, 1.9
 _LEAN = 0.6  # The default size, as a share of the copies' mean.
 _MAX_SIZE = 0.25  # A deviation, as a share of the object's radius.
 

@@ -10,7 +10,7 @@ from tyro.conf import Suppress
 from ns_ground.options import LIGHTGLUE, GroundOptions, Loss, Searching, Trimming
 from ns_ground.pipeline import GroundPipelineConfig
 from ns_splat.host.config import SplatTrainerConfig, _trainer  # noqa: F401  Stored runs name it here.
-from ns_splat.host.flags import specification
+from ns_splat.host.flags import Switch, specification
 from ns_splat.vision.features import DINO
 
 
@@ -26,7 +26,7 @@ class GroundTrainerConfig(SplatTrainerConfig):
     """Photos, videos, or folders with transforms.json, COLMAP models or plain photos. Every model is a collection."""
     start: Path | None = None
     """A JSON file of rough transforms or point pairs, by the collections' names. It is seldom needed."""
-    update: bool = False
+    update: Switch = False
     """Train the placed photos into the reference: new parts appear, those seen from closer sharpen, the rest stays."""
     search: Searching = "auto"
     """How starts are found: auto is gdls (SIFT) and patches (DINOv2) together; none leaves only --start."""

@@ -101,6 +101,11 @@ def test_ns_eval_scores_an_update(updated, tmp_path):
     assert figures["new_views_psnr"] > figures["new_views_input_psnr"] and figures["collections_placed"] == 1
 
 
+def test_the_flag_needs_no_value(site, tmp_path):
+    flags = ["--collections", site / "dusk", "--update", "--keep-cameras"]
+    assert "--update has nothing to add" in report(train(tmp_path, "ground", *flags, code=1))["error"]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [({"update": True, "budget": "50%"}, "an update keeps"), ({"holdout": 4}, "--holdout would have no effect")],

@@ -12,6 +12,7 @@ from torch import Tensor
 from ns_graphreg.fusion.union import Placed
 from ns_graphreg.fusion.voxels import thinned
 from ns_graphreg.thresholds import FusionOptions
+from ns_splat.align.joining import JOIN
 from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -23,30 +24,18 @@ from ns_splat.training.course import Stage
 from ns_splat.training.defaults import allowance
 from ns_splat.training.fit import Fit
 from ns_splat.training.priors import INVISIBLE
-from ns_splat.training.recipe import Recipe
 
 _VIEWS = 64  # of each part, in which it is measured what they show
 
-THIN = Recipe(
-    position_rate=3e-4,
-    position_decay=0.05,
-    scale_rate=0.02,
-    rotation_rate=0.002,
-    opacity_rate=0.05,
-    colour_rate=0.005,
-    harmonics_rate=2.5e-4,
-    harmonics_prior=0.0,
-    masked_weight=0.0,
-    shrinks=((0.25, 2.0),),
-    bands_from=(),
-    densify_from=0.1,
-)
+THIN = replace(JOIN, harmonics_rate=2.5e-4, shrinks=((0.25, 2.0),), densify_from=0.1)
 """Trains all Gaussians, after the union was thinned to a budget."""
 
-BLEND = replace(THIN, colour_rate=0.008, harmonics_rate=5e-4, densify_until=0.0, overdraw_weight=0.0)
+BLEND = replace(THIN, colour_rate=0.008, harmonics_rate=JOIN.harmonics_rate, densify_until=0.0, overdraw_weight=0.0)
 """Trains the Gaussians that the parts share, and adds none."""
 
-BLEND_RENDERS = replace(BLEND, position_rate=1e-4, scale_rate=0.01, colour_rate=0.005, shrinks=(), virtual_views=False)
+BLEND_RENDERS = replace(
+    BLEND, position_rate=1e-4, scale_rate=0.01, colour_rate=JOIN.colour_rate, shrinks=(), virtual_views=False
+)
 """The same without any photos. Renders hold nothing that the parts lack, and nothing in them passes by."""
 
 

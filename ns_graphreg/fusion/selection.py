@@ -16,9 +16,8 @@ from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import depths_under
 
-_FEWEST_VIEWS = (
-    6  # for a pair. Above that, a part is compared in the same number of views however many parts there are.
-)
+# For a pair. Above that, a part is compared in the same number of views however many parts there are.
+_FEWEST_VIEWS = 6
 
 
 @torch.no_grad()

@@ -19,21 +19,6 @@ from ns_splat.training.recipe import Recipe
 from ns_splat.training.targets import Targets
 from shared_cuda import Instances
 
-RECIPE = Recipe(
-    position_rate=3e-4,
-    position_decay=0.05,
-    scale_rate=0.02,
-    rotation_rate=0.002,
-    opacity_rate=0.05,
-    colour_rate=0.005,
-    harmonics_rate=5e-4,
-    harmonics_prior=0.0,
-    masked_weight=0.0,
-    shrinks=((0.3, 2.0),),
-    bands_from=(),
-)
-"""Its rates lie between those that train seeds and those that a finished splat goes on with."""
-
 
 class UpdateTargets(Targets):
     """Hands out old and new photos. The new ones get at least every second step, however few they are."""

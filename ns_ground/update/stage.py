@@ -18,9 +18,10 @@ from ns_ground.schedule import Schedule
 from ns_ground.shots import joined_names, joined_shots, moved
 from ns_ground.tracks import Tracks
 from ns_ground.update.agreement import Agreement, agreement
-from ns_ground.update.course import RECIPE, UpdateCourse, UpdateTargets
+from ns_ground.update.course import UpdateCourse, UpdateTargets
 from ns_ground.update.planning import seeds, showing, stand_ins
 from ns_ground.update.relighting import exposures, light_change, relit
+from ns_splat.align.joining import JOIN
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture, load_photos, write_capture
@@ -126,7 +127,7 @@ def _course(
 ) -> UpdateCourse:
     old = [photo for photo in views.train_photos if photo.name in old_names]
     targets = UpdateTargets(old, of_kind(NEW, views.train_photos), start.means.device, seed)
-    return UpdateCourse(start, frozen, targets, RECIPE, steps, budget)
+    return UpdateCourse(start, frozen, targets, JOIN, steps, budget)
 
 
 def of_kind(prefix: str, photos: Sequence[Photo]) -> list[Photo]:

@@ -13,17 +13,19 @@ from torch import Tensor
 from ns_ground.collection import Collection, read_collections
 from ns_ground.export import JOINED, SEPARATE, check_outside, files_of
 from ns_ground.options import GroundOptions
+from ns_ground.shots import new_shots
 from ns_ground.update.stage import UPDATED
 from ns_ground.views import rendered_views
 from ns_splat import sfm
 from ns_splat.align.given import read_starts, read_transforms
 from ns_splat.errors import InputError
-from ns_splat.files.captures import Capture, colmap_models, read_capture
+from ns_splat.files.captures import Capture, checked, colmap_models, read_capture
 from ns_splat.files.captures.layout import transforms_file
 from ns_splat.files.inputs import check_not_read
 from ns_splat.files.run_folder import stored_path
-from ns_splat.files.runs import load_splat
+from ns_splat.files.runs import Source, load_splat
 from ns_splat.job.base import Job
+from ns_splat.job.views import Views
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity
 
@@ -102,9 +104,7 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
     if gaussians is None:
         job.views = job.open_capture(source)
     elif splat and splat.capture:
-        job.views = job.open_capture(
-            splat.capture, held_out=splat.held_out if options.update else None, left_out=splat.left_out
-        )
+        job.views = _views_of_run(job, splat.capture, splat, options.update)
     elif renders := rendered_views(gaussians):
         job.views = job.keep_views(renders, [])
     else:
@@ -114,10 +114,23 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
         if options.output and capture.points_file:
             check_not_read(options.output, capture.points_file)
     collections = [replace(each, is_reference=_same(each.capture, job.views.capture)) for each in collections]
-    if options.update and all(each.is_reference for each in collections):
-        raise InputError(f"--update has nothing to add, as {source} is the only collection and the reference too")
+    if options.update and not any(each.fault or new_shots(each, job.views.capture) for each in collections):
+        raise InputError(f"--update has nothing to add, as the reference, {source}, has all of these photos")
     views = job.views
     return Inputs(source, views.path, views.generated, collections, list(starts), views.capture.unused_names), gaussians
+
+
+def _views_of_run(job: Job, capture: Path, run: Source, update: bool) -> Views:
+    """The photos of the reference's run. Its cameras are not refined, since its Gaussians were fitted to them.
+
+    An update holds out what that run held out, and no photo that it was trained on.
+    """
+    left_out = checked(read_capture(capture)).unused_names if run.left_out is None else run.left_out
+    if not update:
+        return job.open_capture(capture, left_out=left_out)
+    views = job.open_capture(capture, run.holdout or 0, run.held_out, left_out)
+    job.foreign_split = run.foreign_split and bool(views.held_out_shots)
+    return views
 
 
 def _check(options: GroundOptions, run: Path) -> None:

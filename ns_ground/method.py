@@ -21,7 +21,7 @@ from ns_ground.report import fill_report
 from ns_ground.schedule import Schedule, schedule
 from ns_ground.tying import tie
 from ns_ground.update.report import report_update
-from ns_ground.update.stage import UPDATED, Update
+from ns_ground.update.stage import UPDATED, Update, only_new
 from ns_ground.views import chosen_views
 from ns_splat import ranks
 from ns_splat.align.placement import Placement, placement_facts
@@ -178,7 +178,7 @@ class GroundJob(SplatJob):
 
     def _begin_update(self) -> dict[str, Any]:
         """Returns the job's state, for the other ranks. With only the reference's own photos placed, the run ends."""
-        if new := [pair for pair in self.verdict[1] if not pair[0].is_reference]:
+        if new := only_new(self.verdict[1], self.views.capture):
             folder = self.store.unused(UPDATED)
             self.update = Update.begin(self.background, self.views, new, folder, self.schedule, self.options)
             self.before = self.background

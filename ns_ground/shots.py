@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from ns_ground.collection import Collection, unique
 from ns_ground.shared_photos import shared_shots
-from ns_splat.files.captures import Shot
+from ns_splat.files.captures import Capture, Shot
 from ns_splat.scene.similarity import Similarity
 
 
@@ -40,3 +40,11 @@ def joined_shots(parts: Sequence[Sequence[Shot]], names: Sequence[dict[str, str]
         for shot in part:
             shots.setdefault(renamed[shot.name], replace(shot, name=renamed[shot.name]))
     return list(shots.values())
+
+
+def new_shots(collection: Collection, reference: Capture) -> list[Shot]:
+    """The collection's shots, without the photos that the reference was trained on or has held out."""
+    if collection.is_reference:
+        return []
+    known = {shot for shot, twin in shared_shots(collection.capture, reference) if not twin.unused}
+    return [shot for shot in collection.capture.shots if shot not in known]

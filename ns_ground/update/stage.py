@@ -15,7 +15,7 @@ from torch import Tensor
 from ns_ground.export import Placed
 from ns_ground.options import UPDATE, GroundOptions
 from ns_ground.schedule import Schedule
-from ns_ground.shots import joined_names, joined_shots, moved
+from ns_ground.shots import joined_names, joined_shots, moved, new_shots
 from ns_ground.tracks import Tracks
 from ns_ground.update.agreement import Agreement, agreement
 from ns_ground.update.course import UpdateCourse, UpdateTargets
@@ -114,6 +114,16 @@ class Update:
         course = _course(trained, reference[~free], views, state["old_names"], 1, state["budget"], seed)
         course.load_state_dict(state["course"])
         return Update(views, free, state["old_names"], course)
+
+
+def only_new(placed: Placed, reference: Capture) -> Placed:
+    """The collections with only the photos that the `reference` lacks. Those that have none are left out."""
+    new = []
+    for collection, world_from_source in placed:
+        if shots := new_shots(collection, reference):
+            capture = replace(collection.capture, shots=tuple(shots))
+            new.append((replace(collection, capture=capture, adjusted_tracks=collection.tracks), world_from_source))
+    return new
 
 
 def _course(

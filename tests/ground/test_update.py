@@ -6,15 +6,19 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
 import ns_ground
-from ns_ground.options import UPDATE
+from ns_ground.method import GroundJob
+from ns_ground.options import UPDATE, GroundOptions
 from ns_ground.update.agreement import agreement
 from ns_ground.update.course import UpdateCourse
 from ns_ground.update.relighting import exposures, light_change, relit
 from ns_splat.errors import InputError
+from ns_splat.files.captures import read_capture
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.rendering import as_bytes, render
+from ns_splat.scene.similarity import Similarity
 from ns_splat.training import scoring
 from tests.ground.rooms import Room, any_frame
 from tests.ground.test_commands import few_views, same_model  # noqa: F401
@@ -113,6 +117,40 @@ def test_the_flag_needs_no_value(site, tmp_path):
 def test_options_that_cannot_work_are_refused(site, tmp_path, options, cause):
     with few_views(), pytest.raises(InputError, match=cause):
         ns_ground.run(reference=site / "room.ply", collections=[site / "dusk"], output_dir=tmp_path, **options)
+
+
+def write_run(folder, photos, **facts):
+    """A finished run of the room with a hole. Its capture has these photos."""
+    capture = Room().write(folder / "capture", photos, Similarity())
+    write_splat(with_a_hole(), folder / "splat.ply")
+    (folder / "report.json").write_text(json.dumps({"splat_capture": str(capture), **facts}))
+    return folder
+
+
+def test_photos_that_the_reference_has_are_not_new_and_its_held_out_one_stays_held_out(tmp_path):
+    photos = Room().walk(20, 6)
+    reference = write_run(tmp_path / "run", photos[:4], holdout=8, held_out_photos=[photos[0].name], left_out_photos=[])
+    options = {"update": True, "search": "gdls", "max_num_iterations": 4, "output_dir": tmp_path}
+    both = Room().write(tmp_path / "both", photos, any_frame(1))
+    result = ns_ground.run(reference=reference, collections=[both], **options)
+    training, held_out = read_capture(result.folder / "update").split(8)
+    assert [shot.name for shot in held_out] == ["old-0 é.png"]
+    assert [shot.name for shot in training if shot.name.startswith("new")] == ["new-both-4 é.png", "new-both-5 é.png"]
+    same = Room().write(tmp_path / "same", photos[:3], any_frame(2))
+    with pytest.raises(InputError, match="nothing to add"):
+        ns_ground.run(reference=reference, collections=[same], **options)
+
+
+@pytest.mark.parametrize(("facts", "held_out"), [({"holdout": 8}, ["0 é.png"]), ({}, [])])
+def test_a_run_that_names_no_photos_keeps_its_cameras_and_its_split(site, tmp_path, monkeypatch, facts, held_out):
+    monkeypatch.setattr("ns_splat.sfm.refine", mock.Mock(side_effect=AssertionError))
+    reference = write_run(tmp_path / "run", Room().walk(35), **facts)
+    job = GroundJob(
+        GroundOptions(reference=reference, collections=(site / "dusk",), update=True, holdout=2, output_dir=tmp_path)
+    )
+    job.device = torch.device("cpu")
+    job.prepare()
+    assert [shot.name for shot in job.views.held_out_shots] == held_out
 
 
 def test_a_run_that_was_replaced_resumes_with_its_own_photo(site, tmp_path):

@@ -28,8 +28,8 @@ class Options:
     refine: bool = True
     """Whether to refine by rendering, after ICP."""
     fusion: Literal["voxels", "prune", "cut"] = "voxels"
-    """How the union meets the budget: voxel merging and pruning; pruning alone; or each Gaussian kept only where its
-    own splat's centre is the nearest, and then pruning."""
+    """`voxels` meets a budget by voxel merging and pruning, and `prune` by pruning alone. `cut` prunes too, but in
+    place of dropping duplicates it keeps each Gaussian only where its own splat's centre is the nearest."""
 
 
 @dataclass(frozen=True, kw_only=True)

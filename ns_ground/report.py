@@ -11,6 +11,7 @@ from ns_ground.features.renderer import Renderer
 from ns_ground.optimisation.descent import Hypothesis
 from ns_ground.outcome import Outcome
 from ns_ground.reference import Reference
+from ns_ground.single_photos import is_photo
 from ns_splat.align.placement import Placement
 from ns_splat.files.captures import load_photos
 from ns_splat.progress import track
@@ -44,7 +45,9 @@ def fill_report(report: Report, reference: Reference, outcomes: Sequence[Outcome
         result = "refused" if outcome.reason else "adjusted" if best and best.adjusted else "placed"
         table.append([name, str(placement.details["photos"]), result, *figures, ", ".join(outcome.tied_to)])
         if outcome.reason:
-            report.failures.append(f"{placement.source} is not placed: {outcome.reason}.")
+            # The model of a single photo is the run's own, and its path does not tell which photo it has.
+            named = outcome.collection.given if is_photo(outcome.collection.given) else placement.source
+            report.failures.append(f"{named} is not placed: {outcome.reason}.")
         else:
             report.lines.append(f"{name}: {placement.details['photos']} photos, {figures[3]} of corners in place.")
     placed = [placement for placement in placements if placement.accepted]

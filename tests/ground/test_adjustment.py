@@ -12,12 +12,14 @@ from ns_ground.features.meta_image import describe
 from ns_ground.grounding import ground
 from ns_ground.optimisation.bundle_adjustment import TINY, bundle_adjust
 from ns_ground.options import AdjustmentOptions, Options
+from ns_ground.report import fill_report
 from ns_ground.shots import moved
 from ns_ground.tracks import Tracks, read_tracks
 from ns_ground.verification.mirror import fits_better_mirrored
 from ns_splat.align.distances import degrees_between
 from ns_splat.align.gauss_newton import Pivot
 from ns_splat.files.captures import read_capture
+from ns_splat.report import Report
 from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import DISTANCE, Room, any_frame, moved_by
 from tests.ground.test_files import write_model
@@ -81,6 +83,9 @@ def test_a_single_photo_is_placed_with_its_focal_length_and_one_of_another_room_
     shots = moved(here.collection.capture.shots, here.world_from_source)
     assert (worst(shots, [photo]) < [1, 0.04]).all() and shots[0].lens.fx == pytest.approx(photo.camera.fx, rel=0.04)
     assert elsewhere.world_from_source is None
+    report = Report()
+    fill_report(report, reference, [here, elsewhere])
+    assert report.failures[0].startswith(f"{tmp_path / 'elsewhere.png'} is not placed")
 
 
 def test_a_mirror_image_is_told_from_the_photo(reference):

@@ -65,5 +65,5 @@ def relit(photo: Photo, compared: Agreement, log_gain: Plane, change: float, opt
 
 def _ratios(compared: Agreement, blur: float) -> Plane:
     """(h, w, 3): the log of the reference's colours over the photo's."""
-    taken = smoothed(compared.photo.rgb.astype(np.float32) / 255, blur)
+    taken = smoothed(np.divide(compared.photo.rgb, 255, dtype=np.float32), blur)
     return np.log((smoothed(compared.rendered, blur) + _DARK) / (taken + _DARK))

@@ -22,7 +22,8 @@ def shrunk(photo: Photo, max_pixels: int) -> Photo:
 
 def fast_precision() -> torch.autocast:
     """A context in which models run in bfloat16, on processors that multiply it faster than float32."""
-    return torch.autocast("cpu", torch.bfloat16, enabled=bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+    # The older releases of torch that we support have no public test for that.
+    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
 def picture_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w 3"]:

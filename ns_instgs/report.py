@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +83,7 @@ def savings(before: Gaussians[Tensor], outcome: Outcome) -> dict[str, Any]:
                 "centre": placement.translation.tolist(),
                 "gaussians_before": len(rows),
                 "predicted_psnr_gain": -in_new_views,
-                "training_psnr_gain": -in_photos,
+                "training_psnr_gain": -in_photos if math.isfinite(in_photos) else None,
             }
             for placement, rows, in_new_views, in_photos in zip(template.placements, copies, *losses, strict=True)
         ]

@@ -1,22 +1,25 @@
 """Merging, fine-tuning and judging, given the repeats."""
 
 import io
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from ns_instgs.course import FINE_TUNE, InstancingCourse, instanced
+from ns_instgs.course import FINE_TUNE, InstancingCourse, Outcome, instanced
 from ns_instgs.finding import Copy, Repeat
 from ns_instgs.report import savings
 from ns_instgs.templates.background import lean_background
 from ns_instgs.templates.merging import merged, seen_in
 from ns_instgs.templates.options import FineTuneOptions
+from ns_instgs.templates.validation import PsnrLosses
 from ns_splat.align.distances import degrees_between
 from ns_splat.align.gauss_newton import Pivot
 from ns_splat.scene.blocks import joined, together
 from ns_splat.scene.gaussians import Gaussians
+from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
 from ns_splat.shrinking import merged as merged_down
@@ -87,6 +90,17 @@ def test_without_a_fit_the_splat_comes_back_as_it_was(numbers, steps):
     before, train, _ = toys.trained()
     outcome = instanced(before, [toys.known_repeat(before, numbers)] if numbers else [], targets(train), steps)
     assert outcome.scene.templates == () and outcome.scene.background is before and outcome.found == len(numbers)
+
+
+def test_an_instance_that_no_scored_photo_shows_leaves_the_report_valid_json():
+    before, repeat = plates([0, 0], [1.0, 1.0])
+    template = Template.of(merged(before, repeat, torch.ones(800))[0], toys.POSES[:2])
+    rows = [[copy.rows for copy in repeat.copies]]
+    predicted = PsnrLosses([[0.1, 0.2]], 0.0, 0.0)
+    on_photos = PsnrLosses([[0.3, np.inf]], 0.0, 0.0)
+    facts = savings(before, Outcome(InstancedScene(before[:0], (template,)), 2, rows, predicted, on_photos))
+    instances = json.loads(json.dumps(facts, allow_nan=False))["templates"][0]["instances"]
+    assert [instance["training_psnr_gain"] for instance in instances] == [-0.3, None]
 
 
 def test_a_scene_of_nothing_but_instances():

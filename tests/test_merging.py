@@ -1,6 +1,8 @@
 """Merging Gaussians, and `ns-splat convert --budget`."""
 
+import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.pooling import covariances_of, pooled
 from ns_splat.scene.similarity import Similarity
-from ns_splat.shrinking import MergeTree, merged
+from ns_splat.shrinking import FileSize, MergeTree, merged
 from ns_splat.shrinking.clusters import Clusters
 from ns_splat.shrinking.pieces import pieces_of
 
@@ -171,3 +173,12 @@ def test_an_impossible_budget_is_refused(source, budget, capsys):
         main(["convert", str(source), str(source.with_name("small.ply")), "--budget", budget])
     assert "--budget" in capsys.readouterr().err
     assert not source.with_name("small.ply").exists()
+
+
+def test_measuring_a_file_leaves_a_programs_logging_as_it_was(source):
+    logging.disable(logging.ERROR)
+    try:
+        assert FileSize(10**9, Path("a.ply")).holds(read_splat(source))
+        assert not logging.getLogger("ns_splat").isEnabledFor(logging.ERROR)
+    finally:
+        logging.disable(logging.NOTSET)

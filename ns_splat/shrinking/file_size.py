@@ -66,14 +66,15 @@ class FileSize:
     @contextmanager
     def written(self, gaussians: Gaussians[Any]) -> Iterator[Path]:
         """A temporary file of these very Gaussians."""
-        logging.disable(logging.WARNING)  # What the format changes is said once, of the real file.
+        disabled = logging.root.manager.disable
+        logging.disable(max(disabled, logging.WARNING))  # What the format changes is said once, of the real file.
         try:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, self.output.name)
                 self.write(InstancedScene(gaussians.numpy()), path)
                 yield path
         finally:
-            logging.disable(logging.NOTSET)
+            logging.disable(disabled)
 
     def as_stored(self, gaussians: Splat) -> Splat:
         """With the positions and the higher SH bands that a reader of their file would get, in any order."""

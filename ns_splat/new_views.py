@@ -178,7 +178,7 @@ def _warped(
     variances = []
     for scene, depth_map in zip(scenes, depth_maps, strict=True):
         points = unprojected(view_of(_frame(scene), camera), _depth(scene, camera))
-        looks = []
+        looks: list[Tensor] = []
         seen = []
         for (index, photo), picture in zip(sources.items(), pictures, strict=True):
             coordinates, depths = image_coordinates(view_of(_frame(scene), photo.camera), points.flatten(1))

@@ -99,7 +99,7 @@ def _new_views(
     random = np.random.default_rng(0)
     chosen = np.concatenate([random.choice(copy, each) for copy in copies])
     subjects = before.means.numpy(force=True)[chosen] + before.origin
-    scenes = [before, after]
+    scenes = before, after
     views = [*new_views(scenes, photos, _VIEWS), *new_views(scenes, photos, len(subjects), subjects)]
     return [Target(view.camera, (255 * view.rgb).clamp(0, 255).round().byte(), None, view.mask) for view in views]
 

@@ -126,7 +126,7 @@ def _levels(template: Template, antialiased: bool, device: torch.device) -> Leve
     weights = shown.clip(max=shown.mean()) + 1e-12
     ancestors = np.arange(len(finest))
     first = np.zeros(len(finest), np.uint8)
-    levels = []
+    levels: list[Level] = []
     shifts = []
     reach = 0.0
     while len(template) // _FEWER >= _FEWEST:

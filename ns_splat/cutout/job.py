@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ns_splat import sfm
 from ns_splat.cutout.matting import matted
@@ -39,7 +40,8 @@ class PlainJob(SplatJob):
             return spilled(matted(photo, subject, thresholds) for photo in track(photos, "Cutting out"))
 
         training = cut(whole.train_photos)
-        self.views = self.keep_views(training, cut(whole.held_out_photos), generated=False)
+        kept = self.keep_views(training, cut(whole.held_out_photos), generated=False)
+        self.views = replace(kept, scale=1.0, left_out=whole.left_out_names)  # The photos are scaled already.
         sfm.carry_posing(whole.path, self.views.path)
         self.log.lap("cut out")
         covered = [photo.camera.within(max(1, int(photo.shown.sum()))) for photo in training]

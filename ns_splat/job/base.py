@@ -16,8 +16,8 @@ from torch import Tensor
 from ns_splat import ranks, sfm
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
-from ns_splat.files.captures import Capture, write_capture
-from ns_splat.files.inputs import geodetic_origin_of
+from ns_splat.files.captures import Capture, checked, read_capture, write_capture
+from ns_splat.files.inputs import check_not_read, geodetic_origin_of
 from ns_splat.files.run_folder import FORMAT
 from ns_splat.files.runs import capture_facts
 from ns_splat.job.log import RunLog
@@ -142,7 +142,7 @@ class Job(ABC):
         capture, generated = self.splat_capture()
         facts |= capture_facts(self.folder, capture, generated)
         if capture == self.views.path:
-            facts["left_out_photos"] = self.views.capture.unused_names
+            facts["left_out_photos"] = self.views.left_out_names
         first_input = next(iter(self.options.inputs()), None)  # The result is in its frame.
         facts["geodetic_origin"] = first_input and geodetic_origin_of(first_input)
         sfm.report_posing(self.report, capture, self.folder)
@@ -205,13 +205,13 @@ class Job(ABC):
             left_out = ()
         views = self._views_of(path, holdout, held_out=held_out, left_out=left_out)
         self.given_capture = views.capture
-        if left_out is None and not self.options.keep_cameras:
-            refined = self.store.unused("capture")
-            if sfm.refine(views.capture, refined):
-                sfm.carry_posing(path, refined)
-                self.log.lap("refine")
-                return replace(views, path=refined)
-        return views
+        self.check_points_kept(views.capture)
+        return self._refined(views) if left_out is None and not self.options.keep_cameras else views
+
+    def check_points_kept(self, capture: Capture) -> None:
+        """Refuses an `--output` that names the capture's seed points."""
+        if self.options.output is not None and capture.points_file is not None:
+            check_not_read(self.options.output, capture.points_file)
 
     def keep_views(self, training: Sequence[Photo], held_out: Sequence[Photo], generated: bool = True) -> Views:
         """Writes the pictures into the run's folder, as a capture of its own."""
@@ -233,6 +233,16 @@ class Job(ABC):
         """Raises KeyboardInterrupt on all ranks if one has had a signal. Call it just after a checkpoint."""
         if self.stop.agree():
             raise KeyboardInterrupt
+
+    def _refined(self, views: Views) -> Views:
+        """The views of a copy with better cameras in the run's folder, if any can be found."""
+        folder = self.store.unused("capture")
+        if not sfm.refine(views.capture, folder):
+            return views
+        sfm.carry_posing(views.path, folder)
+        misplaced = checked(read_capture(folder)).unused_names  # A wrong pose does not stand out among rough ones.
+        self.log.lap("refine")
+        return replace(views, path=folder, left_out=[*views.left_out_names, *misplaced])
 
     def _views_of(self, path: Path, holdout: int | None, **more: Any) -> Views:
         options = self.options

@@ -42,7 +42,9 @@ def resume(options: Options) -> tuple[Options, Resumed | None]:
         state |= _checkpoint_of_format_1(state, folder)
     _check_method(state["method_name"], options.METHOD)
     views = views_in(state, folder)
-    if options.data is not None and str(options.data) != state["options"]["data"]:  # The capture has moved.
+    # A run that has posed, refined or cut out its photos goes on with its own copy, wherever the user's has moved.
+    has_own = views.path.is_relative_to(folder) and views.path.exists()
+    if options.data is not None and str(options.data) != state["options"]["data"] and not has_own:
         views = replace(views, path=options.data)
     # The job's own state holds the number of steps. A flag may repeat what the run chose by default.
     chosen = {name: state["views"][name] for name in ("holdout", "max_pixels") if name in options.given()}

@@ -173,6 +173,7 @@ class Runner:
         job.views = resumed.views
         if job.views.path.is_relative_to(resumed.folder) and resumed.folder != job.folder.resolve():
             job.views = replace(job.views, path=job.store.copy_in(job.views.path))
+        job.check_points_kept(job.views.capture)
         was = resumed.state["poses"]
         now = job.views.poses()
         if was.keys() != now.keys() or not all(np.allclose(was[name], now[name], 1e-9, 1e-9) for name in now):
@@ -186,9 +187,6 @@ class Runner:
     def _claim(self, in_place: bool) -> None:
         """Makes the folder this run's, now that its inputs are accepted, and saves the first checkpoint."""
         job = self.job
-        points_file = job.views.capture.points_file
-        if job.options.output is not None and points_file is not None:
-            check_not_read(job.options.output, points_file)
         job.stop.unsaved = True
         if not in_place:
             job.store.claim(job.RESULTS, job.views.path)

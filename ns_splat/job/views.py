@@ -42,6 +42,11 @@ class Views:
         capture = read_capture(self.path)
         return checked(capture) if self.left_out is None else capture.without({*self.left_out})
 
+    @property
+    def left_out_names(self) -> list[str]:
+        """The photos that are not used, including any that a copy of the capture lacks for that reason."""
+        return sorted({*(self.left_out or ()), *self.capture.unused_names})
+
     @cached_property
     def train_shots(self) -> list[Shot]:
         if self.training is not None:
@@ -94,7 +99,7 @@ class Views:
             "scale": self.scale,
             "generated": self.generated,
             "held_out": [shot.name for shot in self.held_out_shots],
-            "left_out": self.capture.unused_names,
+            "left_out": self.left_out_names,
         }
 
     @staticmethod

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -120,11 +122,26 @@ def _improved(shots: Sequence[Shot], pixels: int, options: RefiningOptions) -> _
 def _better_cameras(given: _Bundle, start: Sequence[Shot], noise: float, options: RefiningOptions) -> _Bundle | None:
     """Frees the poses, and then the lenses too. Each must lower the error by more than fitting the noise does."""
     best = _adjust(_Bundle(start, given.tracks), given.shots, noise, options)
-    calibrated = _adjust(best, [], noise, options, lenses=True)  # Anchors would hold the lenses too.
-    if calibrated.error < options.lens_gain * best.error:
-        anchored = [replace(shot, lens=own.lens) for shot, own in zip(given.shots, calibrated.shots, strict=True)]
-        best = _adjust(calibrated, anchored, noise, options)
+    with suppress(ValueError):  # The lens that was found describes no camera.
+        shared = replace(best, shots=_sharing_lenses(best.shots))
+        calibrated = _adjust(shared, [], noise, options, lenses=True)  # Anchors would hold the lenses too.
+        if calibrated.error < options.lens_gain * best.error:
+            anchored = [replace(shot, lens=own.lens) for shot, own in zip(given.shots, calibrated.shots, strict=True)]
+            best = _adjust(calibrated, anchored, noise, options)
     return best if best.error < options.gain * _adjust(given, [], noise, options, poses=False).error else None
+
+
+def _sharing_lenses(shots: Sequence[Shot]) -> list[Shot]:
+    """Photos that each state a lens of their own, as a phone's tracking does, get the median one of their size.
+
+    A lens that is adjusted on one photo fits that photo's noise.
+    """
+    uses = Counter(shot.lens for shot in shots)
+    by_size = defaultdict(list)
+    for lens in sorted((lens for lens in uses if uses[lens] == 1), key=lambda lens: lens.fx):
+        by_size[lens.width, lens.height].append(lens)
+    medians = {lens: alike[len(alike) // 2] for alike in by_size.values() for lens in alike}
+    return [replace(shot, lens=medians.get(shot.lens, shot.lens)) for shot in shots]
 
 
 def _in_stored_pixels(tracks: Tracks, shots: Sequence[Shot], matches: MatchedPhotos) -> Tracks:
@@ -155,6 +172,9 @@ def _adjust(
     config = pycolmap.BundleAdjustmentConfig()
     for number in model.reg_image_ids():
         config.add_image(number)
+    for camera, uses in Counter(image.camera_id for image in model.images.values()).items():
+        if uses == 1:
+            config.set_constant_cam_intrinsics(camera)
     for number in range(count, model.num_points3D()):
         config.add_constant_point(number + 1)
     settings = pycolmap.BundleAdjustmentOptions(

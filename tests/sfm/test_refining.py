@@ -1,6 +1,7 @@
 """Cameras that are only roughly right."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import ns_splat
+from ns_splat.errors import InputError
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.runs import load_splat
 from ns_splat.scene.photo import Points
@@ -65,6 +67,14 @@ def test_a_distortion_that_the_photos_lack_is_removed(corner):  # noqa: F811
     assert np.linalg.norm(lens.project(corner_ray) - edited(corner).shots[0].lens.project(corner_ray)) < 2
 
 
+def test_photos_that_each_state_a_lens_get_one_correction(corner):  # noqa: F811
+    shots = edited(corner, k1=0.15).shots
+    own = [replace(shot, lens=replace(shot.lens, fx=220 + index / 100)) for index, shot in enumerate(shots)]
+    (lens,) = {shot.lens for shot in adjusted(own)}
+    corner_ray = np.array([[0.45, 0.33]])
+    assert np.linalg.norm(lens.project(corner_ray) - edited(corner).shots[0].lens.project(corner_ray)) < 2
+
+
 def test_vignetting_and_tone_curves_are_undone(data, tmp_path):
     capture = read_capture(data / "hall/part_a")
     capture = replace(capture, shots=capture.shots[:6])
@@ -101,15 +111,39 @@ def test_a_copy_keeps_masks_split_and_points_and_stays_in_its_folder(corner, tmp
     assert (load_photos(copy.shots[:1], 10**6)[0].mask == load_photos(shots[:1], 10**6)[0].mask).all()
 
 
-def test_a_run_trains_on_the_refined_cameras_and_hands_them_on(corner, tmp_path):  # noqa: F811
-    true = edited(corner).shots
-    content = json.loads((corner[0] / "transforms.json").read_text())
+@pytest.fixture
+def rough(corner, tmp_path):  # noqa: F811
+    """The options of a brief run on a capture with one rough pose, seed points, and a photo that its split omits."""
+    folder = shutil.copytree(corner[0], tmp_path / "in")
+    content = json.loads((folder / "transforms.json").read_text())
     turn = Similarity(Rotation.from_euler("x", 0.5, degrees=True).as_matrix()).matrix
     content["frames"][2]["transform_matrix"] = (content["frames"][2]["transform_matrix"] @ turn).tolist()
-    (corner[0] / "rough.json").write_text(json.dumps(content))
-    options = {"data": corner[0] / "rough.json", "output_dir": tmp_path, "max_num_iterations": 2, "budget": "500"}
+    names = [frame["file_path"] for frame in content["frames"]]
+    content |= {"test_filenames": names[:1], "train_filenames": names[1:5]}
+    (folder / "transforms.json").write_text(json.dumps(content))
+    return {"data": folder, "output_dir": tmp_path / "runs", "max_num_iterations": 2, "budget": "500"}
 
-    run = ns_splat.run(**options).folder
+
+def test_a_run_trains_on_the_refined_cameras_and_hands_them_on(corner, rough):  # noqa: F811
+    result = ns_splat.run(**rough)
+    run = result.folder
     assert load_splat(run).capture == run / "capture"
-    assert shifts(read_capture(run / "capture").shots, true, corner[1]).max() < 0.3
-    assert not (ns_splat.run(**options, keep_cameras=True).folder / "capture").exists()
+    assert shifts(read_capture(run / "capture").shots, edited(corner).shots[:5], corner[1]).max() < 0.3
+    assert result.report["left_out_photos"] == ["05.png"] and result.report["held_out_photos"] == ["00.png"]
+    assert not (ns_splat.run(**rough, keep_cameras=True).folder / "capture").exists()
+
+
+def test_a_refined_run_resumes_when_it_is_told_that_the_capture_has_moved(rough, tmp_path):
+    run = ns_splat.run(**rough).folder
+    moved = rough["data"].rename(tmp_path / "moved")
+    resumed = ns_splat.run(load_dir=run, data=moved, max_num_iterations=4, output_dir=tmp_path)
+    assert resumed.report["splat_capture"] == "capture" and resumed.report["left_out_photos"] == ["05.png"]
+
+
+def test_the_seed_points_of_a_rough_capture_are_not_overwritten(corner, rough):  # noqa: F811
+    seeds = rough["data"] / "sparse_pc.ply"
+    header = f"ply\nformat ascii 1.0\nelement vertex {len(corner[1])}\n"
+    header += "".join(f"property float {axis}\n" for axis in "xyz") + "end_header"
+    np.savetxt(seeds, corner[1], header=header, comments="")
+    with pytest.raises(InputError, match="inputs are never overwritten"):
+        ns_splat.run(**rough, output=seeds)

@@ -53,14 +53,15 @@ def levelled(up: Vectors) -> Similarity:
 def fit_to_gps(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOptions) -> GpsFit | None:
     """Puts the camera centres on the `positions` of their fixes, or gives None if those do not tell scale and north.
 
-    `up` is the vertical that the photos suggest. The fixes overrule it only if they are exact and cover an area.
+    `up` is the vertical that the photos suggest. The fixes overrule it if they are exact and cover an area, or if they
+    clearly contradict it: photos that look straight down, all with one heading, suggest a wall.
     """
     known = np.flatnonzero(np.isfinite(positions[:, 0]))
     centres = centres[known]
     positions = positions[known]
     if len(centres) < options.min_fixes:
         return None
-    fit = _fit_freely(centres, positions, options) or _fit_level(centres, positions, up, options)
+    fit = _fit_freely(centres, positions, up, options) or _fit_level(centres, positions, up, options)
     if fit is None or len(fit.inliers) < options.min_fixes:
         return None
     placed = fit.local_from_model.apply(centres[fit.inliers])[:, :2]
@@ -69,7 +70,7 @@ def fit_to_gps(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOp
     return replace(fit, inliers=known[fit.inliers]) if wide else None
 
 
-def _fit_freely(centres: Vectors, positions: Vectors, options: GpsOptions) -> GpsFit | None:
+def _fit_freely(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOptions) -> GpsFit | None:
     """All seven parameters, if the fixes determine them."""
     if np.isnan(positions).any():
         return None
@@ -79,7 +80,9 @@ def _fit_freely(centres: Vectors, positions: Vectors, options: GpsOptions) -> Gp
     placed = fit.local_from_model.apply(centres[fit.inliers])
     width = np.sqrt(np.linalg.eigvalsh(np.cov(placed.T))[1].clip(min=0))
     error = max(fit.median_error, options.min_error / np.sqrt(len(placed)))
-    return replace(fit, exact=True) if error < np.radians(options.max_tilt) * width else None
+    disagreement = np.arccos((fit.local_from_model.rotation[2] @ up).clip(-1, 1))
+    max_tilt = max(np.radians(options.max_tilt), disagreement / options.outlier)
+    return replace(fit, exact=True) if error < max_tilt * width else None
 
 
 def _fit_level(centres: Vectors, positions: Vectors, up: Vectors, options: GpsOptions) -> GpsFit | None:

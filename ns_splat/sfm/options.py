@@ -33,7 +33,8 @@ class GpsOptions:
     max_tilt: float = 3.0
     """Degrees. If the fixes leave the vertical more open than this, the photos give it."""
     outlier: float = 4.0
-    """A fix that misses by this many times the median miss is left out."""
+    """A fix that misses by this many times the median miss is left out. So is the photos' vertical, if it differs
+    from that of the fixes by this many times what they leave open."""
     trials: int = 200
     """Pairs of fixes that are tried. With half of all fixes bad, one pair in four is good."""
     prior_share: float = 0.25

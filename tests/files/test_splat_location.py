@@ -21,7 +21,9 @@ def placed(tmp_path):
 
 
 def gives_away(path):
-    """Whether the latitude is anywhere in the file, as text or as a double."""
+    """Whether the latitude is anywhere in the file or the folder, as text or as a double."""
+    if path.is_dir():
+        return any(map(gives_away, path.iterdir()))
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".spz" else path.read_bytes()
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -31,8 +33,9 @@ def gives_away(path):
 
 @pytest.mark.parametrize("name", STATING + SILENT)
 def test_no_converted_file_states_the_place(placed, tmp_path, name):
-    main(["convert", placed, str(tmp_path / name)])
-    assert not gives_away(tmp_path / name)
+    (tmp_path / "out").mkdir()
+    main(["convert", placed, str(tmp_path / "out" / name)])
+    assert not gives_away(tmp_path / "out")
 
 
 @pytest.mark.parametrize("name", STATING)
@@ -43,9 +46,11 @@ def test_the_place_is_stated_on_request(placed, tmp_path, name):
 
 
 def test_a_run_s_copy_for_sharing_drops_the_place_and_cleaning_can_keep_it(placed, tmp_path):
-    for name in ("b.sog", "b.spz", "b.compressed.ply"):
-        write_splat(ball(300), tmp_path / name, geodetic_origin=PLACE)
-        assert not gives_away(tmp_path / name)
+    for number, name in enumerate(["a.compressed.ply", "a.sog", "a/meta.json", "a.spz", *SILENT]):
+        folder = tmp_path / str(number)
+        folder.mkdir()
+        write_splat(ball(300), folder / name, geodetic_origin=PLACE)
+        assert not gives_away(folder)
     main(["clean", placed, str(tmp_path / "clean.ply"), "--keep-location"])
     assert read_geodetic_origin(tmp_path / "clean.ply") == PLACE
 

@@ -50,6 +50,11 @@ def test_a_flight_overrules_the_photos_up_and_its_bad_fixes(seed):
     assert degrees < 1 and fit.inliers.tolist() == [6, *range(8, 20)]
 
 
+def test_rough_fixes_of_a_flight_overrule_only_an_up_that_they_clearly_contradict():
+    assert not fitted(FLIGHT, 2.0, 0, tilt=2)[0].exact
+    assert fitted(FLIGHT, 2.0, 0, tilt=90)[1] < 3
+
+
 def test_fixes_without_altitude_still_give_scale_and_north():
     assert fitted(FLIGHT, 0.3, 0, spoil=lambda fixes: fixes[:, 2].fill(np.nan))[1] < 1
 

@@ -59,7 +59,22 @@ def polish(model: Any, options: SfmOptions) -> None:
     """Adjusts the model robustly, and further than a mapper does."""
     import pycolmap
 
-    pycolmap.bundle_adjustment(model, robust_adjustment(options))
+    # `pycolmap.bundle_adjustment` does the same, but switches COLMAP's log back on.
+    pycolmap.ObservationManager(model).filter_observations_with_negative_depth()
+    config = all_images(model)
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    pycolmap.create_default_bundle_adjuster(robust_adjustment(options), config, model).solve()
+    model.update_point_3d_errors()
+
+
+def all_images(model: Any) -> Any:
+    """The `pycolmap.BundleAdjustmentConfig` that adjusts every posed image."""
+    import pycolmap
+
+    config = pycolmap.BundleAdjustmentConfig()
+    for number in model.reg_image_ids():
+        config.add_image(number)
+    return config
 
 
 def robust_adjustment(options: SfmOptions) -> Any:

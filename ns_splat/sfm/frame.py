@@ -13,7 +13,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.similarity import Similarity, Vectors
 from ns_splat.scene.upright import up_of
-from ns_splat.sfm.adjusting import reprojection_error, robust_adjustment
+from ns_splat.sfm.adjusting import all_images, reprojection_error, robust_adjustment
 from ns_splat.sfm.georeference import GpsFit, fit_to_gps, levelled, local_positions
 from ns_splat.sfm.options import SfmOptions
 from ns_splat.sfm.photos import PlainPhoto
@@ -61,9 +61,6 @@ def _adjusted(
     adjusted = copy.deepcopy(model)
     for number, focal in focals.items():
         adjusted.camera(number).focal_length = focal
-    config = pycolmap.BundleAdjustmentConfig()
-    for number in model.reg_image_ids():
-        config.add_image(number)
     priors = [
         pycolmap.PosePrior(
             corr_data_id=model.image(number).data_id,
@@ -78,7 +75,7 @@ def _adjusted(
     settings = robust_adjustment(options)
     settings.refine_focal_length = not focals
     with working("Adjusting to GPS"):
-        pycolmap.create_pose_prior_bundle_adjuster(settings, prior_options, config, priors, adjusted).solve()
+        pycolmap.create_pose_prior_bundle_adjuster(settings, prior_options, all_images(model), priors, adjusted).solve()
     return adjusted
 
 

@@ -23,6 +23,7 @@ from ns_splat.scene.extent import sample
 from ns_splat.scene.photo import Points
 from ns_splat.scene.similarity import Similarity
 from ns_splat.scene.viewing import viewing_distance
+from ns_splat.sfm.adjusting import all_images
 from ns_splat.sfm.copying import copy_capture
 from ns_splat.sfm.models import model_of, quiet_pycolmap, with_cameras_of
 from ns_splat.sfm.options import RefiningOptions
@@ -169,9 +170,7 @@ def _adjust(
     points = bundle.tracks.points
     count = len(points.positions)
     model = model_of(bundle.shots, _anchored(bundle.tracks, given), distorting=lenses)
-    config = pycolmap.BundleAdjustmentConfig()
-    for number in model.reg_image_ids():
-        config.add_image(number)
+    config = all_images(model)
     for camera, uses in Counter(image.camera_id for image in model.images.values()).items():
         if uses == 1:
             config.set_constant_cam_intrinsics(camera)

@@ -7,8 +7,9 @@ from scipy.spatial.transform import Rotation
 
 from ns_splat.align.distances import degrees_between
 from ns_splat.files.captures.matching import match
-from ns_splat.sfm.adjusting import relocalise
+from ns_splat.sfm.adjusting import polish, relocalise, reprojection_error
 from ns_splat.sfm.georeference import fit_to_gps, local_positions
+from ns_splat.sfm.models import quiet_pycolmap
 from ns_splat.sfm.options import GpsOptions, SfmOptions
 from ns_splat.sfm.pairs import choose_pairs
 from ns_splat.sfm.photos import PlainPhoto
@@ -108,6 +109,15 @@ def test_matching_by_words_finds_what_comparing_all_descriptors_finds():
     exact = set(map(tuple, match(*found).tolist()))
     assert len(exact) > 50 and len(quick & exact) > 0.85 * len(quick | exact)
     assert len(match_by_words(first, blank)) == len(match_by_words(blank, second)) == 0
+
+
+def test_polishing_lowers_the_error_and_prints_nothing(capfd):
+    with quiet_pycolmap():
+        model = pycolmap.synthesize_dataset(pycolmap.SyntheticDatasetOptions(num_rigs=1, num_frames_per_rig=5))
+        pycolmap.synthesize_noise(pycolmap.SyntheticNoiseOptions(point3D_stddev=0.02), model)
+        before = reprojection_error(model)
+        polish(model, SfmOptions())
+    assert reprojection_error(model) < before / 10 and not capfd.readouterr().err
 
 
 def test_a_misplaced_photo_is_posed_again_from_its_matches():

@@ -134,4 +134,5 @@ def _cached_draft(
         return {**draft.parameters(), "origin": draft.origin}
 
     stored = cached("cut-out-draft", inputs, arrays)
-    return Gaussians(*(stored[name] for name in PARAMETERS), stored["origin"]).to(device)
+    means, log_scales, wxyz, logit_opacities, sh = (stored[name] for name in PARAMETERS)
+    return Gaussians(means, log_scales, wxyz, logit_opacities, sh, stored["origin"]).to(device)

@@ -91,7 +91,7 @@ def _sightings(photos: Sequence[Photo], tracks: Tracks, options: ShadingOptions)
         sums = cv2.integral(cv2.cvtColor(photos[index].rgb, cv2.COLOR_RGB2GRAY))
         values = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
         values = values / ((right - left) * (bottom - top))
-        squares = squared_radii(*pixels[kept].T, camera.width, camera.height)
+        squares = squared_radii(pixels[kept, 0], pixels[kept, 1], camera.width, camera.height)
         found = np.column_stack([np.full(len(values), index), np.array(rows)[kept], values, squares])
         columns.append(found[(values > options.values[0]) & (values < options.values[1])])
     indices, points, values, squares = np.vstack(columns).T

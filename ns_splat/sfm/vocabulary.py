@@ -22,7 +22,7 @@ _RATIO = 0.85  # Lowe's
 class Indexed:
     """A photo's unit descriptors, with an inverted file over the words."""
 
-    descriptors: NDArray[np.float16]
+    descriptors: NDArray[np.floating]
     members: list[NDArray[np.intp]]
     """For each word, the descriptors to which it is the nearest."""
     probes: list[NDArray[np.intp]]
@@ -31,7 +31,7 @@ class Indexed:
     """A unit vector for the whole photo (VLAD)."""
 
     @staticmethod
-    def of(descriptors: NDArray[np.float16], words: NDArray[np.float32]) -> Indexed:
+    def of(descriptors: NDArray[np.floating], words: NDArray[np.float32]) -> Indexed:
         rows = descriptors.astype(np.float32)
         nearest = (np.square(words).sum(axis=1) - 2 * rows @ words.T).argsort(axis=1)[:, :_PROBES]
         members = [np.flatnonzero(nearest[:, 0] == word) for word in range(_WORDS)]

@@ -38,7 +38,9 @@ def matted(photo: Photo, found: Subject, options: CutOutOptions) -> Photo:
         silhouette = visible(draft, found.labels, crop.camera).numpy(force=True)
         if crop.alpha is None:
             coarseness = np.sqrt(max(1.0, silhouette.size / options.close_up.pixels))
-            colours, opacities = matte(crop.rgb.astype(np.float32) / 255, silhouette, options.slack * coarseness)
+            colours, opacities = matte(
+                np.divide(crop.rgb, 255, dtype=np.float32), silhouette, options.slack * coarseness
+            )
             rgb[window] = np.rint(255 * colours * opacities[..., None])
             alpha[window] = np.rint(255 * opacities)
         else:  # The photo's own alpha is better than any that can be found for it.

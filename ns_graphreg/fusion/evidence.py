@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -53,6 +54,23 @@ class Layers:
     def lift(self, *layers: Tensor) -> Float[Tensor, "layers n"]:
         """For each layer, each Gaussian's sum of it over the pixels, by blend weight."""
         return lift_footprints(self.footprints, torch.stack(layers, dim=2).float()).T
+
+    def lift_beside(self, other: Layers, layer: Tensor) -> Float[Tensor, " n"]:
+        """As `lift`, with the other part's Gaussians in the picture too."""
+        footprints = torch.cat([self.footprints, other.footprints])
+        return lift_footprints(footprints, layer[..., None].float())[: len(self.footprints), 0]
+
+    def outdone_by(self, others: Sequence[Layers], options: FusionOptions) -> Bool[Tensor, "h w"]:
+        """The regions where another part is sharper, or has a thing that this one lacks."""
+        outdone = torch.zeros_like(self.solid)
+        for other in others:
+            finer = self.log_size - other.log_size
+            behind = other.log_depth - self.log_depth
+            sharper = (behind < options.same_depth) & (finer > options.far_finer / 2)
+            fuller = (behind < -options.same_depth) & (finer > -options.far_finer / 2)
+            outdone |= (other.alpha > 0.5) & (sharper | fuller | (finer > 2 * options.far_finer))
+        # Pixel by pixel, the sizes of two equally good parts differ too.
+        return F.avg_pool2d(outdone[None].float(), 11, 1, 5, count_include_pad=False)[0] > 0.4
 
 
 @dataclass(eq=False)

@@ -29,6 +29,9 @@ def select(placed: Sequence[Placed], options: FusionOptions) -> list[Evidence]:
     for earlier, later in track(pairs, "Finding floaters and changes"):
         _settle_conflicts(earlier, later, later.cameras_on(earlier, count), True, options)
         _settle_conflicts(later, earlier, earlier.cameras_on(later, count), False, options)
+        for part, rival in ((later, earlier), (earlier, later)):
+            if not part.part.photos:
+                _drop_blurs(part, rival, count, options)
     for earlier, later in track(pairs, "Finding duplicates"):
         # The second call draws only what the first has left, so no surface is dropped from both.
         _drop_duplicates(later, earlier, later.cameras_on(earlier, count), options)
@@ -72,6 +75,25 @@ def _settle_conflicts(
     else:
         part.overruled |= changed
         part.dropped |= floating | changed
+
+
+def _drop_blurs(part: Evidence, rival: Evidence, count: int, options: FusionOptions) -> None:
+    """Drops the Gaussians of a bare part that veil more of the rival's sharp surfaces than they add of their own.
+
+    A splat has smears around what its photos saw. Without the photos, only the rival's sharpness gives them away.
+    """
+    useful = part.weights.clone()
+    harm = torch.zeros_like(useful)
+    for camera in part.cameras_on(rival, count):
+        own = part.render(camera, options, whole=True)
+        outdone = own.outdone_by([rival.render(camera, options)], options)
+        useful -= own.lift(outdone)[0] / outdone.numel()
+    for camera in rival.cameras_on(part, count):
+        own = part.render(camera, options)
+        drawn = rival.render(camera, options)
+        outdone = own.outdone_by([drawn], options)
+        harm += own.lift_beside(drawn, outdone) / outdone.numel()
+    part.dropped |= (harm > useful + 1 / options.pixels / 10) & ~part.prevailing
 
 
 def _drop_duplicates(part: Evidence, rival: Evidence, cameras: Sequence[Camera], options: FusionOptions) -> None:

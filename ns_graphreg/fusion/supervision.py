@@ -65,14 +65,8 @@ def _masked(view: Photo, own: Evidence, parts: Sequence[Evidence], options: Fusi
 def _outdone(part: Evidence, others: Sequence[Evidence], camera: Camera, options: FusionOptions) -> Bool[Tensor, "h w"]:
     """The pixels of a part's own render where another part is sharper or more complete."""
     own = part.render(camera, options, whole=True)
-    outdone, filled = torch.zeros(2, *own.alpha.shape, dtype=torch.bool, device=own.alpha.device)
-    for other in others:
-        drawn = other.render(camera, options)
-        finer = own.log_size - drawn.log_size
-        behind = drawn.log_depth - own.log_depth
-        sharper = (behind < options.same_depth) & (finer > options.far_finer / 2)
-        fuller = (behind < -options.same_depth) & (finer > -options.far_finer / 2)  # It has a thing that this lacks.
-        outdone |= (drawn.alpha > 0.5) & (sharper | fuller | (finer > 2 * options.far_finer))
-        filled |= (drawn.alpha > 0.1) & ~own.solid
-    # By region: pixel by pixel, the sizes of two equally good parts differ too.
-    return filled | (F.avg_pool2d(outdone[None].float(), 11, 1, 5, count_include_pad=False)[0] > 0.4)
+    drawn = [other.render(camera, options) for other in others]
+    outdone = own.outdone_by(drawn, options)
+    for other in drawn:
+        outdone |= (other.alpha > 0.1) & ~own.solid
+    return outdone

@@ -12,7 +12,6 @@ from torch import Tensor
 from ns_graphreg.fusion.union import Placed
 from ns_graphreg.fusion.voxels import thinned
 from ns_graphreg.thresholds import FusionOptions
-from ns_splat.align.joining import JOIN
 from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -24,6 +23,7 @@ from ns_splat.training.course import Stage
 from ns_splat.training.defaults import allowance
 from ns_splat.training.fit import Fit
 from ns_splat.training.priors import INVISIBLE
+from ns_splat.training.recipe import JOIN
 
 _VIEWS = 64  # of each part, in which it is measured what they show
 

@@ -20,7 +20,7 @@ from ns_splat.scene.photo import Photo
 from ns_splat.scene.similarity import Similarity
 from ns_splat.vision.features import Dino
 from ns_splat.vision.keypoints import Keypoints, keypoints
-from ns_splat.vision.loading import fingerprint
+from ns_splat.vision.loading import fast_precision, fingerprint
 
 _PATCH_PIXELS = 100  # A patch holds at least this many of a photo's pixels.
 _THUMBNAIL = 25_000  # pixels
@@ -74,8 +74,7 @@ def patches_of(photo: Photo, dino: Dino, most: int) -> Float[Tensor, "rows colum
     count = min(most, max(_THUMBNAIL, photo.rgb[..., 0].size) // _PATCH_PIXELS)
 
     def compute() -> dict[str, np.ndarray]:
-        # Where a CPU has instructions for bfloat16, that halves the time and turns a feature by about one degree.
-        with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
+        with fast_precision():  # It turns a feature by about one degree.
             patches = dino.patches(torch.tensor(photo.rgb) / 255, count)
         return {"patches": patches.half().numpy(force=True)}
 

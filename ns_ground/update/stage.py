@@ -21,7 +21,6 @@ from ns_ground.update.agreement import Agreement, agreement
 from ns_ground.update.course import UpdateCourse, UpdateTargets
 from ns_ground.update.planning import seeds, showing, stand_ins
 from ns_ground.update.relighting import exposures, light_change, relit
-from ns_splat.align.joining import JOIN
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture, load_photos, write_capture
@@ -35,6 +34,7 @@ from ns_splat.scene.rendering import shown_weights
 from ns_splat.scene.stand_ins import split
 from ns_splat.training.budget import MIN_GAUSSIANS
 from ns_splat.training.defaults import allowance
+from ns_splat.training.recipe import JOIN
 from ns_splat.training.state import packed, unpacked
 
 UPDATED = "update"

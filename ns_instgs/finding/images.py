@@ -20,12 +20,6 @@ def shrunk(photo: Photo, max_pixels: int) -> Photo:
     return Photo(photo.name, camera, resample(photo.rgb, *size), mask=mask)
 
 
-def fast_precision() -> torch.autocast:
-    """A context in which models run in bfloat16, on processors that multiply it faster than float32."""
-    # The older releases of torch that we support have no public test for that.
-    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
-
-
 def picture_of(photo: Photo, device: torch.device) -> Float[Tensor, "h w 3"]:
     return torch.tensor(photo.rgb, device=device) / 255
 

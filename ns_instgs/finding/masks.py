@@ -9,11 +9,12 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ns_instgs.finding.images import blurred, fast_precision, picture_of
+from ns_instgs.finding.images import blurred, picture_of
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import lift, parameters_of, view_of
 from ns_splat.vision.grounding import Detector
+from ns_splat.vision.loading import fast_precision
 from ns_splat.vision.sam import Sam
 from ns_splat.vision.segments import at_size, segments
 from shared_cuda import rasterise

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from ns_instgs.finding.images import fast_precision, picture_of, usable_of
+from ns_instgs.finding.images import picture_of, usable_of
 from ns_instgs.finding.masks import Masked
 from ns_instgs.finding.options import MaskOptions
 from ns_splat.files.cache import Arrays
@@ -22,6 +22,7 @@ from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.rendering import lift
 from ns_splat.vision.features import Dino, pooled
+from ns_splat.vision.loading import fast_precision
 from ns_splat.vision.segments import at_edge
 
 _PER_MASK = {"photos": np.int64, "labels": np.int64, "cut": np.bool_, "embeddings": np.float32}

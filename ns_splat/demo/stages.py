@@ -10,6 +10,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +83,13 @@ class Stage:
 
 def _ns_train(words: list[str], folder: Path, log: Path) -> None:
     """The whole of a stage's process."""
-    from nerfstudio.scripts.train import entrypoint
-
+    (script,) = entry_points(group="console_scripts", name="ns-train")
     os.chdir(folder)
     with log.open("w") as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
     sys.argv = words
-    entrypoint()
+    script.load()()
 
 
 FIRST, SECOND = (Stage(walk, "splat", f"--data {walk} --budget 30000", 1500) for walk in WALKS)

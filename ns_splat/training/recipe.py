@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Strategy = Literal["gradient", "mcmc"]
@@ -87,3 +87,18 @@ CONTINUE = Recipe(
     masked_weight=0.0,
 )
 """Trains a finished splat further as it is, at about the rates that standard 3DGS ends with."""
+
+JOIN = replace(
+    CONTINUE,
+    position_rate=3e-4,
+    position_decay=0.05,
+    scale_rate=0.02,
+    rotation_rate=0.002,
+    opacity_rate=0.05,
+    colour_rate=0.005,
+    harmonics_rate=5e-4,
+    shrinks=((0.3, 2.0),),
+    densify_until=Recipe.densify_until,
+    overdraw_weight=Recipe.overdraw_weight,
+)
+"""Joins two splats, or a splat and new photos. It densifies, at rates between those of the two recipes above."""

@@ -172,7 +172,7 @@ def exposed_like(
 def _projection(camera: Camera) -> NDArray[np.float64]:
     """The matrix (3, 4) to homogeneous coordinates in which the picture reaches from 0 to 1."""
     unit = camera.resized(1, 1)
-    return [[unit.fx, 0, unit.cx], [0, unit.fy, unit.cy], [0, 0, 1]] @ camera.camera_from_world.matrix[:3]
+    return np.array([[unit.fx, 0, unit.cx], [0, unit.fy, unit.cy], [0, 0, 1]]) @ camera.camera_from_world.matrix[:3]
 
 
 def dilated(values: Float[Tensor, "1 h w"], size: int = 3) -> Float[Tensor, "1 h w"]:

@@ -10,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 import xxhash
 from jaxtyping import Float
@@ -20,6 +21,12 @@ from ns_splat.progress import working
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CHANGES = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+
+
+def fast_precision() -> torch.autocast:
+    """A context in which models run in bfloat16, on processors that multiply it faster than float32."""
+    # The older releases of torch that we support have no public test for that.
+    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
 @contextmanager

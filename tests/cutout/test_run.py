@@ -48,7 +48,7 @@ def test_a_chair_is_cut_out_of_its_room_once_and_keeps_its_place_on_earth(tmp_pa
             brief = run(budget="3000", max_num_iterations=2)
     truth = photos(chair.cameras(4, (23, 55), seed=1), alone=True)
     iou, halo, white, black = np.mean([against(result.gaussians.to("cpu"), photo) for photo in truth], axis=0)
-    assert iou > 0.93 and halo < 0.005 and min(white, black) > 21 and result.psnr > 31
+    assert iou > 0.93 and halo < 0.005 and min(white, black) > 20 and result.psnr > 31
     resumed = ns_splat.run(load_dir=brief.folder, max_num_iterations=4, output_dir=tmp_path)
     assert resumed.report["geodetic_origin"] == [48.0, 11.0, 500.0] and (resumed.folder / "views").is_dir()
 

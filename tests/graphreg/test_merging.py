@@ -64,6 +64,16 @@ def test_the_sharper_splat_wins_in_either_order(sharp):
     assert shares[sharp] < 0.05 and shares[1 - sharp] > 0.6
 
 
+def test_a_bare_splat_loses_its_smear_on_the_other_s_sharp_surface_and_keeps_what_it_alone_has():
+    west, east = yard.splat(-3, 0, 0).to("cpu"), yard.splat(0, 3, 1).to("cpu")
+    smear = yard.splat(0, 3, 2).to("cpu")[::40]
+    smear = replace(smear, log_scales=smear.log_scales + 2, sh=torch.zeros_like(smear.sh))
+    parts = [Placed(each, around(Part(each)), [], []) for each in (union([west, smear]), east)]
+    first, second = select(parts, FUSION)
+    assert first.dropped[len(west) :].float().mean() > 0.8
+    assert first.dropped[: len(west)].float().mean() < 0.05 and second.dropped.float().mean() < 0.05
+
+
 def test_what_one_bare_file_alone_shows_comes_out_bit_for_bit(tmp_path, monkeypatch):
     """The choices are made on a subsample, as they are for a splat of millions."""
     monkeypatch.setattr("ns_splat.scene.subsample.subsampled.__wrapped__.__defaults__", (5000,))

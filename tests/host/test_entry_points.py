@@ -4,6 +4,7 @@ import inspect
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -37,7 +38,7 @@ def test_they_import_no_large_library_and_no_method_s_steps():
 
 @pytest.mark.parametrize(
     ("method", "first"),
-    [("splat", "data"), ("reorg", "splat"), ("graphreg", "splats"), ("instgs", "splat"), ("ground", "reference")],
+    [("splat", "cut-out"), ("reorg", "splat"), ("graphreg", "splats"), ("instgs", "splat"), ("ground", "reference")],
 )
 def test_help_begins_with_the_method_s_own_flags(method, first, capsys):
     assert run("ns-train", method, "--help") == 0
@@ -50,7 +51,12 @@ def test_once_they_are_loaded_the_host_s_look_at_the_stack_does_not_search_all_m
 
     import ns_splat.host.config  # noqa: F401
 
-    get_external_methods()
+    def from_a_frame_without_a_file():
+        """In a thread, whose stack has none of the test runner's frames."""
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(eval, "call()", {"call": get_external_methods}).result()
+
+    from_a_frame_without_a_file()
     with mock.patch("inspect.ismodule", wraps=inspect.ismodule) as is_module:
-        get_external_methods()
+        from_a_frame_without_a_file()
     assert 0 < is_module.call_count < 10 * len(sys.modules)

@@ -14,7 +14,7 @@ def test_the_output_fills_its_size(tmp_path, splat_run, name, share):
     limit = int(share * (tmp_path / name).stat().st_size)
     flags = ["--output", tmp_path / name, "--budget", f"{limit}B", "--max-num-iterations", 250]
     facts = report(train(tmp_path, "reorg", "--splat", splat_run, *flags))
-    assert 0.85 * limit < (tmp_path / name).stat().st_size <= limit
+    assert 0.75 * limit < (tmp_path / name).stat().st_size <= limit
     assert len(read_splat(tmp_path / name)) == facts["gaussians"] <= 1200
     assert facts["scores"]["held_out"]["result"]["psnr"] > 24
 

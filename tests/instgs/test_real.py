@@ -48,4 +48,4 @@ def test_eight_cars_become_instances_of_one_at_the_quality_of_the_input(data):
     assert [len(template.placements) for template in scene.templates] == [8]
     copies = plain[torch.cat([copy.rows for copy in repeat.copies])]
     assert InstancedScene(copies).nbytes > 8 * scene.templates[0].nbytes
-    assert scenes.psnr(scene, held_out) > scenes.psnr(plain, held_out) - 0.1
+    assert scenes.psnr(scene.expanded(), held_out) > scenes.psnr(plain, held_out) - 0.1

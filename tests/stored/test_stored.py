@@ -1,6 +1,7 @@
 """What released versions stored still opens, and what a later one stores is refused."""
 
 import json
+import re
 import shutil
 import tarfile
 import zipfile
@@ -12,7 +13,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.run_folder import FORMAT
 from ns_splat.files.runs import load_splat
 from ns_splat.files.splats import read_scene, read_splat
-from tests.files.splat_builders import assert_same
+from tests.files.splat_builders import PRECISION, assert_same
 from tests.host.conftest import report, run, train
 from tests.stored.archive import HERE, unpack
 
@@ -43,7 +44,8 @@ def test_a_finished_run_scores_as_it_did(runs, method, tmp_path):
     if method == "ground":
         assert found["collections_placed"] == 2
     else:
-        assert found["psnr"] == pytest.approx(stated["scores"]["held_out"]["result"]["psnr"], abs=0.01)
+        key, photos = ("psnr", "held_out") if "held_out" in stated["scores"] else ("training_psnr", "training")
+        assert found[key] == pytest.approx(stated["scores"][photos]["result"]["psnr"], abs=0.01)
     captures = {"graphreg": folder / "views", "ground": runs.parent / "front" if "format" in stated else None}
     assert load_splat(folder).capture == captures.get(method, runs.parent / "capture")
 
@@ -79,7 +81,9 @@ def test_a_finished_run_trains_further(runs, tmp_path):
 def test_an_instanced_file_expands_to_its_splat(runs):
     scene = read_scene(runs / "instgs/finished/scene.instgs")
     assert [len(template.placements) for template in scene.templates] == [2]
-    assert_same(scene.expanded(), read_splat(runs / "instgs/finished/splat.ply"), [1e-5] * 6)
+    with zipfile.ZipFile(runs / "instgs/finished/scene.instgs") as file:
+        precision = [1e-5] * 6 if json.loads(file.read("index.json"))["version"] == 1 else PRECISION["sog"]
+    assert_same(scene.expanded(), read_splat(runs / "instgs/finished/splat.ply"), precision)
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
@@ -96,7 +100,7 @@ def test_a_later_format_is_refused_by_every_reader(runs, tmp_path, capsys):
     with pytest.raises(InputError, match=message):
         load_splat(later)
 
-    unstated = (later / "config.yml").read_text().replace("\nformat: 1\n", "\n")
+    unstated = re.sub(r"^format: \d+\n", "", (later / "config.yml").read_text(), flags=re.MULTILINE)
     (later / "config.yml").write_text(f"{unstated}format: {FORMAT + 1}\n")
     assert evaluate(later, tmp_path) == 1 and message in capsys.readouterr().err
     (later / "report.json").unlink()

@@ -59,7 +59,7 @@ class GraphRegOptions(JobOptions):
 
     def refuse_ignored(self) -> None:
         """Refuses the options that a new run would ignore."""
-        self.refuse_unused("runs bring their own photos", "data")
+        self.refuse_unused("runs bring their own photos", "data", "keep_cameras")
         self.refuse_unused("a merge adds no Gaussians", "strategy", "rim")
         if self.align_only:
             self.refuse_unused("--align-only trains nothing", "budget", "max_num_iterations")

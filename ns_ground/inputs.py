@@ -113,7 +113,8 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
         check_outside([job.folder / JOINED, job.folder / SEPARATE], files_of(capture))
         if options.output and capture.points_file:
             check_not_read(options.output, capture.points_file)
-    collections = [replace(each, is_reference=_same(each.capture, job.views.capture)) for each in collections]
+    given = job.given_capture if gaussians is None else job.views.capture  # Training may have refined its cameras.
+    collections = [replace(each, is_reference=_same(each.capture, given)) for each in collections]
     if options.update and not any(each.fault or new_shots(each, job.views.capture) for each in collections):
         raise InputError(f"--update has nothing to add, as the reference, {source}, has all of these photos")
     views = job.views

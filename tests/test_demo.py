@@ -127,7 +127,8 @@ def test_the_figures_follow_the_runs_files(browser, generated, furnished, tmp_pa
             ]
     assert links == [[stage.page, f"{stage.run}/report.html"] for stage in stages.STAGES[2:]]
     assert all((generated / page).is_file() for page, _ in links)
-    assert "dusk-east/" in (generated / stages.GROUNDED.page).read_text()
+    grounded, rebuilt = ((generated / stage.page).read_text() for stage in (stages.GROUNDED, stages.REBUILT))
+    assert grounded.count('"04.png"') == len(inputs.DUSK) != rebuilt.count('"04.png"')
 
 
 @pytest.mark.parametrize(("shared", "found"), [(10, "0"), (90, "2")])

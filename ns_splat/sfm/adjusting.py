@@ -55,7 +55,7 @@ def relocalise(model: Any, geometries: Mapping[Pair, Any], options: SfmOptions) 
 
 
 @working("Adjusting the cameras")
-def polish(model: Any, options: SfmOptions) -> None:
+def polish(model: Any, options: SfmOptions, refine_focal: bool = True) -> None:
     """Adjusts the model robustly, and further than a mapper does."""
     import pycolmap
 
@@ -63,7 +63,9 @@ def polish(model: Any, options: SfmOptions) -> None:
     pycolmap.ObservationManager(model).filter_observations_with_negative_depth()
     config = all_images(model)
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
-    pycolmap.create_default_bundle_adjuster(robust_adjustment(options), config, model).solve()
+    settings = robust_adjustment(options)
+    settings.refine_focal_length = refine_focal
+    pycolmap.create_default_bundle_adjuster(settings, config, model).solve()
     model.update_point_3d_errors()
 
 

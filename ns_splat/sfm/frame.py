@@ -35,7 +35,7 @@ def in_frame(model: Any, photos: Sequence[PlainPhoto], options: SfmOptions) -> t
         fixes = {numbers[index]: positions[index] for index in fit.inliers}
         deviation = options.gps.prior_share * fit.median_error
         focals = {model.image(number).camera_id: focal for number in numbers if (focal := photos[number - 1].focal)}
-        limit = (1 + options.gps.max_strain) * reprojection_error(model)
+        limit = (1 + options.max_strain) * reprojection_error(model)
         # What the photos leave open, the priors decide: first GPS and EXIF together, and else GPS alone.
         attempts = (_adjusted(model, fixes, deviation, held, options) for held in ([focals, {}] if focals else [{}]))
         model = next((each for each in attempts if reprojection_error(each) <= limit), model)

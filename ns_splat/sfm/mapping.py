@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ns_splat.progress import track, working
-from ns_splat.sfm.adjusting import polish, relocalise
+from ns_splat.sfm.adjusting import polish, relocalise, reprojection_error
 from ns_splat.sfm.matching import Matches
 from ns_splat.sfm.options import SfmOptions
 from ns_splat.sfm.photos import lens_groups
@@ -26,10 +27,18 @@ def reconstruct(matches: Matches, images: Path, options: SfmOptions) -> list[Any
     cameras = _cameras(matches, images, options)
     known = np.mean([camera.has_prior_focal_length for camera in cameras])
     models = _map(matches, cameras, images, options, len(cameras) > options.max_incremental and known > 0.5)
-    for model in models:
-        if model.num_reg_images() >= MIN_PHOTOS:
-            polish(model, options)
-    return models
+    stated = all(photo.focal for photo in matches.photos)
+    return [_polished(model, stated, options) if model.num_reg_images() >= MIN_PHOTOS else model for model in models]
+
+
+def _polished(model: Any, stated: bool, options: SfmOptions) -> Any:
+    """Focal lengths that EXIF has `stated` change only if that fits clearly better. Flat ground fits almost any."""
+    polish(model, options, refine_focal=not stated)
+    if not stated:
+        return model
+    free = copy.deepcopy(model)
+    polish(free, options)
+    return free if (1 + options.max_strain) * reprojection_error(free) < reprojection_error(model) else model
 
 
 def _cameras(matches: Matches, images: Path, options: SfmOptions) -> list[Any]:
@@ -88,6 +97,8 @@ def _map(matches: Matches, cameras: Sequence[Any], images: Path, options: SfmOpt
             settings.ba_local_function_tolerance = options.tolerance
             settings.ba_global_function_tolerance = options.tolerance
             settings.triangulation.ignore_two_view_tracks = False  # With few photos, no third one sees the scene's rim.
+            # The first few photos of a flat scene would let a focal length run off, and the later ones keep it there.
+            settings.ba_refine_focal_length = not all(photo.focal for photo in matches.photos)
             models = pycolmap.incremental_mapping(database, images, scratch, settings)
     for model in models.values():
         if at_once:

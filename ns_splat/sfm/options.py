@@ -40,8 +40,6 @@ class GpsOptions:
     prior_share: float = 0.25
     """A fix's deviation in bundle adjustment, as a share of the median miss. At 1, many keypoints would outweigh it,
     although they all share the error of one lens."""
-    max_strain: float = 0.02
-    """The share by which that may raise the reprojection error. Beyond it, the photos contradict the fixes."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +82,8 @@ class SfmOptions:
     """The mappers' adjustments end when a step lowers the cost by less than this share. A last one goes on further."""
     noise: float = 0.5
     """Pixels. In that last adjustment, larger errors count linearly, and not squared."""
+    max_strain: float = 0.02
+    """The share by which GPS or EXIF's focal length may raise the reprojection error, before the photos overrule it."""
     min_observed: float = 0.7
     """A photo is posed again if it observes less than this share of the points that its matches lead to."""
     max_error: float = 4.0

@@ -107,3 +107,13 @@ def test_fountain_without_its_poses_agrees_with_the_survey(data, tmp_path):
     degrees = max(degrees_between(ours.camera_from_world, theirs.camera_from_world) for ours, theirs in pairs)
     # The true figures are 5 mm, 0.06 degrees and 0.05%.
     assert metres < 0.015 and degrees < 0.2 and found[0].fx == pytest.approx(true[0].fx, rel=0.005)
+
+
+def test_flat_ground_from_above_keeps_the_focal_length_of_its_exif(data, tmp_path):
+    """Any other fits nearly as well, and would put the ground at another depth."""
+    (tmp_path / "photos").mkdir()
+    for path in sorted((data / "beach").glob("*.JPG"))[:10]:
+        with Image.open(path) as image:
+            image.resize((800, 450)).save(tmp_path / "photos" / path.name, quality=95, exif=image.getexif())
+    sfm.pose(tmp_path / "photos", tmp_path / "capture")
+    assert read_capture(tmp_path / "capture").shots[0].camera.fx == pytest.approx(457, rel=0.03)

@@ -20,11 +20,10 @@ def exposures(agreements: Sequence[Agreement], options: UpdateOptions) -> Plane:
 
     A photo that shows little of the reference gets the gain of the whole collection.
     """
-    weights = [each.weights[..., None] ** options.strictness for each in agreements]
-    sums = np.array(
-        [(own * _ratios(each, options.window)).mean(axis=(0, 1)) for own, each in zip(weights, agreements, strict=True)]
-    )
+    weights = [each.weights**options.strictness for each in agreements]
     shares = np.array([[own.mean()] for own in weights])
+    medians = [_median(_ratios(each, options.window), own) for own, each in zip(weights, agreements, strict=True)]
+    sums = shares * medians
     common = sums.sum(axis=0) / (shares.sum() + 1e-9)
     return (sums + options.least_support * common) / (shares + options.least_support)
 
@@ -61,6 +60,14 @@ def relit(photo: Photo, compared: Agreement, log_gain: Plane, change: float, opt
         return replace(photo, rgb=rgb)
     kept = cv2.resize(shadows.astype(np.uint8), photo.rgb.shape[1::-1]) == 0
     return replace(photo, rgb=rgb, mask=kept if photo.mask is None else kept & photo.mask)
+
+
+def _median(ratios: Plane, weights: Plane) -> Plane:
+    """(3,): each channel's weighted median. A plain passer-by before plain ground agrees, and would shift a mean."""
+    values = ratios.reshape(-1, 3)
+    order = values.argsort(axis=0)
+    totals = weights.ravel()[order].cumsum(axis=0)
+    return np.take_along_axis(values, order, axis=0)[(totals >= totals[-1] / 2).argmax(axis=0), range(3)]
 
 
 def _ratios(compared: Agreement, blur: float) -> Plane:

@@ -11,7 +11,7 @@ import torch
 import ns_ground
 from ns_ground.method import GroundJob
 from ns_ground.options import UPDATE, GroundOptions
-from ns_ground.update.agreement import agreement
+from ns_ground.update.agreement import Agreement, agreement
 from ns_ground.update.course import UpdateCourse
 from ns_ground.update.relighting import exposures, light_change, relit
 from ns_splat.errors import InputError
@@ -20,6 +20,7 @@ from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import scoring
+from tests import scenes
 from tests.ground.rooms import Room, any_frame
 from tests.ground.test_commands import few_views, same_model  # noqa: F401
 from tests.host.conftest import no_downloads, report, run, train  # noqa: F401
@@ -163,3 +164,12 @@ def test_a_run_that_was_replaced_resumes_with_its_own_photo(site, tmp_path):
     again = ns_ground.run(load_dir=results[0].folder / "replaced/1", output_dir=tmp_path / "again")
     first, second, resumed = (each.placements[0].world_from_source.translation for each in (*results, again))
     assert np.abs(resumed - first).max() < 1e-3 < np.abs(resumed - second).max()
+
+
+def test_a_plain_passer_by_does_not_tint_a_photo_s_exposure():
+    photo = scenes.generated()[0][0]
+    rgb = np.full_like(photo.rgb, 100)
+    rgb[:, : rgb.shape[1] // 4] = 250, 20, 250
+    everywhere = np.ones(rgb.shape[:2], np.float32)
+    compared = Agreement(replace(photo, rgb=rgb), np.full(rgb.shape, 0.8, np.float32), everywhere, everywhere)
+    np.testing.assert_allclose(np.exp(exposures([compared], UPDATE)), 2, rtol=0.02)

@@ -117,7 +117,8 @@ def test_the_viewers_panel_picks_edits_and_saves(browser, instgs_run, tmp_path):
         (client,) = model.panel.viser_server.get_clients().values()
         eye, target, up = client.camera.position, client.camera.look_at, client.camera.up_direction
         camera = Camera.looking_at(eye, target, up, len(plain) / 2 / np.tan(client.camera.fov / 2), *plain.shape[1::-1])
-        pixels = camera.project(model.panel.viser_from_world.apply(centres(original)))[0] + [0, TOP]
+        places = model.panel.viser_from_world.apply(centres(original))
+        pixels, above = (camera.project(places + np.array([0, 0, lift]))[0] + [0, TOP] for lift in (0, 0.01))
         chosen = int(np.linalg.norm(pixels - [290, 280], axis=1).argmin())
         x, y = pixels[chosen]
 
@@ -127,9 +128,10 @@ def test_the_viewers_panel_picks_edits_and_saves(browser, instgs_run, tmp_path):
         user.reads(f"Instance {chosen + 1} of 4")
         user.presses("Recolour the template")
         user.sees(lambda picture: red(picture) > red(plain) + 0.01)
-        page.mouse.move(x, y - 40)  # The handle's upward arrow.
+        arrow = (above - pixels)[chosen] / np.linalg.norm((above - pixels)[chosen])  # The handle's upward one.
+        page.mouse.move(*pixels[chosen] + 40 * arrow)
         page.mouse.down()
-        page.mouse.move(x, y - 100, steps=3)
+        page.mouse.move(*pixels[chosen] + 100 * arrow, steps=3)
         page.mouse.up()
         user.sees(lambda _: centres(model.drawn())[chosen, 2] > centres(original)[chosen, 2] + 0.1)
         for button, answer in [("Add a moved copy", "5 of 5"), ("Remove the instance", "Removed"), ("Undo", "Undone")]:

@@ -14,7 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 import ns_ground
-from benchmarks.ground_inputs import heading, row, trained
+from benchmarks.graphreg_inputs import INPUTS, Inputs
+from benchmarks.ground_inputs import heading, row
 from benchmarks.running import DATA
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.splats import read_splat
@@ -42,16 +43,14 @@ CASES = {
     "dusk": Case("hall/part_a", "hall/west"),
     "dusk, bare": Case("hall/part_a", "hall/west", bare=True),
 }
-SIZES = {"castle": (1300, 60_000), "courtyard": (1300, 60_000), "hall": (1500, 50_000)}
-"""The steps and the budget of the splats that are trained alone."""
 
 
-def main(runs: Path, cases: tuple[str, ...] = tuple(CASES), steps: int | None = None) -> None:
-    """Splats are trained under `runs` unless they are there. Each update's folder gets `pictures.png`."""
+def main(cases: tuple[str, ...] = tuple(CASES), steps: int | None = None, inputs: Inputs = INPUTS) -> None:
+    """Each update's folder gets `pictures.png`."""
     heading("Case", "Old views", "After", "New views", "After", "Their own splat", "Unchanged", "Gaussians", "CPU s")
     for name in cases:
         case = CASES[name]
-        old, own = (trained(runs, DATA / path, *SIZES[path.split("/")[0]], HOLDOUT) for path in (case.old, case.new))
+        old, own = inputs.path(case.old), inputs.path(case.new)
         started = time.process_time()
         result = ns_ground.run(
             reference=old / "splat.ply" if case.bare else old,
@@ -59,7 +58,7 @@ def main(runs: Path, cases: tuple[str, ...] = tuple(CASES), steps: int | None = 
             update=True,
             holdout=HOLDOUT,
             max_num_iterations=steps,
-            output_dir=runs,
+            output_dir=inputs.runs / "updates",
             experiment_name=name.replace(", ", "-").replace(" ", "-"),
         )
         seconds = time.process_time() - started

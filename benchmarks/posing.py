@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -19,11 +20,14 @@ import numpy as np
 import tyro
 from scipy.optimize import least_squares
 
-import ns_splat
+from benchmarks import other_path
+from benchmarks.other_path_masks import masked
+from benchmarks.other_path_splits import MAX_PIXELS
 from benchmarks.running import DATA, Usage, measure
 from ns_splat.align.closed_form import fit_similarity
 from ns_splat.align.distances import degrees_between
-from ns_splat.files.captures import Capture, read_capture
+from ns_splat.files.captures import Capture, load_photos, read_capture
+from ns_splat.files.captures.pictures import resample
 from ns_splat.scene.viewing import viewing_distance
 
 POSED = ("fountain", "fox", "bonsai")
@@ -56,15 +60,22 @@ def peer(runs: Path, scenes: list[str], /) -> None:
         print(f"{name}: ns-process-data posed {len(read_capture(folder).shots)} in {usage.cpu_seconds:.0f} CPU s")
 
 
-def training(runs: Path, scenes: list[str], /, steps: int | None = None, seeds: int = 1) -> None:
-    """After `poses`, whose captures it reads."""
+def training(runs: Path, scenes: list[str], /, seed: int = 0) -> None:
+    """After `poses`, whose captures it reads. What two training photos saw is scored, as from another path."""
     for name in scenes:
+        seen = None
         for label, capture in (("given", DATA / name), ("our", runs / name)):
-            results = [
-                ns_splat.run(data=capture, output_dir=runs / label, max_num_iterations=steps, seed=seed)
-                for seed in range(seeds)
+            splat = other_path.trained(other_path.OURS, capture, runs / label / name, seed)[0]
+            training, held_out = (load_photos(shots, MAX_PIXELS) for shots in read_capture(capture).split(8))
+            seen = seen or [photo.mask for photo in masked(held_out, training, splat, views=2)]
+            masks = (
+                resample(mask * np.uint8(255), *photo.rgb.shape[1::-1]) == 255
+                for mask, photo in zip(seen, held_out, strict=True)
+            )
+            scores = [
+                other_path.psnr(splat, replace(photo, mask=mask)) for photo, mask in zip(held_out, masks, strict=True)
             ]
-            print(f"{name} on {label} poses:", *(f"{result.psnr:.2f} dB" for result in results))
+            print(f"{name} on {label} poses: {np.mean(scores):.2f} dB")
 
 
 def long_video(runs: Path, minutes: list[float], /) -> None:

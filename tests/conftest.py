@@ -21,6 +21,13 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def brief_guard():
+    """A quarter of its views cover the tests' small scenes. All would take longer than the runs that they judge."""
+    with mock.patch("ns_reorg.guard._VIEWS", 32):
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real captures and splat files, which a user's clone does not have."""

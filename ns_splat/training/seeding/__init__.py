@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_splat.errors import InputError
+from ns_splat.files.cache import cached
 from ns_splat.progress import working
 from ns_splat.scene import harmonics
 from ns_splat.scene.blocks import together
@@ -50,7 +51,9 @@ def seed_gaussians(
     origin = origin_for(points.positions)
     distance = viewing_distance(points.positions, cameras)
 
-    dense = _dense(photos, points.positions, origin, distance, up, 2 * limit // 3, seed)
+    given = photos, points.positions, origin, distance, up, 2 * limit // 3, seed
+    arrays = cached("dense-seeds", given, lambda: _dense(*given).numpy().parameters())
+    dense = Gaussians(**arrays, origin=origin, antialiased=False).to("cpu")
     kept = random.permutation(len(points.positions))[: limit - len(dense)]
     means = torch.from_numpy(points.positions[kept] - origin).float()
     neighbours = torch.cat([means, dense.means])

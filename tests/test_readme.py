@@ -24,7 +24,7 @@ QUICK = {
 
 
 def write_inputs(folder):
-    scenes.write_capture(folder / "CAPTURE", *toys.generated())
+    scenes.write_capture(folder / "PHOTOS", *toys.generated())
     (folder / "masks").mkdir()
     for mask in toys.write_masks(folder / "masks").glob("*.png"):
         if int(mask.stem) % 3 != 1:

@@ -23,11 +23,11 @@ from tests.test_readme import write_inputs
 
 # Each command, and a control that its viewer must have.
 RUNS = {
-    "splat": ("splat --data CAPTURE --max-num-iterations 120 --budget 800", "Output type"),
-    "mcmc": ("splat --data CAPTURE --max-num-iterations 120 --budget 800 --strategy mcmc", "Enable"),
-    "reorg": ("reorg --data CAPTURE --splat scene.ply --max-num-iterations 120", "Blending depth"),
+    "splat": ("splat --data PHOTOS --max-num-iterations 120 --budget 800", "Output type"),
+    "mcmc": ("splat --data PHOTOS --max-num-iterations 120 --budget 800 --strategy mcmc", "Enable"),
+    "reorg": ("reorg --data PHOTOS --splat scene.ply --max-num-iterations 120", "Blending depth"),
     "graphreg": ("graphreg --splats RUN_A RUN_B --max-num-iterations 120 --ablation.nodes keypoints", "Scene graphs"),
-    "instgs": ("instgs --data CAPTURE --splat scene.ply --max-num-iterations 160 --masks masks", "Tint by instance"),
+    "instgs": ("instgs --data PHOTOS --splat scene.ply --max-num-iterations 160 --masks masks", "Tint by instance"),
     "ground": ("ground --reference SITE --collections front --max-num-iterations 2 --search gdls", "From above"),
 }
 # A frame waits for the number of its (tile, Gaussian) pairs, and for the instances that are in view.

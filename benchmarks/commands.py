@@ -18,12 +18,12 @@ from typing import Literal
 import tyro
 
 from benchmarks import interfaces
-from benchmarks.running import DATA, Usage, measure, train
+from benchmarks.running import BIN, DATA, Usage, measure, train
 
 Result = tuple[Usage, dict[str, float]]
 """With the seconds of each stage, if it tells them."""
 
-_HERE, _BIN = Path(__file__).parent, Path(sys.executable).parent
+_HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Bench:
         config = self.folder / "reorg" / "reorg" / "run" / "config.yml"
         if not config.exists():
             ROWS["reorg"](self)
-        return measure(_BIN / str(command[0]), *command[1:], "--load-config", config, until=until), {}
+        return measure(BIN / str(command[0]), *command[1:], "--load-config", config, until=until), {}
 
     def _made(self, kind: str, source: str, *numbers: int, suffix: str = "") -> Path:
         output = self.folder / ("-".join([*source.replace(".", "/").split("/")[-5:], *map(str, numbers)]) + suffix)
@@ -103,13 +103,13 @@ def _viewer(bench: Bench) -> Result:
 
 def _view(bench: Bench) -> Result:
     port, splat = interfaces.free_port(), bench.splat("splats/bonsai.sog")
-    return measure(_BIN / "ns-splat", "view", splat, "--port", port, until=partial(interfaces.shows_a_frame, port)), {}
+    return measure(BIN / "ns-splat", "view", splat, "--port", port, until=partial(interfaces.shows_a_frame, port)), {}
 
 
 def _tool(command: str, suffix: str | None, *flags: object) -> Callable[[Bench], Result]:
     def row(bench: Bench) -> Result:
         output = [bench.folder / f"{command}{suffix}"] if suffix else []
-        return measure(_BIN / "ns-splat", command, bench.splat("splats/bonsai.sog"), *output, *flags), {}
+        return measure(BIN / "ns-splat", command, bench.splat("splats/bonsai.sog"), *output, *flags), {}
 
     return row
 
@@ -121,7 +121,7 @@ def _python(bench: Bench) -> Result:
 
 
 ROWS: dict[str, Callable[[Bench], Result]] = {
-    "start-up": lambda _: (measure(_BIN / "ns-train", "splat", "--help"), {}),
+    "start-up": lambda _: (measure(BIN / "ns-train", "splat", "--help"), {}),
     "splat": _splat,
     "splat-no-points": lambda bench: bench.train("fox", "splat", "--data", bench.data / "fox"),
     "reorg": partial(_improve, "reorg", "fountain"),

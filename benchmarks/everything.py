@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import tyro
 
-from benchmarks.running import DATA
+from benchmarks.running import BIN, DATA
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/benchmarks.md"
@@ -49,7 +49,7 @@ def main(only: tuple[str, ...] = (), output: Path = ROOT / "build/figures.md", p
     commands = [each for each in commands if not only or any(word in " ".join(each) for word in only)]
     if not commands:
         sys.exit(f"{page} shows no such command")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([str(BIN), os.environ["PATH"]])
     environment = {"DATA": str(DATA), **os.environ, "PATH": path}
     missing = []
     output.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import math
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from benchmarks.running import DATA, measure
+from benchmarks.running import BIN, DATA, measure
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.blocks import joined
 
@@ -50,7 +49,7 @@ class Benchmark:
     def _convert(self, source: Path, label: str, name: str) -> None:
         with tempfile.TemporaryDirectory() as temporary:
             index = (self.keep or Path(temporary)) / name / "lod-meta.json"
-            usage = measure(Path(sys.executable).parent / "ns-splat", "convert", source, index)
+            usage = measure(BIN / "ns-splat", "convert", source, index)
             counts = json.loads(index.read_text())["counts"]
             size = sum(file.stat().st_size for file in index.parent.rglob("*.*"))
         figures = f"{size / 1e6:.0f} | {usage.cpu_seconds:.0f} | {usage.peak_bytes / 1e9:.1f}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import statistics
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from torch import Tensor
 import ns_splat
 from benchmarks.other_path_masks import masked
 from benchmarks.other_path_splits import MAX_PIXELS, SPLITS, Split
-from benchmarks.running import measure
+from benchmarks.running import BIN, measure
 from ns_splat.files.captures import load_photos, read_capture, write_capture
 from ns_splat.files.splats import read_splat
 from ns_splat.scene.gaussians import Gaussians
@@ -27,7 +26,7 @@ from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.scoring import decibels
 
-OURS = Path(sys.executable).parent / "ns-train"
+OURS = BIN / "ns-train"
 _LEAST_SEEN = 0.1  # A photo of which training saw less is not scored.
 _SHEET_COLUMNS, _SHEET_WIDTH = 4, 480
 

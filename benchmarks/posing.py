@@ -23,7 +23,7 @@ from scipy.optimize import least_squares
 from benchmarks import other_path
 from benchmarks.other_path_masks import masked
 from benchmarks.other_path_splits import MAX_PIXELS
-from benchmarks.running import DATA, Usage, measure
+from benchmarks.running import BIN, DATA, Usage, measure
 from ns_splat.align.closed_form import fit_similarity
 from ns_splat.align.distances import degrees_between
 from ns_splat.files.captures import Capture, load_photos, read_capture
@@ -54,9 +54,7 @@ def peer(runs: Path, scenes: list[str], /) -> None:
         folder = runs / f"{name}-peer"
         flags = ["--data", _source(name), "--output-dir", folder, "--no-gpu", "--num-downscales", 0]
         # Its default, a vocabulary tree, is downloaded. For a few dozen photos, all pairs are no more work.
-        usage = measure(
-            Path(sys.executable).parent / "ns-process-data", "images", *flags, "--matching-method", "exhaustive"
-        )
+        usage = measure(BIN / "ns-process-data", "images", *flags, "--matching-method", "exhaustive")
         print(f"{name}: ns-process-data posed {len(read_capture(folder).shots)} in {usage.cpu_seconds:.0f} CPU s")
 
 

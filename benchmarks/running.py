@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+BIN = Path(sys.executable).parent
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,11 @@ def measure(*command: object, until: Callable[[], bool] | None = None) -> Usage:
     return Usage(time.perf_counter() - started, peak, used.ru_utime + used.ru_stime, private)
 
 
-def train(runs: Path, name: str, method: str, *flags: object) -> tuple[Path, dict[str, Any], Usage]:
+def train(
+    runs: Path, name: str, method: str, *flags: object, programs: Path = BIN
+) -> tuple[Path, dict[str, Any], Usage]:
     """`ns-train` with its default viewer. The run's folder, its report and what it used."""
     place = ["--output-dir", runs, "--experiment-name", name, "--timestamp", "run"]
-    usage = measure(Path(sys.executable).parent / "ns-train", method, *place, *flags)
+    usage = measure(programs / "ns-train", method, *place, *flags)
     folder = runs / name / method / "run"
     return folder, json.loads((folder / "report.json").read_text()), usage

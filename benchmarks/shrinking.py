@@ -8,7 +8,6 @@ That of the close views is the lower of the two.
 
 from __future__ import annotations
 
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ import torch
 import tyro
 from torch import Tensor
 
-from benchmarks.running import DATA, measure
+from benchmarks.running import BIN, DATA, measure
 from ns_splat.files.splats import read_splat
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere, typical_size
@@ -76,12 +75,11 @@ def psnrs(found: Sequence[Tensor], truth: Sequence[Tensor]) -> list[float]:
 
 
 def command_of(tool: Tool, source: Path, budget: str, output: Path) -> list[object]:
-    programs = Path(sys.executable).parent
     if tool == "convert":
-        return [programs / "ns-splat", "convert", source, output, "--budget", budget]
+        return [BIN / "ns-splat", "convert", source, output, "--budget", budget]
     if tool == "reorg":
         flags = ["--splat", source, "--budget", budget, "--output", output, "--output-dir", output.parent]
-        return [programs / "ns-train", "reorg", *flags]
+        return [BIN / "ns-train", "reorg", *flags]
     return [*_PEER, source, "--decimate-adaptive", budget, output]
 
 

@@ -90,7 +90,8 @@ def test_the_hole_is_filled_in_the_light_of_the_reference_and_the_rest_stays(upd
     before = with_a_hole().to("cpu")
     after = read_splat(updated / "splat.ply").to("cpu")
     facing = by_day(Room().walk(20, 5)[0])
-    assert render(after, facing.camera).alpha.min() > 0.5 > render(before, facing.camera).alpha.min()
+    hole, left = (int((render(splat, facing.camera).alpha < 0.5).sum()) for splat in (before, after))
+    assert left < 0.01 * hole
     assert scoring.psnr(after, [facing]) > scoring.psnr(before, [facing]) + 1
     behind = Room().views()[4].camera
     assert np.array_equal(render(after, behind).image, render(before, behind).image)

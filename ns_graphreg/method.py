@@ -85,10 +85,10 @@ class GraphRegJob(SplatJob):
         return min(steps, blending_steps(len(self.views.train_cameras), not self.views.generated, self.device))
 
     def new_course(self, gaussians: Gaussians[Tensor], stages: Sequence[Stage], steps: int, budget: int) -> Course:
-        course = super().new_course(gaussians, stages, steps, budget)
-        if "untouched" in self.findings:
-            course.FIT = partial(BlendingFit, held=self.findings["untouched"])  # type: ignore[assignment, misc]
-        return course
+        if "untouched" not in self.findings:
+            return super().new_course(gaussians, stages, steps, budget)
+        fit = partial(BlendingFit, held=self.findings["untouched"])
+        return Course(gaussians, self.targets(), stages, steps, budget, fit)
 
     def finish(self) -> GraphRegResult:
         if self.options.align_only:

@@ -169,11 +169,10 @@ class PiecewiseFit(Fit):
 class ShrinkingCourse(Course):
     """Starts from the merges that cost the fresh views least."""
 
-    FIT = PiecewiseFit
     STAGES = (Stage("shrink", CONTINUE),)
     """`PiecewiseFit` has rates of its own, and reads no recipe."""
 
     def __init__(self, gaussians: Gaussians[Tensor], goal: Goal, steps: int, budget: int) -> None:
         if len(gaussians) > budget:
             gaussians = merged(gaussians.numpy(), budget, goal.views.shown()).to(goal.device)
-        super().__init__(gaussians, goal, self.STAGES, steps, budget)
+        super().__init__(gaussians, goal, self.STAGES, steps, budget, PiecewiseFit)

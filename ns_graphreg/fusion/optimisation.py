@@ -12,6 +12,7 @@ from torch import Tensor
 from ns_graphreg.fusion.union import Placed
 from ns_graphreg.fusion.voxels import thinned
 from ns_graphreg.thresholds import FusionOptions
+from ns_splat import ranks
 from ns_splat.progress import working
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
@@ -24,6 +25,7 @@ from ns_splat.training.defaults import allowance
 from ns_splat.training.fit import Fit
 from ns_splat.training.priors import INVISIBLE
 from ns_splat.training.recipe import JOIN
+from shared_cuda import Comparison
 
 _VIEWS = 64  # of each part, in which it is measured what they show
 
@@ -90,6 +92,14 @@ class BlendingFit(Fit):
     def __init__(self, *arguments: Any, held: Bool[Tensor, " n"]) -> None:
         super().__init__(*arguments)
         self._held = held.to(self.targets.device)
+        self._hold()
+
+    def step(self, step: int, start: float, end: float) -> Comparison:
+        if step // ranks.count() % moments.HELD_STEPS == 0:
+            self._hold()
+        return super().step(step, start, end)
+
+    def _hold(self) -> None:
         moments.hold(self._adam, self.gaussians.parameters(), self._held)
 
     def _compare_photos(self, time: float) -> None:

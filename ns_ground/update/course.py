@@ -68,9 +68,10 @@ class UpdateCourse(Course):
         steps: int,
         budget: int,
     ) -> None:
-        super().__init__(gaussians, targets, [Stage("update", recipe)], steps, budget)
+        super().__init__(
+            gaussians, targets, [Stage("update", recipe)], steps, budget, partial(UpdateFit, frozen=frozen)
+        )
         self.frozen = frozen
-        self.FIT = partial(UpdateFit, frozen=frozen)  # type: ignore[misc,assignment]
 
     def whole(self) -> Gaussians[Tensor]:
         """The frozen Gaussians in their order, and then the others."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -33,7 +33,7 @@ class Stage:
     recount: Callable[[Gaussians[Tensor]], int] | None = None
     """Gives a last stage that does not densify another budget, from the Gaussians that it is given."""
     fit: type[Fit] | None = None
-    """What takes its steps, in place of the course's `FIT`."""
+    """What takes its steps, in place of the course's."""
 
 
 _NOTABLE = 0.05
@@ -41,14 +41,21 @@ _EXTRA = Stage("continue", CONTINUE)
 
 
 class Course:
-    """Takes Gaussians through the stages in `steps` steps. Those that it is given are not changed."""
+    """Takes Gaussians through the stages in `steps` steps. Those that it is given are not changed.
 
-    FIT: ClassVar[type[Fit]] = Fit
-    """What takes a stage's steps. A method may put a subclass here."""
+    `fit` makes what takes the steps, also those that are added after the last stage.
+    """
 
     def __init__(
-        self, gaussians: Gaussians[Tensor], targets: Targets, stages: Sequence[Stage], steps: int, budget: int
+        self,
+        gaussians: Gaussians[Tensor],
+        targets: Targets,
+        stages: Sequence[Stage],
+        steps: int,
+        budget: int,
+        fit: Callable[..., Fit] = Fit,
     ) -> None:
+        self._usual_fit = fit
         self.targets, self.stages, self.budget = targets, stages, budget
         self.step = 0
         self.stage_input = gaussians
@@ -138,8 +145,8 @@ class Course:
         self._fit = self._new_fit(prepare(shown, budget - len(spared)), self.targets, self.stage.recipe, budget, spared)
 
     @property
-    def _new_fit(self) -> type[Fit]:
-        return self.stage.fit or self.FIT
+    def _new_fit(self) -> Callable[..., Fit]:
+        return self.stage.fit or self._usual_fit
 
     def _time_at(self, step: int) -> float:
         return self._time + (1 - self._time) * (step - self._since) / max(1, self._ends[self._index] - self._since)

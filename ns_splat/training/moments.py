@@ -12,7 +12,8 @@ from torch.nn.functional import pad
 
 from shared_cuda import Adam
 
-_VAST = 1e36  # It decays by a thousandth a step, and is still 1e23 after 30,000.
+HELD_STEPS = 1000
+_VAST = 1e36  # It decays with each step.
 
 
 def select(
@@ -38,11 +39,10 @@ def extend(adam: Adam, parameters: dict[str, Tensor]) -> None:
 
 
 def hold(adam: Adam, parameters: dict[str, Tensor], rows: Bool[Tensor, " n"]) -> None:
-    """Keeps a fresh optimiser from moving those Gaussians, at no cost: it divides their steps by a vast moment."""
+    """Keeps the optimiser from moving those Gaussians for `HELD_STEPS`. It divides their steps by a vast moment."""
     for name, values in parameters.items():
-        square = torch.zeros_like(values)
+        _, square = adam.moments.setdefault(name, (torch.zeros_like(values), torch.zeros_like(values)))
         square[rows] = _VAST
-        adam.moments[name] = torch.zeros_like(values), square
 
 
 def add_gradient(adam: Adam, name: str, gradient: Tensor) -> None:

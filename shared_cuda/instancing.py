@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from shared_cuda.adam import Adam
 from shared_cuda.arguments import Parameters, Planes, View
 from shared_cuda.backends import call, dense
 from shared_cuda.devices import upload
-from shared_cuda.projection import REACH, Rows, project
+from shared_cuda.memory import empty
+from shared_cuda.projection import Rows, project
 from shared_cuda.tally import Tally
 
 # As in csrc/math: the most deviations that a footprint reaches, the pixels that its dilation adds to that, and the
@@ -44,6 +45,13 @@ class Instances:
     """Its `statistics` have a row for each of the template's Gaussians."""
 
 
+class Conditions(NamedTuple):
+    """Two sets of cases, with a bit for each case. An instance draws a Gaussian if they share a case in both sets."""
+
+    of_gaussians: Int[Tensor, "2 n"]
+    of_instances: Int[Tensor, "shown 2"]
+
+
 class Selection(NamedTuple):
     """Those instances of a template that one view draws. A caller that chooses them spares the wait for a GPU."""
 
@@ -52,8 +60,8 @@ class Selection(NamedTuple):
     places: Int[Tensor, " shown"]
     """The instances' rows among the offsets."""
     camera_from_template: Float[Tensor, "shown 3 4"]
-    drawn: Bool[Tensor, "shown n"] | None = None
-    """Which of each instance's Gaussians are blended. By default all are."""
+    conditions: Conditions | None = None
+    """By default every Gaussian is drawn."""
     tally: Tally | None = None
 
 
@@ -80,14 +88,14 @@ def project_scene(
     """
     selections: Any = templates if isinstance(templates[0], Selection) else _in_view(templates, view)
     sizes = [len(parameters.means), *(len(each.places) * each.planes[0].values.shape[1] for each in selections)]
-    wholes = (parameters.means.new_empty(sum(sizes), 8), parameters.means.new_empty(sum(sizes), 3))
+    wholes = [empty((sum(sizes), width), parameters.means.device) for width in (8, 3)]
     first, *rows = zip(*([part.data for part in whole.split(sizes)] for whole in wholes), strict=True)
     parts = [project(parameters, view, True, optimiser, first)]
     if tally is not None:
         tally.attach(parts[0][0], view)
     for each, into in zip(selections, rows, strict=True):
         tensors = (tensor for planes in each.planes for tensor in planes)
-        parts.append(_Project.apply(view, into, each.drawn, each.places, each.camera_from_template, *tensors))
+        parts.append(_Project.apply(view, into, each.conditions, each.places, each.camera_from_template, *tensors))
         if each.tally is not None and len(each.places):
             each.tally.attach(parts[-1][0], view, len(each.places))
     footprints, colours = (_Joined.apply(whole, *own) for whole, *own in zip(wholes, *parts, strict=True))
@@ -147,12 +155,10 @@ def _as_planes(tensors: tuple[Any, ...]) -> tuple[Planes, ...]:
 class _Project(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, view: View, into: Rows, drawn: Tensor | None, places: Tensor, poses: Tensor, *tensors: Any
+        ctx: Any, view: View, into: Rows, conditions: Conditions | None, places: Tensor, poses: Tensor, *tensors: Any
     ) -> tuple[Tensor, Tensor]:
         footprints, colours = into
-        call("project_instances", poses.device, _as_planes(tensors), places, dense(poses), view, footprints, colours)
-        if drawn is not None:
-            footprints[:, REACH] *= drawn.view(-1)
+        call("project_instances", poses.device, _as_planes(tensors), places, dense(poses), view, conditions or (), *into)
         ctx.save_for_backward(places, poses, footprints, *tensors)
         ctx.view = view
         return footprints, colours

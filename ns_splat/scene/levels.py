@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,7 +22,7 @@ from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.instanced import COLOUR, OFFSET_PLANES, InstancedScene, Rounded, Template
 from ns_splat.scene.sides import Sides, sides_facing, sides_showing
 from shared_cuda import Planes, View, bounding_radius, upload
-from shared_cuda.instancing import Selection, reaching_into
+from shared_cuda.instancing import Conditions, Selection, reaching_into
 
 _FEWER = 4  # A level has this many times fewer Gaussians than the one before,
 _FEWEST = 32  # and at least this many.
@@ -35,12 +35,8 @@ _FRAMED = 1.5  # The ball in which sides are told apart, in radii of the one tha
 class Level:
     planes: tuple[Planes, Planes, Planes]
     """The shapes, the harmonics and every instance's offsets."""
-    sides: Int[Tensor, " n"]
-    """From which each Gaussian shows."""
-    first: UInt8[Tensor, " n"]
-    """The first step of coarseness at which each Gaussian is drawn."""
-    last: UInt8[Tensor, " n"]
-    """The last step at which it is drawn. Then its group takes its place."""
+    cases: Int[Tensor, "2 n"]
+    """The sides from which each Gaussian shows, and the steps of coarseness at which it is drawn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +62,18 @@ class Levels:
         sides = sides_facing(-np.einsum("mij,mi->mj", unscaled[:, :, :3], centres), self.radius)
         pixels = np.maximum(centres[:, 2] - self.radius, 1e-30) / max(view.fx, view.fy)
         coarseness = np.interp(np.log(pixels), self.log_pixels, np.arange(len(self.levels)))
-        steps = (_STEPS * coarseness).astype(np.uint8)
+        steps = (_STEPS * coarseness).astype(np.int64)
 
         found = []
         device = view.camera_from_world.device
         for number, level in enumerate(self.levels):
-            apart = np.abs(steps.astype(int) - _STEPS * number)
-            chosen = np.flatnonzero(apart < _STEPS)
+            chosen = np.flatnonzero(np.abs(steps - _STEPS * number) < _STEPS)
             if not len(chosen):
                 continue
-            drawn = (level.sides & upload(sides[chosen, None], device)).bool()
-            if apart[chosen].any():
-                own_steps = upload(steps[chosen, None], device)
-                drawn &= own_steps.clamp(level.first, level.last) == own_steps
+            cases = np.column_stack([sides[chosen], _bit(steps[chosen], number)])
+            conditions = Conditions(level.cases, upload(cases, device))
             own_poses = upload(poses[chosen].astype(np.float32), device)
-            found.append(Selection(level.planes, upload(places[chosen], device), own_poses, drawn))
+            found.append(Selection(level.planes, upload(places[chosen], device), own_poses, conditions))
         return found
 
 
@@ -113,8 +106,7 @@ def held_bytes(scene: InstancedScene[Tensor], template: Template) -> int:
     """The memory that a template and its instances take while rendering, with their levels of detail."""
     levels = levels_of(scene, template).levels
     coarse = [tensor for level in levels[1:] for planes in level.planes for tensor in planes if tensor is not None]
-    tables = [tensor for level in levels for tensor in (level.sides, level.first, level.last)]
-    return template.nbytes + sum(tensor.nbytes for tensor in coarse + tables)
+    return template.nbytes + sum(tensor.nbytes for tensor in coarse) + sum(level.cases.nbytes for level in levels)
 
 
 @working("Making levels of detail")
@@ -125,7 +117,7 @@ def _levels(template: Template, antialiased: bool, device: torch.device) -> Leve
     # From afar every Gaussian that shows covers about a pixel, however small it is.
     weights = shown.clip(max=shown.mean()) + 1e-12
     ancestors = np.arange(len(finest))
-    first = np.zeros(len(finest), np.uint8)
+    first = np.zeros(len(finest), np.int64)
     levels: list[Level] = []
     shifts = []
     reach = 0.0
@@ -135,13 +127,13 @@ def _levels(template: Template, antialiased: bool, device: torch.device) -> Leve
         squares = weights * np.square(finest.means - coarser.shapes[:3].decoded().T[ancestors]).sum(axis=1)
         shifts.append(np.sqrt(squares.sum() / weights.sum()))
         ranks = (np.bincount(ancestors, squares) / np.bincount(ancestors, weights)).argsort().argsort()
-        merging_steps = (_STEPS * len(levels) + 1 + _STEPS * ranks // len(ranks)).astype(np.uint8)
-        levels.append(_level(template, sides, first, merging_steps[parents] - 1, device))
+        merging_steps = _STEPS * len(levels) + 1 + _STEPS * ranks // len(ranks)
+        levels.append(_level(template, len(levels), sides, first, merging_steps[parents], device))
         reach = max(reach, _reach(template))
         template = coarser
         sides = _unions(sides, parents, len(coarser))
         first = merging_steps
-    levels.append(_level(template, sides, first, np.full_like(first, 255), device))
+    levels.append(_level(template, len(levels), sides, first, np.full_like(first, _STEPS * len(levels) + 1), device))
     log_pixels = np.maximum.accumulate(np.log(np.maximum(shifts, 1e-30) / _SHIFT))
     start = log_pixels[0] - np.log(2) if shifts else 0.0
     return Levels(levels, np.append(start, log_pixels), centre, radius, max(reach, _reach(template)))
@@ -176,8 +168,17 @@ def _unions(sides: Sides, parents: NDArray[np.intp], count: int) -> Sides:
     return unions
 
 
-def _level(template: Template, sides: Sides, first: np.ndarray, last: np.ndarray, device: torch.device) -> Level:
-    return Level(template.planes(device), *(torch.as_tensor(table, device=device) for table in (sides, first, last)))
+def _bit(steps: NDArray[np.int64], number: int) -> NDArray[np.int64]:
+    """Steps of coarseness as cases of the level with this number. They count from the level before it."""
+    return 1 << (steps - _STEPS * (number - 1))
+
+
+def _level(
+    template: Template, number: int, sides: Sides, first: np.ndarray, end: np.ndarray, device: torch.device
+) -> Level:
+    """Each Gaussian is drawn from its `first` step. At its `end`, its group takes its place."""
+    cases = np.stack([sides, _bit(end, number) - _bit(first, number)])
+    return Level(template.planes(device), torch.as_tensor(cases, device=device))
 
 
 def _reach(template: Template) -> float:

@@ -145,6 +145,13 @@ Instances instances_of(nb::handle planes, nb::handle places, nb::handle poses) {
             planes_of(planes[2], {all, kOffsetPlanes, n}), data<int64_t>(places, {shown}), data(poses, {shown, 3, 4})};
 }
 
+// From shared_cuda.instancing.Conditions, or an empty tuple.
+Conditions conditions_of(nb::handle conditions, const Instances& in) {
+    if (!nb::len(conditions)) return {};
+    return {data<int64_t>(conditions[0], {kConditions, size_t(in.count)}),
+            data<int64_t>(conditions[1], {size_t(in.shown), kConditions})};
+}
+
 View view_of(nb::handle view) {
     auto number = [&](const char* name) { return nb::cast<float>(view.attr(name)); };
     return {number("fx"), number("fy"), number("cx"), number("cy"), nb::cast<int>(view.attr("width")),
@@ -233,10 +240,12 @@ SPLAT_DEFINE_MODULE(SPLAT_MODULE, module) {
                            optional(or_none(d_colours), {n, 3}), all, optional(or_none(d_pose), {3, 4}));
     });
 
-    module.def("project_instances", [](H launch, H planes, H places, H poses, H view, H footprints, H colours) {
+    module.def("project_instances", [](H launch, H planes, H places, H poses, H view, H conditions, H footprints,
+                                       H colours) {
         Instances in = instances_of(planes, places, poses);
         size_t n = size_t(in.shown) * in.count;
-        Launch(launch).run(project_instances, in, view_of(view), data(footprints, {n, 8}), data(colours, {n, 3}));
+        Launch(launch).run(project_instances, in, conditions_of(conditions, in), view_of(view),
+                           data(footprints, {n, 8}), data(colours, {n, 3}));
     });
 
     module.def("project_instances_backward", [](H launch, H planes, H places, H poses, H view, H footprints,

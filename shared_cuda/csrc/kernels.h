@@ -93,6 +93,15 @@ struct Planes {
 constexpr int kShapePlanes = 11;  // mean 3, log_scale 3, wxyz 4, logit_opacity 1
 constexpr int kOffsetPlanes = 7;  // added to the mean 3, to the constant harmonics 3, and to the logit_opacity 1
 
+constexpr int kConditions = 2;
+
+// A condition is a set of cases, with a bit for each. An instance draws a Gaussian if the two share a case in every
+// condition. With null pointers, all are drawn.
+struct Conditions {
+    const int64_t* of_gaussians = nullptr;  // (kConditions, count)
+    const int64_t* of_instances = nullptr;  // (shown, kConditions)
+};
+
 // One template, and those of its instances that a view is to draw.
 struct Instances {
     int count;         // Gaussians in the template
@@ -111,7 +120,7 @@ struct InstanceGradients {
 };
 
 // `project` for each shown instance in turn: footprints are (shown, count, 8) and colours (shown, count, 3).
-void project_instances(Context&, const Instances&, const View&, float* footprints, float* colours);
+void project_instances(Context&, const Instances&, const Conditions&, const View&, float* footprints, float* colours);
 
 // The template's gradients are the sums over the instances.
 void project_instances_backward(Context&, const Instances&, const View&, const float* footprints,

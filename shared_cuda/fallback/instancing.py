@@ -17,11 +17,17 @@ def project_instances(
     places: Tensor,
     poses: Tensor,
     view: View,
+    conditions: Sequence[Tensor],
     footprints: Tensor,
     colours: Tensor,
 ) -> None:
     for index, rows, tensors in _members(planes, places):
         project(launch, tensors, poses[index], view, footprints[rows], colours[rows])
+    if conditions:
+        of_gaussians, of_instances = conditions
+        unmet = ((of_gaussians & of_instances[..., None]) == 0).any(dim=1).flatten()
+        footprints[unmet] = 0
+        colours[unmet] = 0
 
 
 def project_instances_backward(

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import normalize, pad
 
 from shared_cuda import Instances, Parameters, Planes, Tally, bounding_radius, rasterise
-from shared_cuda.instancing import project_scene
+from shared_cuda.instancing import Conditions, Selection, project_scene
 from shared_cuda.projection import REACH, project
 from tests.kernels import reference
 from tests.kernels.reference import assert_close, moved, random_scene
@@ -108,6 +108,28 @@ def test_integers_are_drawn_as_the_values_that_they_stand_for(device):
     assert len(found[2]) == 18
     for mine, theirs in zip(found, expected, strict=True):
         assert_close(mine, theirs, 1e-4)
+
+
+def test_conditions_leave_out_the_gaussians_that_share_no_case_and_change_no_other(device):
+    view = moved(*random_scene(4), device)[1]
+    instances = instances_of(*(tensor.to(device) for tensor in random_template(4, view, 75, 5, spread=0.2)))
+    planes = instances.shapes, instances.harmonics, instances.offsets
+    poses = view.camera_from_world.detach() @ pad(instances.world_from_template, (0, 0, 0, 1))
+    poses[:, :, 3] += view.camera_from_world.detach()[:, 3]
+    everything = Selection(planes, torch.arange(5, device=device), poses)
+    generator = torch.Generator().manual_seed(4)
+    of_gaussians = torch.randint(8, (2, 75), generator=generator) << 59
+    of_gaussians[0, 16:48] = 0  # Whole vectors are left out too.
+    of_instances = torch.randint(1, 8, (5, 2), generator=generator) << 59
+    met = torch.tensor([all(own & case) for own in of_instances for case in of_gaussians.T], device=device)
+    conditions = Conditions(of_gaussians.to(device), of_instances.to(device))
+
+    nothing = Parameters(*(tensor.to(device) for tensor in random_scene(0, 0)[0]))
+    whole = project_scene(nothing, [everything], view, None, None)
+    found = project_scene(nothing, [everything._replace(conditions=conditions)], view, None, None)
+    assert whole[0][met, REACH].any() and whole[0][~met, REACH].any()
+    for mine, expected in zip(found[:2], whole[:2], strict=True):
+        assert torch.equal(mine, expected * met[:, None])
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kGrain = 256;  // Gaussians per task. Fixed, as the poses' gradients are summed task by task.
 constexpr int kBatch = 16;   // instances per task of the forward pass
+constexpr float kTransparent = -1e30f;  // a logit of opacity
 
 template <class Stored, int Rows>
 SPLAT_FN void decode(const Planes& planes, int64_t first_row, int count, const Group& group, Floats* lanes) {
@@ -21,10 +22,7 @@ SPLAT_FN void decode(const Planes& planes, int64_t first_row, int count, const G
             std::fill(std::copy_n(from, group.size, padded), padded + kLanes, Stored{});
             from = padded;
         }
-        float values[kLanes];
-#pragma omp simd
-        for (int lane = 0; lane < kLanes; ++lane) values[lane] = from[lane];
-        lanes[row] = planes.steps ? load(values) * planes.steps[first_row + row] : load(values);
+        lanes[row] = planes.steps ? load(from) * planes.steps[first_row + row] : load(from);
     }
 }
 
@@ -46,16 +44,33 @@ SPLAT_FN void write(const Floats* lanes, int rows, int count, const Group& group
     }
 }
 
+// One in the lanes that the instance draws, and zero in the others.
+SPLAT_FN Floats lanes_drawn(const Conditions& conditions, int64_t instance, const Group& group, int count) {
+    if (!conditions.of_gaussians) return all<Floats>(1.0f);
+    float drawn[kLanes] = {};
+    int size = group.size;
+#pragma omp simd
+    for (int lane = 0; lane < size; ++lane) drawn[lane] = meets(conditions, instance, group.first + lane, count);
+    return load(drawn);
+}
+
 template <int K>
-void forward(const Instances& in, const View& view, const Group& group, int first, int end, float* footprints,
-             float* colours) {
+void forward(const Instances& in, const Conditions& conditions, const View& view, const Group& group, int first,
+             int end, float* footprints, float* colours) {
     auto shapes = read<kShapePlanes>(in.shapes, 0, in.count, group);
     auto harmonics = read<3 * K>(in.harmonics, 0, in.count, group);
     for (int64_t instance = first; instance < end; ++instance) {
+        Group rows = {instance * in.count + group.first, group.size};
+        Floats drawn = lanes_drawn(conditions, instance, group, in.count);
+        if (!any_above(drawn, 0.0f)) {
+            rows.write(Footprint<Floats>{}, footprints);
+            rows.write<3>({}, colours);
+            continue;
+        }
         auto offsets = read<kOffsetPlanes>(in.offsets, in.places[instance] * kOffsetPlanes, in.count, group);
+        offsets[6] = drawn > 0.0f ? offsets[6] : all<Floats>(kTransparent);
         Pose<Floats> pose = load_pose<Floats>(in.poses + 12 * instance);
         Member<K, Floats> member(shapes.data(), offsets.data(), pose, view);
-        Group rows = {instance * in.count + group.first, group.size};
         rows.write(member.projection.footprint, footprints);
         std::array<Floats, 3> rgb;
         member.colour([&](int plane) { return harmonics[plane]; }, offsets.data(), pose, rgb.data());
@@ -96,14 +111,15 @@ void backward(const Instances& in, const View& view, const Group& group, const A
 
 }  // namespace
 
-void project_instances(Context& context, const Instances& in, const View& view, float* footprints, float* colours) {
+void project_instances(Context& context, const Instances& in, const Conditions& conditions, const View& view,
+                       float* footprints, float* colours) {
     int64_t ranges = divide_up(in.count, kGrain);
     with_coefficients(in.coefficients, [&](auto k) {
         parallel_for(context, ranges * divide_up(in.shown, kBatch), [&](int64_t task) {
             int64_t begin = task % ranges * kGrain;
             int first = int(task / ranges) * kBatch;
             for_each_group(begin, std::min<int64_t>(in.count, begin + kGrain), [&](Group group) {
-                forward<k()>(in, view, group, first, std::min(in.shown, first + kBatch), footprints, colours);
+                forward<k()>(in, conditions, view, group, first, std::min(in.shown, first + kBatch), footprints, colours);
             });
         });
     });

@@ -106,16 +106,26 @@ SPLAT_FN Floats load(const float* from) {
     return x;
 }
 
-SPLAT_FN Floats load(const uint8_t* from) {
-#ifdef SPLAT_AVX2
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#ifdef SPLAT_AVX512
+SPLAT_FN Ints widened(const uint8_t* from) { return Ints(_mm512_cvtepu8_epi32(_mm_loadu_si128((__m128i*)from))); }
+SPLAT_FN Ints widened(const int8_t* from) { return Ints(_mm512_cvtepi8_epi32(_mm_loadu_si128((__m128i*)from))); }
+SPLAT_FN Ints widened(const int16_t* from) { return Ints(_mm512_cvtepi16_epi32(_mm256_loadu_si256((__m256i*)from))); }
+#elif defined(SPLAT_AVX2)
+SPLAT_FN Ints widened(const uint8_t* from) { return Ints(_mm256_cvtepu8_epi32(_mm_loadl_epi64((__m128i*)from))); }
+SPLAT_FN Ints widened(const int8_t* from) { return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64((__m128i*)from))); }
+SPLAT_FN Ints widened(const int16_t* from) { return Ints(_mm256_cvtepi16_epi32(_mm_loadu_si128((__m128i*)from))); }
 #else
-    typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
-    Bytes x;
-    std::memcpy(&x, from, sizeof x);
-    return __builtin_convertvector(__builtin_convertvector(x, Ints), Floats);
-#endif
+template <class Integer>
+SPLAT_FN Ints widened(const Integer* from) {
+    Ints x;
+    for (int lane = 0; lane < kLanes; ++lane) x[lane] = from[lane];
+    return x;
 }
+#endif
+
+SPLAT_FN Floats load(const uint8_t* from) { return __builtin_convertvector(widened(from), Floats); }
+SPLAT_FN Floats load(const int8_t* from) { return __builtin_convertvector(widened(from), Floats); }
+SPLAT_FN Floats load(const int16_t* from) { return __builtin_convertvector(widened(from), Floats); }
 
 SPLAT_FN void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
 

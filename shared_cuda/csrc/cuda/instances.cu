@@ -44,14 +44,19 @@ struct Seat {
 };
 
 template <int K>
-__global__ void __launch_bounds__(kBlock) place_members(Instances in, View view, float* footprints, float* colours) {
+__global__ void __launch_bounds__(kBlock) place_members(Instances in, Conditions conditions, View view,
+                                                        float* footprints, float* colours) {
     Seat seat(in);
     if (!seat.taken) return;
+    Run<3, false> rgb = {};
+    if (conditions.of_gaussians && !meets(conditions, seat.instance, seat.index, in.count)) {
+        store_footprint(footprints, seat.row, Footprint<float>{});
+        return rgb.store(colours + 3 * seat.row);
+    }
     auto offsets = seat.read<kOffsetPlanes>(in.offsets, in.places[seat.instance] * kOffsetPlanes);
     Pose<float> pose = load_pose<float>(in.poses + 12 * seat.instance);
     Member<K, float> member(seat.read<kShapePlanes>(in.shapes, 0).at, offsets.at, pose, view);
     store_footprint(footprints, seat.row, member.projection.footprint);
-    Run<3, false> rgb = {};
     if (member.projection.footprint.reach > 0.0f) {
         member.colour([&](int plane) { return seat.read(in.harmonics, plane); }, offsets.at, pose, rgb.at);
     }
@@ -86,10 +91,12 @@ __global__ void __launch_bounds__(kBlock) sum_members(Instances in, View view, c
 
 }  // namespace
 
-void project_instances(Context& context, const Instances& in, const View& view, float* footprints, float* colours) {
+void project_instances(Context& context, const Instances& in, const Conditions& conditions, const View& view,
+                       float* footprints, float* colours) {
     require_aligned_footprints(footprints);
     with_coefficients(in.coefficients, [&](auto k) {
-        launch(context, place_members<decltype(k)::value>, threads_for(in), kBlock, in, view, footprints, colours);
+        launch(context, place_members<decltype(k)::value>, threads_for(in), kBlock, in, conditions, view, footprints,
+               colours);
     });
 }
 

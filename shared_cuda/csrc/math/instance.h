@@ -8,6 +8,15 @@
 
 namespace splat {
 
+// Whether an instance draws the Gaussian `index` of a template of `count`.
+SPLAT_FN bool meets(const Conditions& conditions, int64_t instance, int64_t index, int64_t count) {
+    bool met = true;
+    SPLAT_UNROLL
+    for (int i = 0; i < kConditions; ++i)
+        met &= (conditions.of_gaussians[i * count + index] & conditions.of_instances[instance * kConditions + i]) != 0;
+    return met;
+}
+
 // `shapes` and `offsets` hold the Gaussian's value in each plane. `coefficient(plane)` reads the harmonics.
 template <int K, class F>
 struct Member {

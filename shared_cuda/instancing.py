@@ -158,7 +158,9 @@ class _Project(torch.autograd.Function):
         ctx: Any, view: View, into: Rows, conditions: Conditions | None, places: Tensor, poses: Tensor, *tensors: Any
     ) -> tuple[Tensor, Tensor]:
         footprints, colours = into
-        call("project_instances", poses.device, _as_planes(tensors), places, dense(poses), view, conditions or (), *into)
+        call(
+            "project_instances", poses.device, _as_planes(tensors), places, dense(poses), view, conditions or (), *into
+        )
         ctx.save_for_backward(places, poses, footprints, *tensors)
         ctx.view = view
         return footprints, colours

@@ -26,7 +26,9 @@ from shared_cuda.instancing import Conditions, Selection, reaching_into
 
 _FEWER = 4  # A level has this many times fewer Gaussians than the one before,
 _FEWEST = 32  # and at least this many.
-_SHIFT = 0.45  # pixels. A level is drawn alone once it moves the template's Gaussians no further than this.
+# A level is drawn alone once it moves the template's Gaussians no further than so many pixels. Later levels may move
+# them further: at their sizes the template itself is blurred and bloated, as each Gaussian is widened to a pixel.
+_SHIFTS = 0.45, 0.65, 0.9
 _STEPS = 16  # from one level to the next
 _FRAMED = 1.5  # The ball in which sides are told apart, in radii of the one that holds nine tenths of the Gaussians.
 
@@ -134,7 +136,8 @@ def _levels(template: Template, antialiased: bool, device: torch.device) -> Leve
         sides = _unions(sides, parents, len(coarser))
         first = merging_steps
     levels.append(_level(template, len(levels), sides, first, np.full_like(first, _STEPS * len(levels) + 1), device))
-    log_pixels = np.maximum.accumulate(np.log(np.maximum(shifts, 1e-30) / _SHIFT))
+    allowed = np.take(_SHIFTS, np.arange(len(shifts)), mode="clip")
+    log_pixels = np.maximum.accumulate(np.log(np.maximum(shifts, 1e-30) / allowed))
     start = log_pixels[0] - np.log(2) if shifts else 0.0
     return Levels(levels, np.append(start, log_pixels), centre, radius, max(reach, _reach(template)))
 

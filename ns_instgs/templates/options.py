@@ -68,7 +68,8 @@ class FineTuneOptions:
     """The poses' rate, as a share of that of the template's positions."""
     review: float = 0.45
     """When a template or a background that has proved too lean gets more Gaussians."""
-    trial: float = 0.75
-    """When clear misfits become plain, so that the rest of the steps can heal their seams."""
+    trial: float = 0.92
+    """When clear misfits become plain, so that the rest of the steps can heal their seams. While the rates are still
+    high, true copies lose as much as misfits."""
     rendered: bool = False
     """Whether the photos are the input's own renders. The background cannot learn from those, and is left as it is."""

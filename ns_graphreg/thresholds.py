@@ -108,11 +108,12 @@ class RenderOptions:
 class VerifyOptions:
     """Which poses are pursued, and which one is accepted. A distance is a share of the moving splat's size."""
 
-    min_ncc: float = 0.3
-    """The least NCC of an accepted pose. Blurred or drifting captures reach little more at the right one."""
-    decisive_ncc: float = 0.55
+    min_ncc: float = 0.42
+    """The least NCC of an accepted pose. Blurred or drifting captures reach little more at the right one, and a wall
+    that is shifted by its wallpaper's period little less."""
+    decisive_ncc: float = 0.65
     """With this NCC, no further poses are sought."""
-    sharp_ncc: float = 0.75
+    sharp_ncc: float = 0.82
     """With this NCC, a pose needs no test of whether it is fixed, and the finest detail can refine it."""
     min_coverage: float = 0.03
     """The share of the compared pixels that must show a common surface with detail."""

@@ -23,7 +23,7 @@ _MIRRORED_SIFT = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 
 def mirror_fits_better(verifier: Verifier, fixed: SceneGraph, moving: SceneGraph, matches: Matches) -> bool:
-    """Whether the moving splat's mirror image is placed, with more inliers and merit than any candidate.
+    """Whether the moving splat's mirror image is placed with more inliers than any candidate, and as much merit.
 
     NCC alone cannot tell: turned over, the mirror image of a mostly flat place has as much, but on a smaller area.
     """
@@ -37,7 +37,7 @@ def mirror_fits_better(verifier: Verifier, fixed: SceneGraph, moving: SceneGraph
     rival = Verifier(verifier.fixed, mirrored_part(verifier.moving), options)
     rival.refine([after_icp(rival.fixed, rival.moving, one, options.rigid) for one in found])
     ncc = max((limits.as_good * one.ncc for one in verifier.credible), default=limits.decisive_ncc)
-    merit = max((one.merit for one in verifier.credible), default=0) / limits.as_good
+    merit = max((limits.as_good * one.merit for one in verifier.credible), default=0)
     return any(one.ncc >= ncc and one.merit > merit for one in rival.credible)
 
 

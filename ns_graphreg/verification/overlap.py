@@ -111,7 +111,9 @@ class Overlap:
         gaussians = other.subsample if factor > 2 else other.observed
         depths, behind = depths_under(gaussians, camera, view.depth * other_from_own.scale)
         opacities = gaussians.logit_opacities.masked_fill(depths < self.options.in_front * behind, -20)
-        drawn = Rgbd.of(replace(gaussians, logit_opacities=opacities), camera)
+        # The own view is an average of finer pixels. Gaussians that swell to the coarse ones would not look like it.
+        antialiased = gaussians.antialiased or factor > 2
+        drawn = Rgbd.of(replace(gaussians, logit_opacities=opacities, antialiased=antialiased), camera)
         drawn = replace(drawn, camera=view.camera, depth=drawn.depth / other_from_own.scale)
         return RenderPair(view, drawn, of_fixed, self.options)
 

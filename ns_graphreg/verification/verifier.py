@@ -68,7 +68,7 @@ class Verifier:
 
     @property
     def decided(self) -> bool:
-        return bool(self.candidates) and self.candidates[0].ncc >= self.limits.decisive_ncc
+        return any(one.ncc >= self.limits.decisive_ncc for one in self.credible[:1])
 
     @property
     def credible(self) -> list[Candidate]:

@@ -17,7 +17,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.inputs import check_not_read
 from ns_splat.files.outputs import check_replaceable
 from ns_splat.files.run_folder import CHECKPOINTS
-from ns_splat.files.splats import check_output
+from ns_splat.files.splats import check_output, is_vacant
 from ns_splat.job.base import Job, StepFigures
 from ns_splat.job.log import printing
 from ns_splat.job.results import write_refusal
@@ -141,7 +141,7 @@ class Runner:
         """An `--output` that was inherited may hold the result of the earlier run, or of a copy of it."""
         job = self.job
         output = job.options.output
-        if output is not None and (output.exists() or not output.parent.is_dir()):
+        if output is not None and not is_vacant(output):
             folder = job.store.unused("output")
             folder.mkdir()
             job.options = replace(job.options, output=folder / output.name)

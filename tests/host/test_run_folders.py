@@ -133,6 +133,21 @@ def test_resuming_a_copy_leaves_the_output_of_the_original(splat_run, tmp_path):
     assert 90_000 < (resumed / "output/web.ply").stat().st_size <= 99_000
 
 
+@pytest.mark.parametrize("index", ["meta.json", "lod-meta.json"])
+def test_a_resumed_run_writes_the_sog_folder_that_the_first_did_not_reach(short, tmp_path, index):
+    output = tmp_path / "web" / index
+    with after_step(3, mock.Mock(side_effect=KeyboardInterrupt)), pytest.raises(KeyboardInterrupt):
+        ns_splat.run(**short, output=output, experiment_name="e", timestamp="t")
+    resumed = ns_splat.run(load_dir=tmp_path / "e/splat/t", output_dir=tmp_path)
+    assert len(read_splat(output)) == len(resumed.gaussians)
+    assert not (resumed.folder / "output").exists()
+
+    written = contents(output.parent)
+    longer = ns_splat.run(load_dir=resumed.folder, output_dir=tmp_path, max_num_iterations=10)
+    assert contents(output.parent) == written
+    assert len(read_splat(longer.folder / "output" / index)) == len(longer.gaussians)
+
+
 def test_the_split_is_kept_by_name_when_a_photo_is_removed(short, tmp_path, capsys):
     capture = shutil.copytree(short["data"], tmp_path / "capture")
     first = ns_splat.run(**short | {"data": capture})

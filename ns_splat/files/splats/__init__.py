@@ -28,9 +28,11 @@ __all__ = [
     "SpzOptions",
     "check_output",
     "is_instanced",
+    "is_vacant",
     "read_geodetic_origin",
     "read_scene",
     "read_splat",
+    "sog_index",
     "write_shared_meshes",
     "write_splat",
 ]
@@ -57,14 +59,19 @@ _WRITERS = {"sog": "sog_writing", "sog_streamed": "sog_streamed_writing", "gltf"
 def read_splat(path: Path, spz: SpzOptions = DEFAULT_SPZ) -> Gaussians[np.ndarray]:
     """A splat file or a SOG folder, as writable, contiguous, finite float32 arrays. Raises InputError."""
     with blaming(path, InputError):
-        index = _STREAMED_INDEX if (path / _STREAMED_INDEX).is_file() else _SOG_INDEX
-        file = path / index if path.is_dir() else path
+        file = sog_index(path) or path
         if not file.is_file():
             raise InputError(f"it is a folder with no {_SOG_INDEX}, not a splat" if path.is_dir() else "no such file")
         name = _format_of(file)
         if file.stat().st_size == 0:
             raise InputError("the file is empty")
         return import_module(f"{__name__}.{name}").read(file, *([spz] if name == "spz" else []))
+
+
+def sog_index(path: Path) -> Path | None:
+    """The `lod-meta.json` or `meta.json` that `path` is or holds, if it names a SOG folder."""
+    candidates = [path] if path.name in _FOLDERS else [path / _STREAMED_INDEX, path / _SOG_INDEX]
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
 def read_geodetic_origin(path: Path) -> tuple[float, float, float] | None:
@@ -156,6 +163,15 @@ def check_output(path: Path, keep_location: bool = False) -> None:
             raise InputError(f"the folder {target.parent} does not exist")
         if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
             raise InputError("no permission to write there")
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether an output would replace nothing, and its place exists. A SOG folder may be absent or empty."""
+    if path.name in _FOLDERS:
+        path = path.parent
+        if path.is_dir():
+            return not any(path.iterdir())
+    return not path.exists() and path.parent.is_dir()
 
 
 def _format_of(path: Path) -> str:

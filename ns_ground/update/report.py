@@ -5,10 +5,12 @@ from __future__ import annotations
 from torch import Tensor
 
 from ns_ground.update.stage import NEW, OLD, Update, of_kind
-from ns_splat.report import Picture, Report, Section, Wipe
+from ns_splat.report import Report, Section
+from ns_splat.report.views import beside_photo
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training import scoring
+from ns_splat.training.backdrop import backdrop_of
 
 _SCORED = 12  # photos of each kind
 _EXPLANATION = (
@@ -42,10 +44,8 @@ def report_update(
             figures[f"{kind}_views_input_psnr"] = was
             report.lines.append(f"{kind.capitalize()} views went from {was:.2f} to {now:.2f} dB, on {scored_on}.")
         table.append([kind, scored_on, "" if rendered else f"{was:.2f} dB", f"{now:.2f} dB"])
-        photo = photos[len(photos) // 2]
-        first = Picture.of("Reference", scoring.score(before, photo))
-        last = Picture.of("Result", scoring.score(after, photo))
-        wipes.append(Wipe(f"One of the {kind} views: {photo.name}", first, Picture("Photo", photo.rgb), last))
+        splats = {"reference": before, "result": after}
+        wipes.append(beside_photo(f"One of the {kind} views", splats, photos[len(photos) // 2], backdrop_of(photos)))
     report.sections.insert(0, Section("Update", _EXPLANATION, table, [wipes]))
     report.pictures[1:] = wipes[:1]
     report.facts["update"] = figures

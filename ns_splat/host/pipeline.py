@@ -26,6 +26,7 @@ from ns_splat.job.log import printing
 from ns_splat.scene.frame_rate import frame_rates
 from ns_splat.scene.photo import Photo
 from ns_splat.training import scoring
+from ns_splat.training.backdrop import backdrop_of
 from ns_splat.training.coverage import seen_share
 from ns_splat.training.state import unpacked
 
@@ -86,7 +87,7 @@ class SplatPipeline(Pipeline):
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
         photos = self.datamanager.views.held_out_photos
         photo = photos[hash((step,)) % len(photos)]
-        found = scoring.score(self.model.gaussians, photo)
+        found = scoring.score(self.model.gaussians, photo, backdrop_of(photos))
         metrics = {"psnr": found.psnr, "ssim": found.ssim, "num_rays": photo.camera.width * photo.camera.height}
         return metrics, {"img": torch.cat([self._pixels(photo), found.image], dim=1)}
 

@@ -15,6 +15,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.viewing import viewing_distance
+from ns_splat.training.backdrop import Colour, backdrop_of
 from ns_splat.training.scoring import score
 
 _STEP = 0.25  # How far the view off the path is from the photo that it starts at, in viewing distances.
@@ -36,20 +37,22 @@ def compared_views(
     if not photos:
         return []
     result = list(splats.values())[-1]
-    order = np.argsort(psnrs or [score(result, photo).psnr for photo in photos])
+    backdrop = backdrop_of(photos)
+    order = np.argsort(psnrs or [score(result, photo, backdrop).psnr for photo in photos])
     typical = photos[order[len(order) // 2]]
     worst = photos[order[0]]
-
-    def at_photo(title: str, photo: Photo) -> Wipe:
-        renders = [Picture.of(name.capitalize(), score(splat, photo)) for name, splat in splats.items()]
-        return Wipe(f"{title}: {photo.name}", *renders[:-1], Picture("Photo", photo.rgb), renders[-1])
-
-    views = [at_photo("A typical view", typical)]
+    views = [beside_photo("A typical view", splats, typical, backdrop)]
     if worst is not typical:
-        views.append(at_photo(f"The worst of {len(photos)} views", worst))
+        views.append(beside_photo(f"The worst of {len(photos)} views", splats, worst, backdrop))
     way, camera = off_the_path(result, typical.camera, cameras)
     renders = [Picture(name.capitalize(), as_bytes(render(splat, camera).image)) for name, splat in splats.items()]
     return [*views, Wipe(f"Off the path, where no photo was taken: {way} {typical.name}", *renders)]
+
+
+def beside_photo(title: str, splats: Mapping[str, Gaussians[Tensor]], photo: Photo, backdrop: Colour | None) -> Wipe:
+    """Each splat's render with its score, and the photo just before the last of them."""
+    renders = [Picture.of(name.capitalize(), score(splat, photo, backdrop)) for name, splat in splats.items()]
+    return Wipe(f"{title}: {photo.name}", *renders[:-1], Picture("Photo", photo.rgb), renders[-1])
 
 
 def off_the_path(splat: Gaussians[Tensor], start: Camera, cameras: Sequence[Camera]) -> tuple[str, Camera]:

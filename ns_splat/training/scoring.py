@@ -34,11 +34,10 @@ class Score:
 
 
 @torch.no_grad()
-def score(gaussians: Gaussians[Tensor], photo: Photo, backdrop: Colour | None = None) -> Score:
-    """By default the `backdrop` is the one that this photo shows, if any."""
+def score(gaussians: Gaussians[Tensor], photo: Photo, backdrop: Colour | None) -> Score:
+    """`backdrop` is what `backdrop_of` finds in all the photos that are scored together. None stands for none."""
     device = gaussians.means.device
     target = Target.of(photo, device)
-    backdrop = backdrop_of([photo]) if backdrop is None else backdrop
     behind = None if backdrop is None or photo.alpha is not None else upload(backdrop, device) / 255
     rendering = render(gaussians, photo.camera, behind)
     image = rendering.image.clamp_(0, 1)

@@ -51,7 +51,7 @@ def test_scores_count_only_what_the_mask_keeps(trained):
     gaussians, _, (photo, *_) = trained
     mask = np.zeros(photo.rgb.shape[:2], bool)
     mask[:, :30] = True
-    found = scoring.score(gaussians, replace(photo, rgb=photo.rgb * mask[..., None], mask=mask))
+    found = scoring.score(gaussians, replace(photo, rgb=photo.rgb * mask[..., None], mask=mask), None)
     errors = (found.image.cpu().numpy() - photo.rgb / 255)[mask]
     assert found.psnr == pytest.approx(-10 * np.log10(np.mean(errors**2)), abs=1e-3)
 
@@ -59,7 +59,15 @@ def test_scores_count_only_what_the_mask_keeps(trained):
 def test_a_wholly_masked_photo_is_not_scored(trained):
     gaussians, _, (photo, *_) = trained
     blank = replace(photo, mask=np.zeros(photo.rgb.shape[:2], bool))
-    assert scoring.figures(gaussians, [blank, photo])["psnr"] == [scoring.score(gaussians, photo).psnr]
+    assert scoring.figures(gaussians, [blank, photo])["psnr"] == [scoring.score(gaussians, photo, None).psnr]
+
+
+def test_a_backdrop_that_the_photos_do_not_share_is_not_drawn(trained):
+    gaussians, _, (photo, *others) = trained
+    white = replace(photo, rgb=np.full_like(photo.rgb, 255))
+    faint = replace(gaussians, logit_opacities=gaussians.logit_opacities - 30)
+    assert scoring.psnr(faint, [white]) > 60
+    assert scoring.figures(faint, [white, *others])["psnr"][0] == pytest.approx(0, abs=0.01)
 
 
 @pytest.mark.parametrize(

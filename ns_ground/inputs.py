@@ -24,6 +24,7 @@ from ns_splat.files.captures.layout import transforms_file
 from ns_splat.files.inputs import check_not_read
 from ns_splat.files.run_folder import stored_path
 from ns_splat.files.runs import Source, load_splat
+from ns_splat.files.splats import sog_index
 from ns_splat.job.base import Job
 from ns_splat.job.views import Views
 from ns_splat.scene.gaussians import Gaussians
@@ -48,7 +49,6 @@ class Inputs:
 
     def stored(self, run: Path) -> dict[str, Any]:
         """In plain values. What lies in the `run` folder is named relative to it, and so moves with it."""
-
         collections = [
             [
                 each.name,
@@ -152,7 +152,7 @@ def _check(options: GroundOptions, run: Path) -> None:
 
 
 def _is_capture(path: Path) -> bool:
-    if any((path / name).exists() for name in ("report.json", "config.yml", "meta.json")) or path.name == "meta.json":
+    if any((path / name).exists() for name in ("report.json", "config.yml")) or sog_index(path):
         return False
     return bool(transforms_file(path) or (path.is_dir() and colmap_models(path)) or sfm.is_unposed(path))
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ns_splat.errors import InputError
-from ns_splat.files.splats import read_geodetic_origin
+from ns_splat.files.splats import read_geodetic_origin, sog_index
 
 INSTANCED = "scene.instgs"
 """Beside the `splat.ply` of a run that has instances."""
@@ -34,7 +34,8 @@ def location_of(path: Path) -> tuple[float, float, float]:
 
 def check_not_read(written: Path, source: Path) -> None:
     """Refuses a file that is `source`, or is a result in the run that `source` names."""
-    folder = source.parent if source.name == "meta.json" else run_of(source)
+    index = sog_index(source)
+    folder = index.parent if index else run_of(source)
     read = (source, folder, folder / "splat.ply", folder / INSTANCED)
     if written.exists() and any(path.exists() and path.samefile(written) for path in read):
         raise InputError(f"{written}: it is an input, and inputs are never overwritten")

@@ -16,7 +16,7 @@ from ns_splat.files.refusal import blaming
 from ns_splat.files.run_config import RunConfig
 from ns_splat.files.run_folder import check_format, found_path, stored_path
 from ns_splat.files.splatfacto import find_data, read_splatfacto
-from ns_splat.files.splats import read_scene, read_splat
+from ns_splat.files.splats import read_scene, read_splat, sog_index
 from ns_splat.progress import working
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
@@ -59,7 +59,7 @@ def load_splat(path: Path) -> Source:
             return Source(*read_splatfacto(config), foreign_split=True)
         if (folder / "splat.ply").is_file():
             return Source(read_splat(folder / "splat.ply"))
-        if not (folder / "meta.json").exists() and (runs := sorted(folder.glob("*/config.yml"))):
+        if not sog_index(folder) and (runs := sorted(folder.glob("*/config.yml"))):
             raise InputError(f"{folder}: it holds runs; name one of them, such as {runs[-1].parent}")
     return Source(read_splat(folder))
 

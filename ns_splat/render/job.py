@@ -14,6 +14,7 @@ from ns_splat.errors import InputError
 from ns_splat.files.inputs import check_not_read, geodetic_origin_of
 from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
 from ns_splat.files.posed_scene import PosedScene, read_posed_scene
+from ns_splat.files.splats import sog_index
 from ns_splat.progress import track
 from ns_splat.render import encoding, orthophoto
 from ns_splat.render.options import RenderOptions
@@ -94,10 +95,15 @@ def _check_output(options: RenderOptions, posed: PosedScene) -> None:
     output = options.output
     check_writable(output)
     check_replaceable(output)
-    index = options.input / "meta.json" if options.input.is_dir() else options.input
-    textures = index.parent.glob("*.webp") if index.name == "meta.json" and index.exists() else ()
-    for source in (options.input, *textures, *(shot.path for shot in posed.shots)):
+    for source in (options.input, *_textures_of(options.input), *(shot.path for shot in posed.shots)):
         check_not_read(output, source)
+
+
+def _textures_of(splat: Path) -> list[Path]:
+    """The pictures in which a SOG folder holds its Gaussians. A streamed one has a sub-folder for each part."""
+    if (index := sog_index(splat)) is None:
+        return []
+    return list(index.parent.glob("*.webp" if index.name == "meta.json" else "*/*.webp"))
 
 
 def _write_views(options: RenderOptions, posed: PosedScene, device: torch.device, kind: str) -> str:

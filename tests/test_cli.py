@@ -168,12 +168,13 @@ def test_replacing_a_file_is_said(capsys):
         assert ("Replaced the earlier out.spz" in capsys.readouterr().err) == said
 
 
-def test_splats_about_two_gps_positions_are_not_stacked(folder, capsys):
+@pytest.mark.parametrize("output", ["both.ply", "both.html"])
+def test_splats_about_two_gps_positions_are_not_stacked(folder, capsys, output):
     write_splat(SPLAT, folder / "a.ply", geodetic_origin=(48.0, 11.0, 500.0))
     write_splat(SPLAT, folder / "b.ply", geodetic_origin=(48.001, 11.0, 500.0))
     with pytest.raises(SystemExit):
-        main(["convert", "a.ply", "both.ply", "--add", "b.ply"])
-    assert "another GPS position" in capsys.readouterr().err and not (folder / "both.ply").exists()
+        main(["convert", "a.ply", output, "--add", "b.ply"])
+    assert "another GPS position" in capsys.readouterr().err and not (folder / output).exists()
     main(["convert", "a.ply", "copy.ply"])
     assert "not the latitude and longitude" in capsys.readouterr().err
 
@@ -276,3 +277,22 @@ assert not {"torch", "nerfstudio"} & sys.modules.keys()
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "sh degree     3" in result.stdout
+
+
+@pytest.mark.parametrize("index", ["meta.json", "lod-meta.json"])
+@pytest.mark.parametrize("by_folder", [False, True])
+def test_a_picture_does_not_replace_a_texture_of_its_input(folder, capsys, index, by_folder):
+    main(["convert", "in.ply", f"web/{index}"])
+    texture = next((folder / "web").rglob("sh0.webp"))
+    content = texture.read_bytes()
+    with pytest.raises(SystemExit):
+        main(["render", "web" if by_folder else f"web/{index}", str(texture), "--size", "32", "32"])
+    assert "never overwritten" in capsys.readouterr().err and texture.read_bytes() == content
+
+
+def test_the_capture_of_an_update_belongs_to_its_run(folder, capsys):
+    (folder / "run/update").mkdir(parents=True)
+    (folder / "run/report.json").write_text("{}")
+    with pytest.raises(SystemExit):
+        main(["convert", "in.ply", "run/update/points.ply"])
+    assert "belongs to the run" in capsys.readouterr().err

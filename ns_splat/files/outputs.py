@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 _RUN_ENTRY = re.compile(
     r"splat\.ply|reference\.ply|scene\.instgs|instanced\.glb|report\.(html|json)|config\.yml"
-    r"|nerfstudio_models|replaced|aligned|(capture|views|joined|collections|reconstructed)(-\d+)?"
+    r"|nerfstudio_models|replaced|aligned|(capture|views|joined|collections|reconstructed|update)(-\d+)?"
 )
 """The files and folders that a run writes. Anything else in its folder, such as a compressed copy, is the user's."""
 

@@ -1,7 +1,8 @@
 """From splat files or runs to another file, for `ns-splat`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,11 @@ def load_for(output: Path, inputs: Sequence[Path], spz: SpzOptions, keep_locatio
     for path in inputs:
         check_not_read(output, path)
     check_replaceable(output)
-    scenes = [_load_scene(path, spz, is_instanced(output)) for path in inputs]
+    return joined_inputs(inputs, [_load_scene(path, spz, is_instanced(output)) for path in inputs], keep_location)
+
+
+def joined_inputs(inputs: Sequence[Path], scenes: Sequence[Scene], keep_location: bool) -> Scene:
+    """The inputs' scenes as one. Raises InputError if they cannot be in the same frame."""
     for path, scene in zip(inputs[1:], scenes[1:], strict=True):
         _check_joinable(path, scene.background, inputs[0], scenes[0].background)
     if places := {place: path for path in inputs if (place := geodetic_origin_of(path))}:
@@ -80,15 +85,21 @@ def convert(
 ) -> None:
     scene = load_for(output, inputs, spz, keep_location)
     location = location_of(inputs[0]) if keep_location else None
+    write = partial(write_splat, spz=spz, exact=exact, geodetic_origin=location, keep_location=keep_location)
+    save(reduced(scene, sh_degree, budget, output, write), output, spz, exact, location)
+
+
+def reduced(
+    scene: Scene, sh_degree: int | None, budget: str | None, output: Path, write: Callable[[Scene, Path], None]
+) -> Scene:
+    """The scene within `--sh-degree` and `--budget`. A size is that of the file which `write` makes."""
     if sh_degree is not None:
         scene = scene_edits.within_sh_degree(scene, sh_degree)
-    if budget is not None:
-        from ns_splat.shrinking import within_budget
+    if budget is None:
+        return scene
+    from ns_splat.shrinking import within_budget
 
-        scene = within_budget(
-            scene, budget, output, lambda trial, path: write_splat(trial, path, spz, exact, location, keep_location)
-        )
-    save(scene, output, spz, exact, location)
+    return within_budget(scene, budget, output, write)
 
 
 def _load_scene(path: Path, spz: SpzOptions, keep_instances: bool) -> Scene:

@@ -14,10 +14,11 @@ from ns_splat.errors import InputError
 from ns_splat.files.inputs import check_not_read, location_of
 from ns_splat.files.outputs import check_replaceable, check_writable, say_replaced
 from ns_splat.files.refusal import blaming
+from ns_splat.files.rewriting import joined_inputs, reduced
 from ns_splat.files.splats import DEFAULT_SPZ, SpzOptions
 from ns_splat.page import library
 from ns_splat.progress import working
-from ns_splat.scene import scene_edits
+from ns_splat.scene.scene_edits import Scene
 
 if TYPE_CHECKING:
     from ns_splat.files.posed_scene import PosedScene
@@ -70,16 +71,13 @@ def convert_to_page(
         check_not_read(output, path)
     location = location_of(inputs[0]) if keep_location else None
     posed = read_posed_scene(inputs[0], up, spz)
-    scene = scene_edits.united([posed.scene, *(read_posed_scene(path, up, spz).scene for path in inputs[1:])])
-    if sh_degree is not None:
-        scene = scene_edits.within_sh_degree(scene, sh_degree)
-    if budget is not None:
-        from ns_splat.shrinking import within_budget
+    added = [read_posed_scene(path, up, spz).scene for path in inputs[1:]]
+    whole = joined_inputs(inputs, [posed.scene, *added], keep_location)
 
-        scene = within_budget(
-            scene, budget, output, lambda trial, path: write_page(replace(posed, scene=trial), path, location)
-        )
-    posed = replace(posed, scene=scene)
+    def write(scene: Scene, path: Path) -> None:
+        write_page(replace(posed, scene=scene), path, location)
+
+    scene = reduced(whole, sh_degree, budget, output, write)
     with say_replaced(output):
-        write_page(posed, output, location)
-    logger.info(f"{output}: a page of {len(posed.scene):,} Gaussians, {output.stat().st_size / 1e6:.1f} MB")
+        write(scene, output)
+    logger.info(f"{output}: a page of {len(scene):,} Gaussians, {output.stat().st_size / 1e6:.1f} MB")

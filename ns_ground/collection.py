@@ -14,11 +14,12 @@ import torch
 
 from ns_ground.options import FeatureOptions
 from ns_ground.single_photos import is_guess, is_photo, write_single_photos
-from ns_ground.tracks import Tracks, read_tracks
+from ns_ground.tracks import read_tracks
 from ns_splat import sfm
 from ns_splat.errors import InputError
 from ns_splat.files.captures import Capture, Shot, colmap_models, load_photos, read_capture
 from ns_splat.files.captures.layout import colmap_roots
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.files.captures.transforms import read_json
 from ns_splat.job.base import name_of
 from ns_splat.scene.photo import Photo
@@ -91,7 +92,7 @@ def read_collections(paths: Sequence[Path], workspace: Path, dino: object = None
     """One for each model, in the order given, and then one for each photo that posing left out.
 
     Photos and videos are posed under `workspace`. Of a folder that cannot be posed, each photo is a collection.
-    `dino` is not used.
+    `dino` is ignored. It stays for callers that follow the manual of 0.4.0.
     """
     paths = [path.expanduser().resolve() for path in paths]
     for path in paths:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ns_ground.collection import Collection
 from ns_ground.shots import joined_names, joined_shots, moved, own_names
-from ns_ground.tracks import Tracks
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
 from ns_splat.sfm.models import model_of

@@ -14,7 +14,7 @@ from ns_splat.scene.similarity import Similarity
 
 
 def moved(shots: Sequence[Shot], target_from_source: Similarity) -> list[Shot]:
-    return [replace(shot, camera=shot.camera.transformed(target_from_source)) for shot in shots]
+    return [shot.transformed(target_from_source) for shot in shots]
 
 
 def own_names(collection: Collection) -> dict[str, str]:

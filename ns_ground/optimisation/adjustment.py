@@ -13,8 +13,8 @@ from ns_ground.optimisation.bundle_adjustment import bundle_adjust
 from ns_ground.optimisation.corners import find_corners
 from ns_ground.options import Options
 from ns_ground.reference import Reference
-from ns_ground.tracks import Tracks
 from ns_splat.files.captures import Shot, load_photos
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.scene.photo import Points
 from ns_splat.scene.similarity import Similarity
 

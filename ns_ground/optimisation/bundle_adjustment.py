@@ -11,11 +11,11 @@ import numpy as np
 
 from ns_ground.options import AdjustmentOptions
 from ns_ground.shots import moved
-from ns_ground.tracks import Tracks
 from ns_splat.files.captures import Shot
 from ns_splat.files.captures.lens import Lens
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.scene.similarity import Similarity
-from ns_splat.sfm.models import model_of, quiet_pycolmap
+from ns_splat.sfm.models import lens_and_pose, model_of, quiet_pycolmap
 
 TINY = 1000
 """Pixels. In so small a picture, the loss treats hardly anything as an outlier."""
@@ -73,10 +73,9 @@ def bundle_adjust(
 
 def _read(shot: Shot, image: Any, factor: float, local_from_world: Similarity) -> Shot:
     """The shot with the pose and lens of a `pycolmap.Image`, whose pixel positions were multiplied by `factor`."""
-    camera = image.camera
-    lens = _scaled(Lens.from_colmap(camera.model.name, camera.width, camera.height, camera.params.tolist()), 1 / factor)
-    pose = replace(Similarity.from_matrix(image.cam_from_world().matrix()), scale=1.0) @ local_from_world
-    return replace(shot, lens=lens, camera=lens.pinhole(pose))
+    scaled, camera_from_local = lens_and_pose(image)
+    lens = _scaled(scaled, 1 / factor)
+    return replace(shot, lens=lens, camera=lens.pinhole(camera_from_local @ local_from_world))
 
 
 def _scaled(lens: Lens, factor: float) -> Lens:

@@ -16,8 +16,8 @@ from ns_ground.optimisation.joint import Link
 from ns_ground.options import Options
 from ns_ground.reference import Reference
 from ns_ground.shots import joined_names, joined_shots, moved
-from ns_ground.tracks import NO_TRACKS, Tracks
 from ns_splat.files.captures import Shot
+from ns_splat.files.captures.tracks import NO_TRACKS, Tracks
 from ns_splat.scene.similarity import Similarity
 
 

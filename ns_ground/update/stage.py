@@ -16,7 +16,6 @@ from ns_ground.export import Placed
 from ns_ground.options import UPDATE, GroundOptions
 from ns_ground.schedule import Schedule
 from ns_ground.shots import joined_names, joined_shots, moved, new_shots
-from ns_ground.tracks import Tracks
 from ns_ground.update.agreement import Agreement, agreement
 from ns_ground.update.course import UpdateCourse, UpdateTargets
 from ns_ground.update.planning import seeds, showing, stand_ins
@@ -24,6 +23,7 @@ from ns_ground.update.relighting import exposures, light_change, relit
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture, load_photos, write_capture
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.files.spilling import spilled
 from ns_splat.job.views import HOLDOUT, Views
 from ns_splat.progress import say, track, working

@@ -15,8 +15,8 @@ from ns_ground.optimisation.descent import Hypothesis, photo_weights, trimmed_me
 from ns_ground.optimisation.loss import feature_errors
 from ns_ground.options import Options
 from ns_ground.reference import Reference
-from ns_ground.tracks import NO_TRACKS, Tracks
 from ns_splat.files.captures import Shot
+from ns_splat.files.captures.tracks import NO_TRACKS, Tracks
 from ns_splat.scene.similarity import Similarity, Vectors
 
 

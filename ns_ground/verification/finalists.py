@@ -15,10 +15,10 @@ from ns_ground.optimisation.descent import Hypothesis
 from ns_ground.optimisation.search import Search
 from ns_ground.reference import Reference
 from ns_ground.shots import moved
-from ns_ground.tracks import NO_TRACKS, Tracks
 from ns_ground.verification.evidence import Evidence, examine
 from ns_splat.align.distances import degrees_between
 from ns_splat.files.captures import Shot, working_camera
+from ns_splat.files.captures.tracks import NO_TRACKS, Tracks
 from ns_splat.scene.similarity import Similarity
 
 

@@ -6,16 +6,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture, pictures
 from ns_splat.files.captures.masks import is_inverted
 from ns_splat.files.captures.response import write_responses
-from ns_splat.files.captures.triangulation import Tracks
+from ns_splat.files.captures.tracks import NO_POINTS, Tracks
 from ns_splat.progress import track
-from ns_splat.scene.photo import Points
 from ns_splat.sfm.models import model_of
 
 
@@ -25,7 +23,7 @@ def copy_capture(capture: Capture, folder: Path) -> None:
     if any(Path(shot.name).is_absolute() or ".." in Path(shot.name).parts for shot in shots):
         # The copies must not lie outside the folder.
         shots = [replace(shot, name=f"{index:06}{shot.path.suffix}") for index, shot in enumerate(shots)]
-    points = capture.points or Points(np.empty((0, 3)), np.empty((0, 3), np.uint8))
+    points = capture.points or NO_POINTS
     with replacing(folder) as temporary:
         model = temporary / "sparse" / "0"
         model.mkdir(parents=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ns_splat.files.captures import Shot
 from ns_splat.files.captures.lens import Lens, parameter_names
-from ns_splat.files.captures.triangulation import Tracks
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.optional import require
 from ns_splat.scene.similarity import Similarity
 
@@ -46,12 +46,16 @@ def with_cameras_of(model: Any, shots: Sequence[Shot]) -> list[Shot]:
     """The shots that `model_of` was given, with the poses and lenses that the model has now."""
     changed = []
     for number, shot in enumerate(shots, 1):
-        image = model.image(number)
-        camera = image.camera
-        lens = Lens.from_colmap(camera.model.name, camera.width, camera.height, camera.params.tolist())
-        pose = replace(Similarity.from_matrix(image.cam_from_world().matrix()), scale=1.0)
-        changed.append(replace(shot, camera=lens.pinhole(pose), lens=lens))
+        lens, camera_from_world = lens_and_pose(model.image(number))
+        changed.append(replace(shot, camera=lens.pinhole(camera_from_world), lens=lens))
     return changed
+
+
+def lens_and_pose(image: Any) -> tuple[Lens, Similarity]:
+    """The lens and the `camera_from_world` of a `pycolmap.Image`."""
+    camera = image.camera
+    lens = Lens.from_colmap(camera.model.name, camera.width, camera.height, camera.params.tolist())
+    return lens, replace(Similarity.from_matrix(image.cam_from_world().matrix()), scale=1.0)
 
 
 def colmap_camera(lens: Lens, distorting: bool = False) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from scipy.spatial import KDTree
 from ns_splat.align.icp import icp
 from ns_splat.files.captures import Capture, Shot, load_photos
 from ns_splat.files.captures.matching import choose_pairs, ranked_partners
-from ns_splat.files.captures.triangulation import MatchedPhotos, Tracks, matched, triangulate
+from ns_splat.files.captures.tracks import Tracks
+from ns_splat.files.captures.triangulation import MatchedPhotos, matched, triangulate
 from ns_splat.progress import working
 from ns_splat.scene.extent import sample
 from ns_splat.scene.photo import Points
@@ -66,7 +67,8 @@ def adjusted(
     """
     # The solver is precise only near the origin.
     given_from_local = Similarity(translation=shots[0].camera.centre)
-    local = _transformed(shots, given_from_local.inverse())
+    local_from_given = given_from_local.inverse()
+    local = [shot.transformed(local_from_given) for shot in shots]
     with quiet_pycolmap():
         if not _is_rough(local, options):
             return None
@@ -76,11 +78,7 @@ def adjusted(
         return None
     if points is not None and bundle.shots[0].camera is not local[0].camera:
         given_from_local = _onto(points, bundle, given_from_local, options)
-    return _transformed(bundle.shots, given_from_local)
-
-
-def _transformed(shots: Sequence[Shot], target_from_source: Similarity) -> list[Shot]:
-    return [replace(shot, camera=shot.camera.transformed(target_from_source)) for shot in shots]
+    return [shot.transformed(given_from_local) for shot in bundle.shots]
 
 
 @working("Checking the cameras against the photos")
@@ -100,7 +98,7 @@ def _improved(shots: Sequence[Shot], pixels: int, options: RefiningOptions) -> _
     matches = matched(photos, choose_pairs(cameras, len(cameras)), pixels * len(photos))
     noise = options.noise * shots[0].camera.width / cameras[0].width
     loose = triangulate(matches, math.radians(options.max_degrees) * cameras[0].fx)
-    if len(loose.points.positions) < options.min_points * len(shots):
+    if len(loose) < options.min_points * len(shots):
         return None
     rough = _adjust(_Bundle(shots, _in_stored_pixels(loose, shots, matches)), shots, noise, options)
 
@@ -110,7 +108,7 @@ def _improved(shots: Sequence[Shot], pixels: int, options: RefiningOptions) -> _
             camera = replace(own.camera, camera_from_world=shot.camera.camera_from_world)
             matches.features[shot.name] = replace(own, camera=camera)
     tracks = triangulate(matches, options.max_error)
-    if len(tracks.points.positions) < options.min_points * len(shots):
+    if len(tracks) < options.min_points * len(shots):
         return None
     given = _Bundle(shots, _in_stored_pixels(tracks, shots, matches))
     better = _better_cameras(given, rough.shots, noise, options)
@@ -167,8 +165,7 @@ def _adjust(
     """Adjusts the points, and those parts of the cameras that are asked for. Errors beyond `noise` count linearly."""
     import pycolmap
 
-    points = bundle.tracks.points
-    count = len(points.positions)
+    count = len(bundle.tracks)
     model = model_of(bundle.shots, _anchored(bundle.tracks, given), distorting=lenses)
     config = all_images(model)
     for camera, uses in Counter(image.camera_id for image in model.images.values()).items():
@@ -187,7 +184,7 @@ def _adjust(
 
     model.update_point_3d_errors()
     solved = [model.point3D(number + 1) for number in range(count)]
-    tracks = replace(bundle.tracks, points=replace(points, positions=np.array([point.xyz for point in solved])))
+    tracks = bundle.tracks.at(np.array([point.xyz for point in solved]))
     return _Bundle(with_cameras_of(model, bundle.shots), tracks, float(np.median([point.error for point in solved])))
 
 

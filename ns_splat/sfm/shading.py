@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from ns_splat.files.captures.response import MIDDLE_GREY, Response, squared_radii
-from ns_splat.files.captures.triangulation import Tracks
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.scene.photo import Photo
 from ns_splat.sfm.options import ShadingOptions
 

@@ -14,11 +14,12 @@ from ns_ground.optimisation.bundle_adjustment import TINY, bundle_adjust
 from ns_ground.options import AdjustmentOptions, Options
 from ns_ground.report import fill_report
 from ns_ground.shots import moved
-from ns_ground.tracks import Tracks, read_tracks
+from ns_ground.tracks import read_tracks
 from ns_ground.verification.mirror import fits_better_mirrored
 from ns_splat.align.distances import degrees_between
 from ns_splat.align.gauss_newton import Pivot
 from ns_splat.files.captures import read_capture
+from ns_splat.files.captures.tracks import Tracks
 from ns_splat.report import Report
 from ns_splat.scene.similarity import Similarity
 from tests.ground.rooms import DISTANCE, Room, any_frame, moved_by

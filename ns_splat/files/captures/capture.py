@@ -33,6 +33,9 @@ class Shot:
     response: Response | None = None
     """The vignetting and tone curve that loading undoes."""
 
+    def transformed(self, target_from_source: Similarity) -> Shot:
+        return replace(self, camera=self.camera.transformed(target_from_source))
+
 
 @dataclass(frozen=True, eq=False)
 class Capture:

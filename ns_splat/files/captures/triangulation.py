@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ns_splat.files.captures.matching import Features, choose_pairs, detect, match
+from ns_splat.files.captures.tracks import NO_TRACKS, Tracks
 from ns_splat.progress import working
 from ns_splat.scene.blocks import in_threads
 from ns_splat.scene.photo import Photo, Points
@@ -27,18 +28,6 @@ class _Rays:
     directions: NDArray[np.float64]
     tolerances: NDArray[np.float64]
     """The angle by which each may miss its point."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tracks:
-    """Points, with the pixels that observe them."""
-
-    points: Points
-    observations: dict[str, tuple[NDArray[np.float64], list[int]]]
-    """By the name of a photo: pixel positions (n, 2), and their rows of `points`."""
-
-
-_NONE = Tracks(Points(np.empty((0, 3)), np.empty((0, 3), np.uint8)), {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +66,14 @@ def triangulate(photos: MatchedPhotos, max_error: float = _MAX_ERROR_PIXELS) -> 
     from scipy.sparse.csgraph import connected_components
 
     if len(photos.links) == 0:
-        return _NONE
+        return NO_TRACKS
     features = list(photos.features.values())
     origin = features[0].camera.centre
     rays = _rays(features, origin, max_error)
     _, agree, _ = _intersect(rays, photos.links.ravel(), np.arange(photos.links.size) // 2)
     links = photos.links[agree]
     if len(links) == 0:
-        return _NONE
+        return NO_TRACKS
 
     members, ends = np.unique(links.ravel(), return_inverse=True)
     graph = coo_array((np.ones(len(links)), (ends[::2], ends[1::2])), shape=(len(members), len(members)))

@@ -27,6 +27,7 @@ from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene
 from ns_splat.scene.photo import Photo
 from ns_splat.scene.rendering import image_coordinates, render, unprojected, view_of
+from ns_splat.scene.viewing import random_side
 from ns_splat.training.scoring import decibels
 from ns_splat.training.warping import exposed_like
 from shared_cuda import upload
@@ -156,9 +157,7 @@ def _camera_near(
     up = -lens.camera_from_world.rotation[1]
     if off_path:
         distance = np.linalg.norm(lens.centre - subject)
-        turn = _TURN * random.normal(size=3)
-        turn -= 2 * min(0.0, turn @ up) * up  # From below, a view would mostly show the ground's underside.
-        direction = (lens.centre - subject) / distance + turn
+        direction = random_side(lens, subject, _TURN, random)
         eye = subject + distance * direction / np.linalg.norm(direction)
     else:
         neighbour = random.choice(_nearest(lens.centre, seeing, cameras)[1:3])

@@ -6,18 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ns_ground.features.patches import resized
 from ns_ground.optimisation.corners import band_pass
 from ns_ground.options import UpdateOptions
-from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import lift, parameters_of, render, view_of
-from shared_cuda import rasterise
+from ns_splat.scene.rendering import lift, render, render_values
 
 Plane = NDArray[np.float32]
 
@@ -51,15 +48,10 @@ def agreement(reference: Gaussians[Tensor], photo: Photo, options: UpdateOptions
     covariance, *variances = products
     structure = (2 * covariance + options.plain**2) / (sum(variances) + options.plain**2)
     solid = (rendering.alpha > options.solid_alpha).numpy(force=True)
-    shares = lift(reference, small.camera, torch.full_like(rendering.alpha, 1 / solid.size)[..., None])
+    shares = lift(reference, small.camera, torch.full_like(rendering.alpha, 1 / solid.size)[..., None])[:, 0]
     detailed = render_values(reference, small.camera, (shares < options.max_share).float()).numpy(force=True)
     weights = structure.clip(min=0) * (solid & small.shown)
     return Agreement(small, rendered, weights.astype(np.float32), detailed * (solid & small.shown))
-
-
-def render_values(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, "n 1"]) -> Float[Tensor, "h w"]:
-    """A render of one value for each Gaussian."""
-    return rasterise(parameters_of(gaussians), view_of(gaussians, camera), features=values).image[..., 0]
 
 
 def smoothed(values: Plane, deviation: float) -> Plane:

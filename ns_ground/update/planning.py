@@ -11,11 +11,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ns_ground.options import UpdateOptions
-from ns_ground.update.agreement import Agreement, render_values
+from ns_ground.update.agreement import Agreement
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.photo import Photo, Points
-from ns_splat.scene.rendering import lift
+from ns_splat.scene.rendering import lift, render_values
 from ns_splat.scene.stand_ins import rendered_photos
 from ns_splat.scene.subsample import subsampled
 from ns_splat.scene.view_selection import select_views
@@ -27,7 +27,7 @@ def stand_ins(
     reference: Gaussians[Tensor], free: Tensor, agreements: Sequence[Agreement], seed: int, options: UpdateOptions
 ) -> list[Photo]:
     """Renders of the Gaussians that may change, masked where the reference is empty or the new photos contradict it."""
-    doubts = _disagreement(reference, agreements)[:, None]
+    doubts = _disagreement(reference, agreements)
     cameras = select_views(subsampled(reference[free]), options.stand_ins, seed)
     photos = []
     for photo in rendered_photos(reference, cameras):

@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-import shared_cuda
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import image_coordinates, lift, parameters_of, view_of
+from ns_splat.scene.rendering import image_coordinates, lift, render_values, view_of
 
 _UNSEEN = 0.05  # pixels. A Gaussian that shows in fewer cannot get a majority.
 _HULL_GRID = 64  # A mask is widened to whole cells of a grid with this many a side.
@@ -65,5 +64,4 @@ def fit_labels(
 
 def visible(gaussians: Gaussians[Tensor], labels: Float[Tensor, " n"], camera: Camera) -> Float[Tensor, "h w"]:
     """The labels, blended as colours are: 1 where the subject shows, and 0 where it is absent or hidden."""
-    view = view_of(gaussians, camera)
-    return shared_cuda.rasterise(parameters_of(gaussians), view, features=labels[:, None]).image[..., 0].clamp(max=1)
+    return render_values(gaussians, camera, labels).clamp(max=1)

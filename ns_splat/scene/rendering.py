@@ -46,9 +46,16 @@ def render(
 ) -> shared_cuda.Rendering:
     """The Gaussians' colours over a background that is black by default."""
     scene = gaussians if isinstance(gaussians, InstancedScene) else InstancedScene(gaussians)
-    plain, view = parameters_of(scene.background), view_of(scene.background, camera)
+    plain = parameters_of(scene.background)
+    view = view_of(scene.background, camera)
     instances = scene.instances if scene.full_detail else levels.selections(scene, camera, view)
     return shared_cuda.rasterise(plain, view, instances=instances, background=background, with_depth=with_depth)
+
+
+def render_values(gaussians: Gaussians[Tensor], camera: Camera, values: Float[Tensor, " n"]) -> Float[Tensor, "h w"]:
+    """One value for each Gaussian, blended as colours are."""
+    view = view_of(gaussians, camera)
+    return shared_cuda.rasterise(parameters_of(gaussians), view, features=values[:, None]).image[..., 0]
 
 
 def as_bytes(image: Float[Tensor, "h w 3"]) -> np.ndarray:

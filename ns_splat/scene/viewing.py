@@ -45,3 +45,14 @@ def viewing_distance(scene: Gaussians[Any] | NDArray[np.float64], cameras: Seque
     # With nothing in view to go by, the subject is about as far away as the cameras are apart.
     centres = np.stack([camera.centre for camera in cameras])
     return 1.5 * float(np.median(np.linalg.norm(centres - centres.mean(axis=0), axis=1))) or 1.0
+
+
+def random_side(
+    camera: Camera, subject: NDArray[np.float64], deviation: float, random: np.random.Generator
+) -> NDArray[np.float64]:
+    """The unit vector from the subject to the camera, plus normal noise along each axis. It is not normalised again."""
+    offset = camera.centre - subject
+    up = -camera.camera_from_world.rotation[1]
+    turn = deviation * random.normal(size=3)
+    turn -= 2 * min(0.0, turn @ up) * up  # From below, a view would mostly show the ground's underside.
+    return offset / np.linalg.norm(offset) + turn

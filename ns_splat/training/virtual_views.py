@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ns_splat.scene.camera import Camera
+from ns_splat.scene.viewing import random_side
 from ns_splat.training.targets import Target
 from ns_splat.training.warping import Warper, dilated
 
@@ -46,12 +47,9 @@ class VirtualViews:
         photo = list(self._subjects)[random.integers(len(self._subjects))]
         subject = random.choice(self._subjects[photo])
         lens = photo.camera
-        offset = lens.centre - subject
-        distance = np.linalg.norm(offset)
+        distance = np.linalg.norm(lens.centre - subject)
         up = -lens.camera_from_world.rotation[1]
-        turn = _TURN * random.normal(size=3)
-        turn -= 2 * min(0.0, turn @ up) * up  # From below, a view would mostly show the ground's underside.
-        direction = offset / distance + turn
+        direction = random_side(lens, subject, _TURN, random)
         eye = subject + direction / np.linalg.norm(direction) * distance * random.uniform(*_DISTANCES)
         camera = Camera.looking_at(eye, subject, up, lens.fx, lens.width, lens.height)
         sources = [photo, *self._warper.nearest(eye, subject, but=photo.index)[:3]]

@@ -62,9 +62,9 @@ def pose_and_scale(cameras: Sequence[Camera], groups: Sequence[Correspondences],
         camera = cameras[group.photos[0]]
         if found := register(camera, group, options):
             unscaled = found.camera_from_world.inverse() @ camera.camera_from_world
-            registered.append(
-                (unscaled, group[np.argsort(errors := group.errors(unscaled))[: max(2, sum(errors < 1))]])
-            )
+            errors = group.errors(unscaled)
+            inliers = group[np.argsort(errors)[: max(2, sum(errors < 1))]]
+            registered.append((unscaled, inliers))
     if not registered:
         return []
     voters = Correspondences.joined(groups)

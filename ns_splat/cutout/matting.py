@@ -39,28 +39,28 @@ def matted(photo: Photo, found: Subject, options: CutOutOptions) -> Photo:
         if crop.alpha is None:
             coarseness = np.sqrt(max(1.0, silhouette.size / options.close_up.pixels))
             colours, opacities = matte(
-                np.divide(crop.rgb, 255, dtype=np.float32), silhouette, options.slack * coarseness
+                np.divide(crop.rgb, 255, dtype=np.float32), silhouette, options.tolerance * coarseness
             )
             rgb[window] = np.rint(255 * colours * opacities[..., None])
             alpha[window] = np.rint(255 * opacities)
         else:  # The photo's own alpha is better than any that can be found for it.
-            near = _blurred(silhouette, 2 * options.slack) > _CLEAR
+            near = _blurred(silhouette, 2 * options.tolerance) > _CLEAR
             rgb[window] = crop.rgb * near[..., None]
             alpha[window] = crop.alpha * near
         mask[window] &= ~_hidden(draft, subject, crop.camera)
     return replace(photo, rgb=rgb, alpha=alpha, mask=None if mask.all() else mask)
 
 
-def matte(picture: Planes, silhouette: Planes, slack: float) -> tuple[Planes, Planes]:
-    """The subject's own colours and its alpha, from a `silhouette` whose edge is up to `slack` pixels off.
+def matte(picture: Planes, silhouette: Planes, tolerance: float) -> tuple[Planes, Planes]:
+    """The subject's own colours and its alpha, from a `silhouette` whose edge is up to `tolerance` pixels off.
 
     A pixel near the edge mixes the subject's local colour with the background's. Its alpha is the most probable one,
     with the silhouette as the prior. Its colour follows Forte and Pitié's blur fusion (2021).
     """
     prior = _sharpened(silhouette, 0.3)
-    soft = _blurred(prior, slack)
-    front, front_variance = _local_colours(picture, soft**6, 2 * slack)
-    back, back_variance = _local_colours(picture, (1 - soft) ** 6, 2 * slack)
+    soft = _blurred(prior, tolerance)
+    front, front_variance = _local_colours(picture, soft**6, 2 * tolerance)
+    back, back_variance = _local_colours(picture, (1 - soft) ** 6, 2 * tolerance)
     contrast = front - back
     doubt = 4 * soft * (1 - soft) / (front_variance + back_variance + 3 * _NOISE**2)
     evidence = np.einsum("hwc,hwc->hw", picture - back, contrast)

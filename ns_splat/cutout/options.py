@@ -89,6 +89,6 @@ class CutOutOptions:
     margin: float = 0.12
     """Around the subject in a crop, as a share of its size."""
     outline: OutlineOptions = OutlineOptions()
-    slack: float = 1.5
+    tolerance: float = 1.5
     """How far the close-up draft's silhouette may be off, in its own pixels."""
     seed: int = 0

@@ -103,7 +103,7 @@ def search(
     cameras = [camera.within(options.pixels) for camera in evenly_spaced(cameras, options.views)]
     distance = distance_to(focus, cameras)
     surfaces = Surfaces.of(draft, cameras, focus, options)
-    eyes = (np.stack([camera.centre for camera in cameras]) - focus) / distance
+    camera_centres = (np.stack([camera.centre for camera in cameras]) - focus) / distance
     chosen = np.ones(len(surfaces.centres), bool)
     for _ in range(options.max_supports + 1):
         chosen = _at_focus(surfaces, chosen, options)
@@ -113,7 +113,7 @@ def search(
             beside = np.maximum(points.min(axis=0), -points.max(axis=0)).clip(min=0)
             at_focus = np.linalg.norm(beside) < options.max_miss
             return Guess(cameras, masks, focus + distance * points) if at_focus else None
-        plane = supporting_plane(surfaces.centres[chosen], eyes, options)
+        plane = supporting_plane(surfaces.centres[chosen], camera_centres, options)
         if plane is None:
             break
         chosen &= surfaces.centres @ plane[:3] + plane[3] > options.clearance
@@ -141,7 +141,7 @@ def _is_whole(mask: NDArray[np.bool_], options: SearchOptions) -> bool:
 
 
 def supporting_plane(
-    points: NDArray[np.float64], eyes: NDArray[np.float64], options: SearchOptions
+    points: NDArray[np.float64], camera_centres: NDArray[np.float64], options: SearchOptions
 ) -> NDArray[np.float64] | None:
     """The largest plane among the points that the cameras are on one side of: its normal towards them, and its offset.
 
@@ -162,7 +162,7 @@ def supporting_plane(
         normals = np.linalg.eigh((members @ products).reshape(-1, 3, 3) - middles[:, :, None] * middles[:, None])[1]
         planes = np.column_stack([normals[..., 0], -(normals[..., 0] * middles).sum(axis=1)])
         members = (np.abs(planes @ homogeneous.T) < options.flatness).astype(float)
-    facing = (planes[:, :3] @ eyes.T + planes[:, 3:] > 0).mean(axis=1)
+    facing = (planes[:, :3] @ camera_centres.T + planes[:, 3:] > 0).mean(axis=1)
     planes[facing < 0.5] *= -1
     inside = members.sum(axis=1)
     above = (np.abs(planes @ homogeneous.T - 2 * options.flatness) < options.flatness).sum(axis=1)

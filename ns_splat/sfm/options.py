@@ -106,13 +106,13 @@ class ShadingOptions:
     """Pixels around a point over which its brightness is taken. Less would take blur for a lack of contrast."""
     values: tuple[float, float] = (20.0, 235.0)
     """Of 255. Darker values are mostly noise, and brighter ones may be clipped."""
-    min_sightings: int = 50
+    min_observations: int = 50
     """For each photo, on average."""
     noise: float = 0.01
     """A difference in log brightness. Larger ones count linearly, and not squared."""
     rounds: int = 5
     ridge: float = 0.1
-    """Draws each term towards zero, as a tenth of a sighting would. It decides only what the sightings leave open."""
+    """Draws each term towards zero, as a tenth of an observation would. It decides only what those leave open."""
     gain: float = 0.5
     """The shading is undone if that leaves less than this share of the differences that gains alone leave. An ordinary
     lens leaves 0.6 to 0.9, and undoing that much helped on some captures and hurt on others."""

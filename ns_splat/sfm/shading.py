@@ -17,7 +17,7 @@ from ns_splat.sfm.options import ShadingOptions
 
 
 @dataclass(frozen=True, eq=False)
-class _Sightings:
+class _Observations:
     """One row for each time that a photo shows a point."""
 
     photos: NDArray[np.intp]
@@ -32,8 +32,8 @@ def responses(photos: Sequence[Photo], tracks: Tracks, options: ShadingOptions) 
 
     The tracks' pixels are those of these photos. All share one vignetting.
     """
-    seen = _sightings(photos, tracks, options)
-    if len(seen.points) < options.min_sightings * len(photos):
+    seen = _observations(photos, tracks, options)
+    if len(seen.points) < options.min_observations * len(photos):
         return None
     rows = np.arange(len(seen.photos))
     by_photo = sparse.csr_array((np.ones(len(rows)), (rows, seen.photos)), (len(rows), len(photos)))
@@ -48,7 +48,9 @@ def responses(photos: Sequence[Photo], tracks: Tracks, options: ShadingOptions) 
     return [Response(float(1 + change), float(a), float(b)) for change in balanced @ changes]
 
 
-def _agreeing(seen: _Sightings, terms: sparse.csr_array, options: ShadingOptions) -> tuple[float, NDArray[np.float64]]:
+def _agreeing(
+    seen: _Observations, terms: sparse.csr_array, options: ShadingOptions
+) -> tuple[float, NDArray[np.float64]]:
     """The multiples of the terms that make each point equally bright everywhere, and the mean deviation that is left.
 
     It minimises absolute deviations, by reweighted least squares.
@@ -69,7 +71,7 @@ def _agreeing(seen: _Sightings, terms: sparse.csr_array, options: ShadingOptions
     return float(errors.mean()), found
 
 
-def _sightings(photos: Sequence[Photo], tracks: Tracks, options: ShadingOptions) -> _Sightings:
+def _observations(photos: Sequence[Photo], tracks: Tracks, options: ShadingOptions) -> _Observations:
     """Each point is averaged over a square that is equally large in the world. Black and white are left out."""
     import cv2
 
@@ -95,4 +97,4 @@ def _sightings(photos: Sequence[Photo], tracks: Tracks, options: ShadingOptions)
         found = np.column_stack([np.full(len(values), index), np.array(rows)[kept], values, squares])
         columns.append(found[(values > options.values[0]) & (values < options.values[1])])
     indices, points, values, squares = np.vstack(columns).T
-    return _Sightings(indices.astype(int), points.astype(int), np.log(values / MIDDLE_GREY), squares)
+    return _Observations(indices.astype(int), points.astype(int), np.log(values / MIDDLE_GREY), squares)

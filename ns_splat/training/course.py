@@ -56,7 +56,9 @@ class Course:
         fit: Callable[..., Fit] = Fit,
     ) -> None:
         self._usual_fit = fit
-        self.targets, self.stages, self.budget = targets, stages, budget
+        self.targets = targets
+        self.stages = stages
+        self.budget = budget
         self.step = 0
         self.stage_input = gaussians
         """What the current stage was given."""
@@ -124,14 +126,19 @@ class Course:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Into a course that was made with the Gaussians of that moment."""
-        self.step, self._index, self._ends = state["step"], state["index"], list(state["ends"])
-        self._time, self._since = state["time"], state["since"]
+        self.step = state["step"]
+        self._index = state["index"]
+        self._ends = list(state["ends"])
+        self._time = state["time"]
+        self._since = state["since"]
         if state["fit"] is not None:
             self._fit = self._new_fit(self.stage_input.map(Tensor.clone), self.targets, self.stage.recipe, self.budget)
             self._fit.load_state_dict(state["fit"])
 
     def _begin_next_stage(self) -> None:
-        self.stage_input, self._fit = self.stage_input if self._fit is None else self._fit.whole(), None
+        if self._fit is not None:
+            self.stage_input = self._fit.whole()
+        self._fit = None
         self._index += 1
         self._time, self._since = 0.0, self.step
         prepare = self.stage.prepare

@@ -18,6 +18,7 @@ from ns_ground.options import DEFAULT_FEATURES, GroundOptions
 from ns_ground.outcome import Outcome
 from ns_ground.reference import Reference, distil
 from ns_ground.report import fill_report
+from ns_ground.resuming import StoredPaths
 from ns_ground.schedule import Schedule, schedule
 from ns_ground.tying import tie
 from ns_ground.update.report import report_update
@@ -29,7 +30,6 @@ from ns_splat.errors import InputError
 from ns_splat.files.captures import load_photos, read_capture
 from ns_splat.files.splats import write_splat
 from ns_splat.job.base import Job, StepFigures, name_of
-from ns_splat.job.checkpoints import find_checkpoint
 from ns_splat.job.results import Result
 from ns_splat.job.resuming import views_in
 from ns_splat.job.views import Views
@@ -260,7 +260,7 @@ class GroundJob(SplatJob):
         update = state.get("update", {"steps": 0, "budget": None, "begun": None})
         finished = Path(state["views"]["path"]).name == JOINED and state["pipeline"].get("findings")
         own_views = None if finished or update["begun"] else self.views.path
-        self.inputs = Inputs.restored(state["ground"]["inputs"], self._located, own_views)
+        self.inputs = Inputs.restored(state["ground"]["inputs"], StoredPaths(self).located, own_views)
         self.searches = state["ground"]["searches"] or [None] * len(self.inputs.collections)
         self.trains = state["course"]["training"] is not None
         if self.trains:
@@ -272,25 +272,6 @@ class GroundJob(SplatJob):
         if update["begun"]:
             assert self.before is not None
             self.update = Update.restored(update["begun"], self.before, self.views, self.options.seed)
-
-    def _located(self, stored: str) -> Path:
-        """A relative path lay in the folder of the run that is resumed. This run gets a copy."""
-        if Path(stored).is_absolute() or ranks.rank():
-            return self.folder / stored
-        checkpoint = self.options.load_checkpoint or find_checkpoint(self.options.load_dir or Path(), None)
-        earlier = checkpoint.parents[1].resolve()
-        if earlier == self.folder.resolve():
-            return self.folder / stored
-        top, *rest = Path(stored).parts
-        if top not in self._copies:
-            # Earlier versions left `reconstructed` behind when they moved a run to `replaced/N`.
-            left_behind = earlier.parent.name == "replaced" and not (earlier / top).exists()
-            self._copies[top] = self.store.copy_in((earlier.parents[1] if left_behind else earlier) / top)
-        return self._copies[top].joinpath(*rest)
-
-    @cached_property
-    def _copies(self) -> dict[str, Path]:
-        return {}
 
     def splat_capture(self) -> tuple[Path | None, bool]:
         return super().splat_capture() if self.update else (self.inputs.capture, self.inputs.rendered)

@@ -148,10 +148,11 @@ class SplatPipeline(Pipeline):
 
         large = all(min(photo.camera.width, photo.camera.height) >= MIN_SIDE for photo in photos)
         lpips = load_lpips(self._device) if large else None
+        backdrop = backdrop_of(photos)
         distances = []
         for index, photo in enumerate(photos if lpips or folder else []):
             pixels = self._pixels(photo)
-            image = scoring.score(self.model.gaussians, photo).image
+            image = scoring.score(self.model.gaussians, photo, backdrop).image
             if folder is not None:
                 save_image(torch.cat([pixels, image], dim=1).permute(2, 0, 1), folder / f"eval_img_{index:04d}.png")
             if lpips is not None:

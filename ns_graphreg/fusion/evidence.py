@@ -16,13 +16,13 @@ from ns_graphreg.thresholds import FusionOptions
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import sample
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import lift, parameters_of, view_of
+from ns_splat.scene.rendering import lift, parameters_of, render_values, view_of
 from ns_splat.scene.similarity import Vectors
 from ns_splat.scene.subsample import subsampled
 from ns_splat.scene.viewing import evenly_spaced
 from ns_splat.training.priors import INVISIBLE
 from ns_splat.training.warping import exposed_like
-from shared_cuda import nearest, rasterise
+from shared_cuda import nearest
 from shared_cuda.blending import blend, lift_footprints
 from shared_cuda.projection import DEPTH, project
 
@@ -142,8 +142,7 @@ class Evidence:
 
     def share_of(self, marked: Bool[Tensor, " n"], camera: Camera) -> Float[Tensor, "h w"]:
         """How much of each pixel the marked Gaussians make up."""
-        view = view_of(self.gaussians, camera)
-        return rasterise(parameters_of(self.gaussians), view, features=marked[:, None].float()).image[..., 0]
+        return render_values(self.gaussians, camera, marked.float())
 
     def kept(self) -> Gaussians[Tensor]:
         """Those of all the part's Gaussians whose nearest in the subsample is not dropped."""

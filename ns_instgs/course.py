@@ -128,7 +128,7 @@ class InstancingCourse(Course):
                 else:
                     worst = max(map(max, losses.instances))
                     dropped = [own.index(worst) if worst in own else None for own in losses.instances]
-                    fit.make_plain(self.stage_input, dropped)
+                    fit.make_plain(dropped)
         return Outcome(InstancedScene(self.stage_input), self.found or 0)
 
     def reschedule(self, steps: int) -> None:
@@ -149,7 +149,7 @@ class InstancingCourse(Course):
         device = self.stage_input.means.device
         self.stage_input = unpacked(state["before"], device)
         if state["fit"] is not None:
-            self._fit = JointFit.from_state(state["fit"], self.targets, self.tuning)
+            self._fit = JointFit.from_state(state["fit"], self.stage_input, self.targets, self.tuning)
 
     def _begin_next_stage(self) -> None:
         if self.found is None:
@@ -166,8 +166,8 @@ class InstancingCourse(Course):
         self._ends[self._index :] = [self.step]
 
     def _joint_fit(self, background: Background, shared: Sequence[TrainableTemplate]) -> JointFit:
-        fit = JointFit(background, shared, self.targets, self.tuning)
-        fit.take_over(self.stage_input)
+        fit = JointFit(self.stage_input, background, shared, self.targets, self.tuning)
+        fit.take_over()
         return fit
 
     def _with_whole_background(self, fit: JointFit) -> JointFit:
@@ -181,7 +181,9 @@ class InstancingCourse(Course):
         if not ranks.rank():
             fit = check(fit)
         state = ranks.from_first(fit.state_dict())
-        self._fit = fit = JointFit.from_state(state, self.targets, self.tuning) if ranks.rank() else fit
+        self._fit = fit = (
+            JointFit.from_state(state, self.stage_input, self.targets, self.tuning) if ranks.rank() else fit
+        )
         if not fit.shared:
             self._end()
 
@@ -212,7 +214,7 @@ class InstancingCourse(Course):
             dropped = [int(np.argmax(own)) if max(own) > tolerance else None for own in losses.instances]
             if all(instance is None for instance in dropped):
                 return losses
-            fit.make_plain(self.stage_input, dropped)
+            fit.make_plain(dropped)
         return None
 
 

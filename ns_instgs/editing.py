@@ -12,9 +12,11 @@ from ns_splat.scene import harmonics
 from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Array, Gaussians
 from ns_splat.scene.instanced import COLOUR, InstancedScene, Template
+from ns_splat.scene.sides import sides_showing
 from ns_splat.scene.similarity import Similarity
 
 _LUMA = np.array([0.2126, 0.7152, 0.0722])
+_BLACK = 0.02  # The brightness that is added to everything, so that a black object takes paint too.
 
 
 def recoloured(scene: InstancedScene[Array], template: int, rgb: Sequence[float]) -> InstancedScene[Array]:
@@ -22,12 +24,15 @@ def recoloured(scene: InstancedScene[Array], template: int, rgb: Sequence[float]
     old = scene.templates[template]
     gaussians = old.gaussians()
     offsets = old.offsets.decoded()
-    gaussians.sh[:, :, 0] += 0.5 / harmonics.DC  # Now a colour is linear in them.
-    brightness = harmonics.DC * _LUMA @ (gaussians.sh[:, :, 0].mean(axis=0) + offsets[:, COLOUR].mean(axis=(0, 2)))
-    paint = np.outer(rgb, _LUMA) / max(brightness, 0.01)
-    gaussians.sh[...] = paint @ gaussians.sh
-    offsets[:, COLOUR] = paint @ offsets[:, COLOUR]
-    gaussians.sh[:, :, 0] -= 0.5 / harmonics.DC
+    greys = _LUMA @ (0.5 + harmonics.DC * (gaussians.sh[:, :, 0].T + offsets[:, COLOUR])).clip(min=0)
+    # Most of a template's Gaussians are small or hidden. Only what shows says how bright an instance is.
+    shown = sides_showing(gaussians, *bounding_sphere(gaussians.means))[1] + 1e-12
+    greys += _BLACK
+    brightness = np.average(greys, axis=1, weights=shown)
+    constants = (np.reshape(rgb, (3, 1)) * (greys / brightness[:, None])[:, None] - 0.5) / harmonics.DC
+    gaussians.sh[...] = np.outer(rgb, _LUMA) / brightness.mean() @ gaussians.sh
+    gaussians.sh[:, :, 0] = constants.mean(axis=0).T
+    offsets[:, COLOUR] = constants - constants.mean(axis=0)
     return _with(scene, template, Template.of(gaussians, old.placements, offsets, old.label))
 
 

@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from ns_instgs.templates.background import Background
 from ns_instgs.templates.options import FineTuneOptions
+from ns_instgs.templates.outlines import Outlines
 from ns_instgs.templates.trainable import TrainableTemplate
 from ns_splat import ranks
 from ns_splat.scene.blocks import together
@@ -27,8 +28,8 @@ from ns_splat.training.fit import Fit
 from ns_splat.training.frozen import as_instance
 from ns_splat.training.priors import in_sky
 from ns_splat.training.state import packed, unpacked
-from ns_splat.training.targets import Targets
-from shared_cuda import Instances, Tally
+from ns_splat.training.targets import Target, Targets
+from shared_cuda import Adam, Comparison, Instances, Parameters, Tally
 
 _OF_PHOTOS = ("shrinks", "ssim_weight", "squared_weight")  # The background follows the templates in these.
 _DENSIFICATIONS = 20
@@ -42,17 +43,25 @@ class JointFit(Fit):
     _EXPOSE_FROM = 0.0
 
     def __init__(
-        self, background: Background, shared: Sequence[TrainableTemplate], targets: Targets, tuning: FineTuneOptions
+        self,
+        before: Gaussians[Tensor],
+        background: Background,
+        shared: Sequence[TrainableTemplate],
+        targets: Targets,
+        tuning: FineTuneOptions,
     ) -> None:
+        """`before` is the plain splat that the others were taken from."""
         photos: dict[str, Any] = {name: getattr(tuning.template, name) for name in _OF_PHOTOS}
         recipe = replace(tuning.lean_background if background.merged else tuning.background, bands_from=(), **photos)
         super().__init__(background.trained, targets, recipe, len(background.trained))
+        self._before = before
         self.fixed = background.fixed
         self.merged = background.merged
         self.shared = list(shared)
         relaxation = tuning.relaxation * ranks.count()
         self.tuning = replace(tuning, template=batching.batched(tuning.template), relaxation=relaxation)
         self._sky_hidden = False
+        self._tint: Tensor | None = None
 
     @property
     def scene(self) -> InstancedScene[Tensor]:
@@ -66,16 +75,20 @@ class JointFit(Fit):
 
     def copy(self) -> JointFit:
         """It shares what never changes."""
-        unchanged = self.targets, self.fixed, self._consensus, self._drawn_fixed
+        unchanged = self.targets, self._before, self.fixed, self._consensus, self._drawn_fixed, self._outlines
         return copy.deepcopy(self, {id(each): each for each in unchanged})
 
     @torch.no_grad()
-    def take_over(self, before: Gaussians[Tensor]) -> None:
+    def take_over(self) -> None:
         """Starts from the input's distances and exposures, which few steps would not find again."""
-        self._distance = viewing_distance(before, [photo.camera for photo in self.targets.photos])
+        self._distance = viewing_distance(self._before, [photo.camera for photo in self.targets.photos])
         for index in range(len(self.targets.photos)):
             target = self.targets.get(index, self.tuning.template.shrink(0))
-            self._exposure.follow(index, render(before, target.camera), target)
+            self._exposure.follow(index, render(self._before, target.camera), target)
+
+    @cached_property
+    def _outlines(self) -> Outlines:
+        return Outlines(self._before, [copy for own in self.rows for copy in own], self.targets)
 
     @cached_property
     def _fixed_sky(self) -> Bool[Tensor, " n"]:
@@ -105,7 +118,18 @@ class JointFit(Fit):
         tallies = [Tally(weight, _FAINT, each.statistics) if counted else None for each in self.shared]
         near, sky = self._drawn_fixed
         fixed = near if self._sky_hidden else near + sky
-        return fixed + [each.instances(tally) for each, tally in zip(self.shared, tallies, strict=True)]
+        tint = self._tint if counted else None
+        return fixed + [each.instances(tally, tint) for each, tally in zip(self.shared, tallies, strict=True)]
+
+    def _learn_photo(self, step: int, time: float, parameters: Parameters, optimiser: Adam | None) -> Comparison:
+        self._tint = self._outlines.tint(step)
+        return super()._learn_photo(step, time, parameters, optimiser)
+
+    def _as_photographed(self, image: Float[Tensor, "h w 3"], index: int, target: Target) -> Float[Tensor, "h w 3"]:
+        if self._tint is None:
+            return image
+        exposed = self._tint * self._exposure.log_gains[index].exp()
+        return self._outlines.without_tint(image, exposed, index, target.camera)
 
     def _also_trained(self) -> list[Tensor]:
         return [values for each in self.shared for values in each.tensors.values()]
@@ -127,8 +151,8 @@ class JointFit(Fit):
             self.agree()
         super()._maintain(start, end)
 
-    def make_plain(self, before: Gaussians[Tensor], dropped: Sequence[int | None]) -> None:
-        """The `dropped` instance of each template gets its Gaussians of `before` back, as does one left alone."""
+    def make_plain(self, dropped: Sequence[int | None]) -> None:
+        """The `dropped` instance of each template gets its Gaussians of the input back, as does one left alone."""
         rows: list[Tensor] = []
         for each, instance in zip(self.shared, dropped, strict=True):
             staying = [index for index in range(len(each.rows)) if index != instance]
@@ -138,7 +162,8 @@ class JointFit(Fit):
         self.shared = [each for each in self.shared if each.rows]
         if not rows:
             return
-        plain = before[torch.cat(rows)]
+        vars(self).pop("_outlines", None)
+        plain = self._before[torch.cat(rows)]
         self.gaussians = together(self.gaussians, plain)
         self._limits = torch.cat([self._limits, self._size_limits()[-len(plain) :]])
         moments.extend(self._adam, self.gaussians.parameters())
@@ -149,9 +174,11 @@ class JointFit(Fit):
         return super().state_dict() | background | {"shared": shared, "budget": self._growth.budget}
 
     @staticmethod
-    def from_state(state: dict[str, Any], targets: Targets, tuning: FineTuneOptions) -> JointFit:
+    def from_state(
+        state: dict[str, Any], before: Gaussians[Tensor], targets: Targets, tuning: FineTuneOptions
+    ) -> JointFit:
         trained, fixed = (unpacked(state[name], targets.device) for name in ("around", "fixed"))
-        fit = JointFit(Background(trained, fixed, state.get("merged", False)), [], targets, tuning)
+        fit = JointFit(before, Background(trained, fixed, state.get("merged", False)), [], targets, tuning)
         fit.load_state_dict(state)
         return fit
 

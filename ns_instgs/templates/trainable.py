@@ -16,6 +16,7 @@ from torch import Tensor
 from ns_instgs.finding import Repeat
 from ns_instgs.templates.options import FineTuneOptions
 from ns_splat.scene.gaussians import PARAMETERS, Gaussians
+from ns_splat.scene.harmonics import DC
 from ns_splat.scene.instanced import COLOUR, OPACITY, POSITION, Template, pose_rows
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import moments
@@ -83,12 +84,12 @@ class TrainableTemplate:
         arrays: dict[str, Any] = {name: self.tensors[name] for name in PARAMETERS}
         return Gaussians(**arrays)
 
-    def instances(self, tally: Tally | None = None) -> Instances:
-        """For the rasteriser, whose gradients reach `tensors`."""
+    def instances(self, tally: Tally | None = None, tint: Float[Tensor, "3"] | None = None) -> Instances:
+        """For the rasteriser, whose gradients reach `tensors`. The `tint` is added to every colour."""
         for tensor in self.tensors.values():
             tensor.requires_grad_()
         shapes, harmonics = planes_of(self.gaussians)
-        offsets = Planes(self._offsets())
+        offsets = Planes(self._offsets(tint))
         return Instances(shapes, harmonics, offsets, self._refined_poses(), bounding_radius(shapes, offsets), tally)
 
     @torch.no_grad()
@@ -173,8 +174,11 @@ class TrainableTemplate:
         growth = state.get("growth", 1.0)  # Checkpoints up to 0.5.0 lack it.
         return TrainableTemplate(tensors, poses, rows, label, radius, first_count, adam, statistics, growth)
 
-    def _offsets(self) -> Float[Tensor, "m 7 n"]:
-        return torch.cat([self.tensors[name] for name in _OFFSETS], dim=1)
+    def _offsets(self, tint: Float[Tensor, "3"] | None = None) -> Float[Tensor, "m 7 n"]:
+        planes = {name: self.tensors[name] for name in _OFFSETS}
+        if tint is not None:
+            planes["colour"] = planes["colour"] + tint[:, None] / DC
+        return torch.cat(list(planes.values()), dim=1)
 
     def _refined_poses(self) -> Float[Tensor, "m 3 4"]:
         """A turn, a shift and a change of scale in the template's frame, in units that move its rim equally far."""

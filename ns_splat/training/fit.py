@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -168,10 +169,15 @@ class Fit:
         self.targets.prefetch(step + ranks.count())
         target = self._consensus.without_transients(index, whole)
         photo = target.over(background)
+
+        def judge(image: Tensor) -> Comparison:
+            image = self._as_photographed(image, index, target)
+            return compare(image, photo, target.mask, recipe.ssim_weight, True, recipe.squared_weight)
+
         rendering, comparison = learn(
             parameters,
             view_of(self.gaussians, target.camera),
-            lambda image: compare(image, photo, target.mask, recipe.ssim_weight, True, recipe.squared_weight),
+            judge,
             instances=self._instances(counted=True),
             background=background,
             gain=self._exposure.log_gains[index].exp(),
@@ -181,7 +187,8 @@ class Fit:
         )
         if time >= self._EXPOSE_FROM:
             with torch.no_grad():
-                self._exposure.follow(index, rendering, target)
+                image = self._as_photographed(rendering.image, index, target)
+                self._exposure.follow(index, replace(rendering, image=image), target)
         return comparison
 
     def _learn_virtual_view(
@@ -263,6 +270,10 @@ class Fit:
     def _instances(self, counted: bool) -> list[Instances]:
         """What is drawn beside the Gaussians. A view that is `counted` adds to their densification statistics."""
         return []
+
+    def _as_photographed(self, image: Float[Tensor, "h w 3"], index: int, target: Target) -> Float[Tensor, "h w 3"]:
+        """A step's render, less anything that it added on purpose."""
+        return image
 
     def _also_trained(self) -> list[Tensor]:
         """The instances' tensors that get gradients."""

@@ -48,6 +48,7 @@ def write(scene: InstancedScene[np.ndarray], path: Path, exact: bool) -> None:
         arrays[f"{number}/world_from_template"] = np.stack([placement.matrix for placement in template.placements])
         sizes = {"gaussians": len(template), "sh_degree": template.sh_degree, "instances": len(template.placements)}
         entries.append({"label": template.label, **sizes})
+    _check_size(len(background), entries)
     index = {
         "format": FORMAT,
         "version": _COMPACT if textures else _EXACT,
@@ -63,6 +64,13 @@ def write(scene: InstancedScene[np.ndarray], path: Path, exact: bool) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.ascontiguousarray(array), version=(1, 0))
+
+
+def _check_size(background: int, templates: list[dict[str, Any]]) -> None:
+    if sum(abs(entry["instances"]) for entry in templates) > MAX_INSTANCES:
+        raise InputError(f"it declares more than {MAX_INSTANCES:,} instances")
+    if abs(background) + sum(abs(entry["gaussians"] * entry["instances"]) for entry in templates) > MAX_GAUSSIANS:
+        raise InputError(f"its instances come to more than {MAX_GAUSSIANS:,} Gaussians")
 
 
 def _as_sog(background: Gaussians[np.ndarray]) -> dict[str, bytes]:
@@ -93,10 +101,7 @@ def read_scene(path: Path) -> InstancedScene[np.ndarray]:
             raise InputError(f"it has version {index['version']} of the format, and this ns-splat reads 1 and 2")
         entries = index["templates"]
         count = index["background"]["gaussians"]
-        if sum(abs(entry["instances"]) for entry in entries) > MAX_INSTANCES:
-            raise InputError(f"it declares more than {MAX_INSTANCES:,} instances")
-        if abs(count) + sum(abs(entry["gaussians"] * entry["instances"]) for entry in entries) > MAX_GAUSSIANS:
-            raise InputError(f"its instances come to more than {MAX_GAUSSIANS:,} Gaussians")
+        _check_size(count, entries)
         if index["version"] == _EXACT:
             background = _exact_background(archive, count, _coefficients(index["background"]))
         else:

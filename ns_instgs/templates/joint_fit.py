@@ -16,6 +16,7 @@ from torch import Tensor
 from ns_instgs.templates.background import Background
 from ns_instgs.templates.options import FineTuneOptions
 from ns_instgs.templates.outlines import Outlines
+from ns_instgs.templates.stains import harmonics_without_stains
 from ns_instgs.templates.trainable import TrainableTemplate
 from ns_splat import ranks
 from ns_splat.scene.blocks import together
@@ -34,6 +35,7 @@ from shared_cuda import Adam, Comparison, Instances, Parameters, Tally
 _OF_PHOTOS = ("shrinks", "ssim_weight", "squared_weight")  # The background follows the templates in these.
 _DENSIFICATIONS = 20
 _THINNING = 0.7  # Templates reach their final size after this share of them.
+_CLEANINGS = 0.2, 0.5, 0.8  # The times at which the background loses its stains. Templates learn to do without them.
 _FAINT = 0.5  # The opacity below which a template's Gaussian is penalised for overdraw.
 
 
@@ -148,6 +150,9 @@ class JointFit(Fit):
             for each in self.shared:
                 each.straighten()
                 each.densify(each.count_at(min(1.0, now / _DENSIFICATIONS / _THINNING), tuning), tuning.turnover)
+            self.agree()
+        if len(self.gaussians) and any(start < time <= end for time in _CLEANINGS):
+            self.gaussians.sh.copy_(harmonics_without_stains(self.scene, self.targets.photos)[len(self.fixed) :])
             self.agree()
         super()._maintain(start, end)
 

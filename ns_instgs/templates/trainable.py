@@ -38,7 +38,7 @@ class TrainableTemplate:
     tensors: dict[str, Tensor]
     """The template's parameters, its three kinds of offsets, and each instance's small change of pose."""
     poses: Float[Tensor, "m 3 4"]
-    """Where the instances were found, relative to the scene's origin."""
+    """Where the instances are without that change, relative to the scene's origin."""
     rows: list[Tensor]
     """The input's Gaussians that each instance stands for."""
     label: str
@@ -141,6 +141,9 @@ class TrainableTemplate:
 
     @torch.no_grad()
     def keep(self, instances: Sequence[int]) -> None:
+        # The changes of pose have a mean of zero. Centring those that are left again would move every instance.
+        self.poses = self._refined_poses()
+        self.tensors[_POSE] = torch.zeros_like(self.tensors[_POSE])
         places = torch.tensor(instances, dtype=torch.int64, device=self.poses.device)
         self._select([*_OFFSETS, _POSE], 0, places)
         vars(self).pop("scale", None)

@@ -19,6 +19,13 @@ from tests.files.splat_builders import assert_same, assert_sound, random_splat
 from tests.instgs.builders import random_scene
 
 
+def test_a_scene_that_could_not_be_read_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("ns_splat.files.splats.instanced.MAX_INSTANCES", 4)
+    with pytest.raises(InputError, match="more than 4 instances"):
+        write_splat(random_scene(), tmp_path / "a.instgs")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.fixture
 def saved(tmp_path):
     write_splat(random_scene(), tmp_path / "a.instgs", exact=True)

@@ -49,10 +49,20 @@ def colours(template, instance):
 def test_every_instance_follows_a_new_colour_and_keeps_its_pattern():
     scene, rgb = random_scene(), np.array([0.8, 0.4, 0.1])
     old, new = scene.templates[0], editing.recoloured(scene, 0, rgb).templates[0]
-    assert np.allclose(np.mean([colours(new, index) for index in range(3)], axis=(0, 1)), rgb, atol=0.01)
     for index in range(3):
         assert np.allclose(colours(new, index), colours(new, index)[:, :1] * rgb / rgb[0], atol=0.01)
         assert np.corrcoef(colours(old, index)[:, 1], colours(new, index)[:, 1])[0, 1] > 0.85
+
+
+def test_paint_is_as_bright_as_asked_whatever_is_too_small_to_show():
+    splat, rgb = random_splat(300, 0), [0.5, 0.3, 0.1]
+    splat.sh[:100], splat.sh[100:] = 1.0, -3.0
+    splat.logit_opacities[100:] = -9
+    offsets = np.zeros((2, 7, 300))
+    offsets[1, 3:6] = -1.5
+    scene = InstancedScene(splat[:0], (Template.of(splat, [Similarity()] * 2, offsets),))
+    painted = editing.recoloured(scene, 0, rgb).templates[0]
+    assert np.allclose([colours(painted, index)[:100] for index in range(2)], rgb, atol=0.02)
 
 
 def test_every_instance_follows_a_new_template():

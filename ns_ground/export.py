@@ -11,6 +11,7 @@ from ns_ground.shots import joined_names, joined_shots, moved, own_names
 from ns_splat.errors import InputError
 from ns_splat.files.atomic import replacing
 from ns_splat.files.captures import Capture
+from ns_splat.files.captures.response import write_responses
 from ns_splat.files.captures.tracks import Tracks
 from ns_splat.progress import track
 from ns_splat.scene.similarity import Similarity
@@ -68,3 +69,4 @@ def _write_model(folder: Path, placed: Placed, names: Sequence[dict[str, str]]) 
     model.update_point_3d_errors()
     folder.mkdir(parents=True)
     model.write(folder)
+    write_responses(folder, [shot.name for shot in shots], [shot.response for shot in shots])

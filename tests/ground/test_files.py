@@ -9,6 +9,7 @@ from ns_ground.collection import read_collections
 from ns_ground.export import export
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
+from ns_splat.files.captures.response import Response, write_responses
 from tests.ground.rooms import any_frame
 
 
@@ -55,6 +56,15 @@ def test_the_joined_model_keeps_lenses_tracks_and_photos(tmp_path):
             for copy in (own, together[f"{collection.name}/{shot.name}"]):
                 np.testing.assert_allclose(copy.camera.centre, world_from_source.apply(shot.camera.centre), atol=1e-9)
                 assert copy.path.read_bytes() == shot.path.read_bytes() and not copy.path.samefile(shot.path)
+
+
+def test_the_photos_keep_their_responses(tmp_path):
+    write_model(tmp_path / "site", 0)
+    response = Response(1.1, 0.2, 0.0)
+    write_responses(tmp_path / "site/sparse/0", ["01.jpg"], [response])
+    exported(tmp_path, tmp_path / "site")
+    for folder in ("joined", "collections/site"):
+        assert [shot.response for shot in read_capture(tmp_path / "run" / folder).shots] == [response, None, None, None]
 
 
 def test_a_shared_photo_is_listed_once_with_the_tracks_of_both(tmp_path):

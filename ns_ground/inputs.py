@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ns_ground.collection import Collection, read_collections
 from ns_ground.export import JOINED, SEPARATE, check_outside, files_of
+from ns_ground.known_photos import UPDATED, read_sources
 from ns_ground.options import GroundOptions
 from ns_ground.shots import new_shots
-from ns_ground.update.stage import UPDATED
 from ns_ground.views import rendered_views
 from ns_splat import sfm
 from ns_splat.align.given import read_starts, read_transforms
@@ -46,6 +46,8 @@ class Inputs:
     starts: list[Similarity | None]
     left_out: Sequence[str] = ()
     """The reference's photos that are not used, as their poses are wrong."""
+    sources: frozenset[str] = frozenset()
+    """The digests of the photos that earlier updates have put into the reference."""
 
     def stored(self, run: Path) -> dict[str, Any]:
         """In plain values. What lies in the `run` folder is named relative to it, and so moves with it."""
@@ -63,7 +65,13 @@ class Inputs:
         ]
         starts = [start and start.matrix.tolist() for start in self.starts]
         reference = [str(self.source), stored_path(self.capture, run)[0], self.rendered]
-        return {"reference": reference, "collections": collections, "starts": starts, "left_out": list(self.left_out)}
+        return {
+            "reference": reference,
+            "collections": collections,
+            "starts": starts,
+            "left_out": list(self.left_out),
+            "sources": sorted(self.sources),
+        }
 
     @staticmethod
     def restored(stored: dict[str, Any], located: Callable[[str], Path], capture: Path | None) -> Inputs:
@@ -76,9 +84,9 @@ class Inputs:
             for name, path, posed, given, *rest in stored["collections"]
         ]
         starts = [start and Similarity.from_matrix(start) for start in stored["starts"]]
-        return Inputs(
-            Path(source), capture or located(named), rendered, collections, starts, stored.get("left_out", ())
-        )
+        left_out = stored.get("left_out", ())
+        sources = frozenset(stored.get("sources", ()))
+        return Inputs(Path(source), capture or located(named), rendered, collections, starts, left_out, sources)
 
 
 def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Tensor] | None]:
@@ -115,10 +123,12 @@ def read_inputs(job: Job, options: GroundOptions) -> tuple[Inputs, Gaussians[Ten
             check_not_read(options.output, capture.points_file)
     given = job.given_capture if gaussians is None else job.views.capture  # Training may have refined its cameras.
     collections = [replace(each, is_reference=_same(each.capture, given)) for each in collections]
-    if options.update and not any(each.fault or new_shots(each, job.views.capture) for each in collections):
-        raise InputError(f"--update has nothing to add, as the reference, {source}, has all of these photos")
     views = job.views
-    return Inputs(source, views.path, views.generated, collections, list(starts), views.capture.unused_names), gaussians
+    sources = read_sources(source, views.path) if options.update else frozenset()
+    if options.update and not any(each.fault or new_shots(each, views.capture, sources) for each in collections):
+        raise InputError(f"--update has nothing to add, as the reference, {source}, has all of these photos")
+    left_out = views.capture.unused_names
+    return Inputs(source, views.path, views.generated, collections, list(starts), left_out, sources), gaussians
 
 
 def _views_of_run(job: Job, capture: Path, run: Source, update: bool) -> Views:

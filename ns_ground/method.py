@@ -14,6 +14,7 @@ from ns_ground.export import JOINED, SEPARATE, Placed, export
 from ns_ground.findings import findings
 from ns_ground.initialisation.lightglue import LightGlue
 from ns_ground.inputs import RECONSTRUCTED, Inputs, read_inputs
+from ns_ground.known_photos import UPDATED
 from ns_ground.options import DEFAULT_FEATURES, GroundOptions
 from ns_ground.outcome import Outcome
 from ns_ground.reference import Reference, distil
@@ -22,7 +23,7 @@ from ns_ground.resuming import StoredPaths
 from ns_ground.schedule import Schedule, schedule
 from ns_ground.tying import tie
 from ns_ground.update.report import report_update
-from ns_ground.update.stage import UPDATED, Update, only_new
+from ns_ground.update.stage import Update, only_new
 from ns_ground.views import chosen_views
 from ns_splat import ranks
 from ns_splat.align.placement import Placement, placement_facts
@@ -178,9 +179,10 @@ class GroundJob(SplatJob):
 
     def _begin_update(self) -> dict[str, Any]:
         """Returns the job's state, for the other ranks. With only the reference's own photos placed, the run ends."""
-        if new := only_new(self.verdict[1], self.views.capture):
+        sources = self.inputs.sources
+        if new := only_new(self.verdict[1], self.views.capture, sources):
             folder = self.store.unused(UPDATED)
-            self.update = Update.begin(self.background, self.views, new, folder, self.schedule, self.options)
+            self.update = Update.begin(self.background, self.views, sources, new, folder, self.schedule, self.options)
             self.before = self.background
             self.views = self.update.views
             self.findings = self.findings | {"colours": None}

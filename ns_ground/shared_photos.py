@@ -23,13 +23,14 @@ def shared_shots(first: Capture, second: Capture) -> Pairs:
     sizes = [{shot: shot.path.stat().st_size for shot in capture.shots} for capture in (first, second)]
     common = set(sizes[0].values()) & set(sizes[1].values())
     ours, theirs = ([shot for shot, size in each.items() if size in common] for each in sizes)
-    by_digest = {_digest(shot): shot for shot in reversed(theirs)}
-    return [(shot, twin) for shot in ours if (twin := by_digest.get(_digest(shot)))]
+    by_digest = {digest(shot): shot for shot in reversed(theirs)}
+    return [(shot, twin) for shot in ours if (twin := by_digest.get(digest(shot)))]
 
 
 @lru_cache(maxsize=1 << 15)
-def _digest(shot: Shot) -> bytes:
-    return xxhash.xxh3_128_digest(shot.path.read_bytes())
+def digest(shot: Shot) -> str:
+    """A hash of the photo's file."""
+    return xxhash.xxh3_128_hexdigest(shot.path.read_bytes())
 
 
 def shared_rays(pairs: Pairs, distance: float, options: JointOptions) -> Correspondences:

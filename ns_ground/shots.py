@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from ns_ground.collection import Collection, unique
-from ns_ground.shared_photos import shared_shots
+from ns_ground.shared_photos import digest, shared_shots
 from ns_splat.files.captures import Capture, Shot
 from ns_splat.scene.similarity import Similarity
 
@@ -42,9 +42,14 @@ def joined_shots(parts: Sequence[Sequence[Shot]], names: Sequence[dict[str, str]
     return list(shots.values())
 
 
-def new_shots(collection: Collection, reference: Capture) -> list[Shot]:
-    """The collection's shots, without the photos that the reference was trained on or has held out."""
+def new_shots(collection: Collection, reference: Capture, sources: frozenset[str]) -> list[Shot]:
+    """The collection's shots, without the photos that the reference was trained on or has held out.
+
+    `sources` are the digests of those that earlier updates have used.
+    """
     if collection.is_reference:
         return []
     known = {shot for shot, twin in shared_shots(collection.capture, reference) if not twin.unused}
-    return [shot for shot in collection.capture.shots if shot not in known]
+    return [
+        shot for shot in collection.capture.shots if shot not in known and not (sources and digest(shot) in sources)
+    ]

@@ -13,6 +13,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from ns_ground.export import Placed
+from ns_ground.known_photos import write_sources
 from ns_ground.options import UPDATE, GroundOptions
 from ns_ground.schedule import Schedule
 from ns_ground.shots import joined_names, joined_shots, moved, new_shots
@@ -37,8 +38,6 @@ from ns_splat.training.defaults import allowance
 from ns_splat.training.recipe import JOIN
 from ns_splat.training.state import packed, unpacked
 
-UPDATED = "update"
-"""The folder of the update's capture."""
 OLD = "old-"
 NEW = "new-"
 """What the names of the reference's views and of the placed photos begin with, in the update's capture."""
@@ -57,9 +56,15 @@ class Update:
     @staticmethod
     @working("Preparing the update")
     def begin(
-        reference: Gaussians[Tensor], views: Views, placed: Placed, folder: Path, plan: Schedule, options: GroundOptions
+        reference: Gaussians[Tensor],
+        views: Views,
+        sources: frozenset[str],
+        placed: Placed,
+        folder: Path,
+        plan: Schedule,
+        options: GroundOptions,
     ) -> Update:
-        """`views` are the reference's. The update's own capture is written to `folder`."""
+        """`views` and `sources` are the reference's. The update's own capture is written to `folder`."""
         new, held_out, agreements, change = _new_photos(reference, placed, views.max_pixels, options.holdout or 0)
         shown = shown_weights(reference, new)
         free = shown > UPDATE.min_shown
@@ -73,10 +78,14 @@ class Update:
         if change:  # Relighting is never exact, so what the old views show as well is better left to them.
             closer = shown > change * UPDATE.min_closer * shown_weights(reference, old)
             free = free & closer if (free & closer).sum() >= MIN_GAUSSIANS else free
+        used = [shot for collection, _ in placed for shot in collection.capture.shots if not shot.unused]
+        if not views.generated:
+            used += views.train_shots + views.held_out_shots
         with replacing(folder) as temporary:
             write_capture(
                 temporary, _named(OLD, old) + _named(NEW, new), _named(OLD, old_held_out) + _named(NEW, held_out)
             )
+            write_sources(temporary, used, sources)
         own = Views(folder, HOLDOUT, views.max_pixels, views.scale, views.generated)
 
         alone = allowance(reference.means.device).budget([photo.camera for photo in new])
@@ -116,11 +125,11 @@ class Update:
         return Update(views, free, state["old_names"], course)
 
 
-def only_new(placed: Placed, reference: Capture) -> Placed:
+def only_new(placed: Placed, reference: Capture, sources: frozenset[str]) -> Placed:
     """The collections with only the photos that the `reference` lacks. Those that have none are left out."""
     new = []
     for collection, world_from_source in placed:
-        if shots := new_shots(collection, reference):
+        if shots := new_shots(collection, reference, sources):
             capture = replace(collection.capture, shots=tuple(shots))
             new.append((replace(collection, capture=capture, adjusted_tracks=collection.tracks), world_from_source))
     return new
@@ -153,11 +162,11 @@ def _new_photos(
 ) -> tuple[list[Photo], list[Photo], list[Agreement], float]:
     """The placed photos in the reference's light: those to train on and those held out.
 
-    The former's agreements follow, and the largest change of light.
+    The former's agreements follow, and the largest change of light. A lone photo is never held out.
     """
     parts = [moved(collection.capture.shots, at) for collection, at in placed]
     shots = joined_shots(parts, joined_names([collection for collection, _ in placed]))
-    to_train, to_score = Capture(placed[0][0].given, tuple(shots), None).split(holdout)
+    to_train, to_score = Capture(placed[0][0].given, tuple(shots), None).split(holdout if len(shots) > 1 else 0)
     training = {shot.name for shot in to_train}
     held_out = {shot.name for shot in to_score}
     agreements = []

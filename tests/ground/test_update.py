@@ -141,6 +141,22 @@ def test_photos_that_the_reference_has_are_not_new_and_its_held_out_one_stays_he
     same = Room().write(tmp_path / "same", photos[:3], any_frame(2))
     with pytest.raises(InputError, match="nothing to add"):
         ns_ground.run(reference=reference, collections=[same], **options)
+    with pytest.raises(InputError, match="nothing to add"):
+        ns_ground.run(reference=result.folder, collections=[both], **options)
+
+
+def test_the_update_of_a_bare_file_knows_its_photos_and_passes_them_on(site, updated, tmp_path):
+    options = {"update": True, "search": "gdls", "max_num_iterations": 4, "output_dir": tmp_path}
+    grown = Room().write(
+        tmp_path / "grown", Room().walk(20, 5) + [replace(Room().walk(25)[1], name="5.png")], any_frame(2)
+    )
+    with few_views(), mock.patch("ns_ground.update.stage.UPDATE", replace(UPDATE, stand_ins=8)):
+        # A lone new photo is not held out.
+        result = ns_ground.run(reference=updated, collections=[grown], holdout=8, **options)
+        shots = read_capture(result.folder / "update").shots
+        assert [(shot.name, shot.held_out) for shot in shots if "new" in shot.name] == [("new-grown-5.png", False)]
+        with pytest.raises(InputError, match="nothing to add"):
+            ns_ground.run(reference=result.folder, collections=[grown], **options)
 
 
 @pytest.mark.parametrize(("facts", "held_out"), [({"holdout": 8}, ["0 é.png"]), ({}, [])])

@@ -226,6 +226,10 @@ class UpdateOptions:
     """A render is masked where its Gaussians disagree with the new photos by more."""
     min_growth: float = 0.25
     """Of the Gaussians that a splat of the new photos would have, at least this share is added, for their detail."""
+    min_photos: int = 4
+    """Fewer new photos only fine-tune. They hardly fix depths, so what grows to fit them streaks in other views."""
+    fine_tuning_epochs: int = 10
+    """The steps that each view gets in fine-tuning. With many more, the Gaussians overfit the new photos."""
 
 
 UPDATE = UpdateOptions()

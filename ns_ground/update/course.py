@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
 
 import numpy as np
 import torch
+from jaxtyping import Bool
 from torch import Tensor
 
 from ns_splat.scene.blocks import together
@@ -15,6 +17,7 @@ from ns_splat.scene.photo import Photo
 from ns_splat.training.course import Course, Stage
 from ns_splat.training.fit import Fit
 from ns_splat.training.frozen import as_instance
+from ns_splat.training.priors import in_sky
 from ns_splat.training.recipe import Recipe
 from ns_splat.training.targets import Targets
 from shared_cuda import Instances
@@ -47,13 +50,34 @@ class UpdateFit(Fit):
     ) -> None:
         super().__init__(gaussians, targets, recipe, budget)
         self._frozen = frozen
-        self._drawn = [as_instance(frozen)] if len(frozen) else []
+        self._sky_hidden = False
+
+    @cached_property
+    def _frozen_sky(self) -> Bool[Tensor, " n"]:
+        return in_sky(self._frozen, self._cameras, self._distance)
+
+    @cached_property
+    def _drawn(self) -> tuple[list[Instances], list[Instances]]:
+        """The frozen Gaussians before the sky, and those in it."""
+        near, sky = (self._frozen[rows] for rows in (~self._frozen_sky, self._frozen_sky))
+        return [as_instance(near)] if len(near) else [], [as_instance(sky)] if len(sky) else []
+
+    @contextmanager
+    def _without_sky(self) -> Iterator[None]:
+        self._sky_hidden = True
+        try:
+            with super()._without_sky():
+                yield
+        finally:
+            self._sky_hidden = False
 
     def _scene(self) -> Gaussians[Tensor]:
-        return together(self.gaussians, self._frozen)
+        frozen = self._frozen[~self._frozen_sky] if self._sky_hidden else self._frozen
+        return together(self.gaussians, frozen)
 
     def _instances(self, counted: bool) -> list[Instances]:
-        return self._drawn
+        near, sky = self._drawn
+        return near if self._sky_hidden else near + sky
 
 
 class UpdateCourse(Course):

@@ -35,8 +35,9 @@ from ns_splat.scene.rendering import shown_weights
 from ns_splat.scene.stand_ins import split
 from ns_splat.training.budget import MIN_GAUSSIANS
 from ns_splat.training.defaults import allowance
-from ns_splat.training.recipe import JOIN
+from ns_splat.training.recipe import CONTINUE, JOIN
 from ns_splat.training.state import packed, unpacked
+from ns_splat.training.targets import Targets
 
 OLD = "old-"
 NEW = "new-"
@@ -51,6 +52,8 @@ class Update:
     """The reference's Gaussians that are trained."""
     old_names: list[str]
     """The old views that are trained on."""
+    fine_tunes: bool
+    """Whether the Gaussians are only trained further as they are, with the new photos as views like any other."""
     course: UpdateCourse
 
     @staticmethod
@@ -88,27 +91,29 @@ class Update:
             write_sources(temporary, used, sources)
         own = Views(folder, HOLDOUT, views.max_pixels, views.scale, views.generated)
 
-        alone = allowance(reference.means.device).budget([photo.camera for photo in new])
-        lacking = np.mean([1 - each.weights[each.photo.shown].mean() for each in agreements])
-        added = round(alone * max(UPDATE.min_growth, lacking))
-        if plan.budget is not None:
-            added = plan.budget - len(reference)
+        added = None if plan.budget is None else plan.budget - len(reference)
+        fine_tunes = len(new) < UPDATE.min_photos and not added
         start = reference[free]
-        points = Tracks.joined([each.tracks.transformed(at) for each, at in placed]).points
-        if len(points.positions) and added >= MIN_GAUSSIANS:
-            seeded = seeds(points, new, agreements, max(added, alone // 2), options.seed)
-            seeded = seeded[torch.linspace(0, len(seeded) - 1, min(added, len(seeded))).long()]
-            start = together(start, seeded.to(start.means.device))
-        say(f"{len(new)} photos are trained into the reference, in {plan.update_steps:,} steps.")
+        budget = len(start)
+        if not fine_tunes:
+            start, budget = _seeded(start, placed, new, agreements, added, options.seed)
         names = [photo.name for photo in showing(start, of_kind(OLD, own.train_photos), UPDATE)]
-        course = _course(start, reference[~free], own, names, plan.update_steps, int(free.sum()) + added, options.seed)
-        return Update(own, free, names, course)
+        steps = plan.update_steps
+        if fine_tunes and not options.max_num_iterations:
+            steps = min(steps, UPDATE.fine_tuning_epochs * (len(names) + len(new)))
+        if fine_tunes:
+            say(f"Fewer than {UPDATE.min_photos} photos are new, so the reference is fine-tuned, in {steps:,} steps.")
+        else:
+            say(f"{len(new)} photos are trained into the reference, in {steps:,} steps.")
+        course = _course(start, reference[~free], own, names, fine_tunes, steps, budget, options.seed)
+        return Update(own, free, names, fine_tunes, course)
 
     def state_dict(self) -> dict[str, Any]:
         course = self.course
         return {
             "free": self.free,
             "old_names": self.old_names,
+            "fine_tunes": self.fine_tunes,
             "gaussians": packed(course.gaussians),
             "course": course.state_dict(),
             "budget": course.budget,
@@ -120,9 +125,11 @@ class Update:
         device = reference.means.device
         trained = unpacked(state["gaussians"], device)
         free = state["free"].to(device)
-        course = _course(trained, reference[~free], views, state["old_names"], 1, state["budget"], seed)
+        old_names = state["old_names"]
+        fine_tunes = state.get("fine_tunes", False)
+        course = _course(trained, reference[~free], views, old_names, fine_tunes, 1, state["budget"], seed)
         course.load_state_dict(state["course"])
-        return Update(views, free, state["old_names"], course)
+        return Update(views, free, old_names, fine_tunes, course)
 
 
 def only_new(placed: Placed, reference: Capture, sources: frozenset[str]) -> Placed:
@@ -135,18 +142,48 @@ def only_new(placed: Placed, reference: Capture, sources: frozenset[str]) -> Pla
     return new
 
 
+def _seeded(
+    free: Gaussians[Tensor],
+    placed: Placed,
+    new: Sequence[Photo],
+    agreements: Sequence[Agreement],
+    added: int | None,
+    seed: int,
+) -> tuple[Gaussians[Tensor], int]:
+    """The `free` Gaussians with seeds for what is new, and their budget. By default, what is `added` follows the need.
+
+    Under a tight budget, seeds may take up to half of it. Densification prunes the least needed Gaussians for them.
+    """
+    alone = allowance(free.means.device).budget([photo.camera for photo in new])
+    lacking = np.mean([1 - each.weights[each.photo.shown].mean() for each in agreements])
+    needed = round(alone * max(UPDATE.min_growth, lacking))
+    added = needed if added is None else added
+    budget = len(free) + added
+    limit = max(added, min(needed, budget // 2))
+    points = Tracks.joined([each.tracks.transformed(at) for each, at in placed]).points
+    if not len(points.positions) or limit < MIN_GAUSSIANS:
+        return free, budget
+    seeded = seeds(points, new, agreements, max(limit, alone // 2), seed)
+    seeded = seeded[torch.linspace(0, len(seeded) - 1, min(limit, len(seeded))).long()]
+    return together(free, seeded.to(free.means.device)), budget
+
+
 def _course(
     start: Gaussians[Tensor],
     frozen: Gaussians[Tensor],
     views: Views,
     old_names: Sequence[str],
+    fine_tunes: bool,
     steps: int,
     budget: int,
     seed: int,
 ) -> UpdateCourse:
     old = [photo for photo in views.train_photos if photo.name in old_names]
-    targets = UpdateTargets(old, of_kind(NEW, views.train_photos), start.means.device, seed)
-    return UpdateCourse(start, frozen, targets, JOIN, steps, budget)
+    new = of_kind(NEW, views.train_photos)
+    device = start.means.device
+    if fine_tunes:
+        return UpdateCourse(start, frozen, Targets(old + new, device, seed), CONTINUE, steps, budget)
+    return UpdateCourse(start, frozen, UpdateTargets(old, new, device, seed), JOIN, steps, budget)
 
 
 def of_kind(prefix: str, photos: Sequence[Photo]) -> list[Photo]:

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from collections import Counter
 from dataclasses import replace
 from unittest import mock
 
@@ -9,17 +10,23 @@ import pytest
 import torch
 
 import ns_ground
+from ns_ground.collection import read_collections
 from ns_ground.method import GroundJob
 from ns_ground.options import UPDATE, GroundOptions
+from ns_ground.schedule import Schedule
 from ns_ground.update.agreement import Agreement, agreement
-from ns_ground.update.course import UpdateCourse
+from ns_ground.update.course import UpdateCourse, UpdateFit
 from ns_ground.update.relighting import exposures, light_change, relit
+from ns_ground.update.stage import Update
 from ns_splat.errors import InputError
 from ns_splat.files.captures import read_capture
 from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.job.views import Views
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training import scoring
+from ns_splat.training.recipe import JOIN
+from ns_splat.training.targets import Targets
 from tests import scenes
 from tests.ground.rooms import Room, any_frame
 from tests.ground.test_commands import few_views, same_model  # noqa: F401
@@ -100,6 +107,45 @@ def test_the_hole_is_filled_in_the_light_of_the_reference_and_the_rest_stays(upd
     assert "One of the new views" in (updated / "report.html").read_text() and (updated / "joined/sparse/0").is_dir()
 
 
+def begun(folder, photos, plan):
+    """An update of the room with a hole, from photos that are in place."""
+    views = Views(Room().write(folder / "old", Room().views(), Similarity()), 0, 10_000)
+    (collection,) = read_collections([Room().write(folder / "new", photos, Similarity())], folder)
+    placed = [(collection, Similarity())]
+    return Update.begin(with_a_hole().to("cpu"), views, frozenset(), placed, folder / "update", plan, GroundOptions())
+
+
+def test_one_photo_fine_tunes_as_one_view_among_the_old_ones(tmp_path):
+    reference = with_a_hole().to("cpu")
+    update = begun(tmp_path, Room().walk(20, 5)[:1], Schedule(20, 2000))
+    course = Update.restored(update.state_dict(), reference, update.views, 0).course
+    names = [course.targets.photos[course.targets.index_at(step)].name for step in range(course.steps)]
+    assert set(Counter(names).values()) == {UPDATE.fine_tuning_epochs} and len(set(names)) > 1
+    course.run()
+    old = Room().views()
+    assert len(course.whole()) == len(reference)
+    assert scoring.psnr(course.whole(), old) > scoring.psnr(reference, old) - 0.3
+
+
+@pytest.mark.parametrize(("count", "added"), [(5, 0), (3, 500)])
+def test_new_parts_are_seeded_within_a_given_budget(tmp_path, count, added):
+    budget = len(with_a_hole()) + added
+    course = begun(tmp_path, Room().walk(20, 5)[:count], Schedule(20, 10, budget)).course
+    assert len(course.whole()) > len(with_a_hole())
+    course.run()
+    assert len(course.whole()) == budget
+
+
+def test_a_frozen_sky_is_hidden_with_the_trained_one():
+    room = Room().splat().to("cpu")
+    frozen = room[:10].map(torch.clone)
+    frozen.means[:4] += 1e4
+    fit = UpdateFit(room, Targets(Room().walk(20), torch.device("cpu"), 0), JOIN, len(room), frozen)
+    with fit._without_sky():
+        assert len(fit._scene()) == len(room) + 6 and len(fit._instances(counted=False)) == 1
+    assert len(fit._scene()) == len(room) + 10 and len(fit._instances(counted=False)) == 2
+
+
 def test_ns_eval_scores_an_update(updated, tmp_path):
     assert run("ns-eval", "--load-config", updated / "config.yml", "--output-path", tmp_path / "eval.json") == 0
     figures = json.loads((tmp_path / "eval.json").read_text())["results"]
@@ -147,9 +193,8 @@ def test_photos_that_the_reference_has_are_not_new_and_its_held_out_one_stays_he
 
 def test_the_update_of_a_bare_file_knows_its_photos_and_passes_them_on(site, updated, tmp_path):
     options = {"update": True, "search": "gdls", "max_num_iterations": 4, "output_dir": tmp_path}
-    grown = Room().write(
-        tmp_path / "grown", Room().walk(20, 5) + [replace(Room().walk(25)[1], name="5.png")], any_frame(2)
-    )
+    photos = [*Room().walk(20, 5), replace(Room().walk(25)[1], name="5.png")]
+    grown = Room().write(tmp_path / "grown", photos, any_frame(2))
     with few_views(), mock.patch("ns_ground.update.stage.UPDATE", replace(UPDATE, stand_ins=8)):
         # A lone new photo is not held out.
         result = ns_ground.run(reference=updated, collections=[grown], holdout=8, **options)

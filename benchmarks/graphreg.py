@@ -1,6 +1,6 @@
 """Whole merges by `graphreg`, as Markdown tables. `benchmarks.graphreg_pairs` measures registration.
 
-python -m benchmarks.graphreg merges | drift | peer | cliques
+python -m benchmarks.graphreg merges | crops | drift | peer | cliques
 """
 
 from __future__ import annotations
@@ -67,6 +67,16 @@ def merges(
         moved = Placed.of(second, frame)
         parts = first, Part(moved.gaussians, moved.photos, moved.held_out)
         merge(name, parts, true, inputs, bare, budget=budget, max_num_iterations=steps)
+
+
+def crops(steps: int | None = None, inputs: Inputs = INPUTS) -> None:
+    """Two overlapping crops of `hall` as bare files. The right merge is the splat that they were cut from."""
+    whole = inputs.part("hall/whole")
+    x = whole.gaussians.means[:, 0] + whole.gaussians.origin[0]
+    west, east = (Part(whole.gaussians[inside], held_out=whole.held_out) for inside in (x < 1, x > -1))
+    print(f"The whole splat scores {scoring.psnr(whole.gaussians, whole.held_out):.2f} dB.\n")
+    header(*_COLUMNS)
+    merge("crops", (west, east), Similarity(), inputs, bare=True, max_num_iterations=steps)
 
 
 def merge(name: str, parts: tuple[Part, Part], true: Similarity, inputs: Inputs, bare: bool, **options: Any) -> None:
@@ -207,4 +217,4 @@ def row(*cells: object) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({task.__name__: task for task in (merges, drift, peer, cliques)})
+    tyro.extras.subcommand_cli_from_dict({task.__name__: task for task in (merges, crops, drift, peer, cliques)})

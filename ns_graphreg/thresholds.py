@@ -231,6 +231,8 @@ class FusionOptions:
     """It must also be this many times the view's median difference. Poor splats differ everywhere, changed or not."""
     doubt: float = 0.1
     """The share of its own blend weight that counts against a Gaussian having changed. A glimpse proves nothing."""
+    hole: float = 0.03
+    """The opacity that a Gaussian's pixels must lose on average, for dropping it to leave a hole."""
     duplicate: float = 0.7
     """The share of a Gaussian's pixels in which another splat must be able to replace it."""
     finer: float = 0.1

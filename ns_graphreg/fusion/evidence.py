@@ -55,10 +55,10 @@ class Layers:
         """For each layer, each Gaussian's sum of it over the pixels, by blend weight."""
         return lift_footprints(self.footprints, torch.stack(layers, dim=2).float()).T
 
-    def lift_beside(self, other: Layers, layer: Tensor) -> Float[Tensor, " n"]:
+    def lift_beside(self, other: Layers, *layers: Tensor) -> Float[Tensor, "layers n"]:
         """As `lift`, with the other part's Gaussians in the picture too."""
         footprints = torch.cat([self.footprints, other.footprints])
-        return lift_footprints(footprints, layer[..., None].float())[: len(self.footprints), 0]
+        return lift_footprints(footprints, torch.stack(layers, dim=2).float())[: len(self.footprints)].T
 
     def outdone_by(self, others: Sequence[Layers], options: FusionOptions) -> Bool[Tensor, "h w"]:
         """The regions where another part is sharper, or has a thing that this one lacks."""
@@ -91,6 +91,8 @@ class Evidence:
     """The rows (n, k) of each Gaussian's nearest ones, itself included."""
     dropped: Bool[Tensor, " n"]
     """The Gaussians that the merge leaves out."""
+    refuted: Bool[Tensor, " n"]
+    """Those of them that go even if they leave a hole: they veil another part's photos, or lie on its surface."""
     overruled: Bool[Tensor, " n"]
     """Those whose pixels in the part's own views the merge must not learn."""
     prevailing: Bool[Tensor, " n"]
@@ -114,7 +116,7 @@ class Evidence:
             sides += shown[:, None] * F.normalize(_towards(camera, gaussians), dim=1)
         view_counts = weights.square() / squares.clamp_min(1e-30)  # It is n for equal weights in n views.
         sides = F.normalize(sides, dim=1, eps=1e-30) * (view_counts > options.min_views)[:, None]
-        unset = (torch.zeros_like(weights, dtype=torch.bool) for _ in range(3))
+        unset = (torch.zeros_like(weights, dtype=torch.bool) for _ in range(4))
         return Evidence(part, gaussians, log_sizes, cameras, weights, sides, neighbours, *unset)
 
     @cached_property
@@ -143,6 +145,12 @@ class Evidence:
     def share_of(self, marked: Bool[Tensor, " n"], camera: Camera) -> Float[Tensor, "h w"]:
         """How much of each pixel the marked Gaussians make up."""
         return render_values(self.gaussians, camera, marked.float())
+
+    def drop(self, marked: Bool[Tensor, " n"], viewer: Evidence) -> None:
+        """Leaves out the marked Gaussians, which stand in the way of the viewer's cameras."""
+        self.dropped |= marked
+        if viewer.part.photos:
+            self.refuted |= marked
 
     def kept(self) -> Gaussians[Tensor]:
         """Those of all the part's Gaussians whose nearest in the subsample is not dropped."""

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ns_graphreg.fusion.evidence import Evidence, smoothed
-from ns_graphreg.fusion.union import Placed
+from ns_graphreg.fusion.union import Placed, union
 from ns_graphreg.thresholds import FusionOptions
 from ns_splat.progress import track
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.extent import bounding_sphere
 from ns_splat.scene.gaussians import Gaussians
-from ns_splat.scene.rendering import depths_under
+from ns_splat.scene.rendering import depths_under, render
 
 # For a pair. Above that, a part is compared in the same number of views however many parts there are.
 _FEWEST_VIEWS = 6
@@ -32,6 +32,8 @@ def select(placed: Sequence[Placed], options: FusionOptions) -> list[Evidence]:
         for part, rival in ((later, earlier), (earlier, later)):
             if not part.part.photos:
                 _drop_blurs(part, rival, count, options)
+    for part in track(parts, "Finding holes"):
+        _close_holes(part, parts, options)
     for earlier, later in track(pairs, "Finding duplicates"):
         # The second call draws only what the first has left, so no surface is dropped from both.
         _drop_duplicates(later, earlier, later.cameras_on(earlier, count), options)
@@ -71,10 +73,10 @@ def _settle_conflicts(
     floating = harm > part.weights + 1 / options.pixels / 10
     if prevails:
         part.prevailing |= changed
-        part.dropped |= floating & ~changed
+        part.drop(floating & ~changed, viewer)
     else:
         part.overruled |= changed
-        part.dropped |= floating | changed
+        part.drop(floating | changed, viewer)
 
 
 def _drop_blurs(part: Evidence, rival: Evidence, count: int, options: FusionOptions) -> None:
@@ -83,7 +85,7 @@ def _drop_blurs(part: Evidence, rival: Evidence, count: int, options: FusionOpti
     A splat has smears around what its photos saw. Without the photos, only the rival's sharpness gives them away.
     """
     useful = part.weights.clone()
-    harm = torch.zeros_like(useful)
+    harm = useful.new_zeros(2, len(useful))
     for camera in part.cameras_on(rival, count):
         own = part.render(camera, options, whole=True)
         outdone = own.outdone_by([rival.render(camera, options)], options)
@@ -92,8 +94,31 @@ def _drop_blurs(part: Evidence, rival: Evidence, count: int, options: FusionOpti
         own = part.render(camera, options)
         drawn = rival.render(camera, options)
         outdone = own.outdone_by([drawn], options)
-        harm += own.lift_beside(drawn, outdone) / outdone.numel()
-    part.dropped |= (harm > useful + 1 / options.pixels / 10) & ~part.prevailing
+        touching = drawn.log_depth - own.log_depth < options.same_depth
+        harm += own.lift_beside(drawn, outdone, outdone & touching) / outdone.numel()
+    veiling, on_surface = (harm > useful + 1 / options.pixels / 10) & ~part.prevailing
+    part.drop(veiling, rival)
+    part.refuted |= on_surface
+
+
+def _close_holes(part: Evidence, parts: Sequence[Evidence], options: FusionOptions) -> None:
+    """Takes back the dropped Gaussians without which the merge is less opaque than their part, in that part's views.
+
+    A view that was chosen for a bare part may lie behind a wall that only another part has. From there, the wall looks
+    like a floater. But a floater has a surface behind it in its own part's views, and a wall has none.
+    """
+    doubtful = part.dropped & ~part.refuted & ~part.overruled
+    if not doubtful.any():
+        return
+    merged = union([each.gaussians[~each.dropped] for each in parts])
+    lost = torch.zeros_like(part.weights)
+    for camera in part.cameras:
+        own = part.render(camera, options, whole=True)
+        hole = (own.alpha - render(merged, camera).alpha).clamp_min(0)
+        lost += own.lift(hole)[0] / hole.numel()
+    needed = doubtful & (lost > options.hole * part.weights)
+    part.dropped &= ~needed
+    part.prevailing |= needed
 
 
 def _drop_duplicates(part: Evidence, rival: Evidence, cameras: Sequence[Camera], options: FusionOptions) -> None:

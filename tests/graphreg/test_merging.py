@@ -18,9 +18,11 @@ from ns_splat.align.deformation import Deformation
 from ns_splat.align.distances import distance_between
 from ns_splat.align.gauss_newton import Pivot
 from ns_splat.files.splats import read_splat, write_splat
+from ns_splat.scene.camera import Camera
 from ns_splat.scene.rendering import as_bytes, render
 from ns_splat.scene.shapes import axes
 from ns_splat.scene.similarity import Similarity
+from ns_splat.scene.stand_ins import rendered_photos
 from tests import scenes
 from tests.graphreg import yard
 
@@ -72,6 +74,25 @@ def test_a_bare_splat_loses_its_smear_on_the_other_s_sharp_surface_and_keeps_wha
     first, second = select(parts, FUSION)
     assert first.dropped[len(west) :].float().mean() > 0.8
     assert first.dropped[: len(west)].float().mean() < 0.05 and second.dropped.float().mean() < 0.05
+
+
+@pytest.mark.parametrize("photographed", [False, True])
+def test_a_wall_gives_way_to_a_photo_from_behind_it_but_not_to_a_chosen_view(photographed):
+    y, z = np.mgrid[-1.5:1.6:0.25, 0:2.6:0.25].reshape(2, -1)
+    points = np.stack([np.full_like(y, -3), y, z], axis=1).astype("f4")
+    wall = scenes.laid(points, np.tile(np.float32([0.01, 0.2, 0.2]), (len(y), 1)), np.full_like(points, 0.7))
+    west, east = union([yard.splat(-3, 1, 0).to("cpu"), wall.to("cpu")]), yard.splat(-1, 3, 1).to("cpu")
+    inside = [Camera.looking_at([3, side, 1.5], [-3, 0, 1], [0, 0, 1], 260.0, 320, 240) for side in (-1, 1)]
+    behind = Camera.looking_at([-3.6, 0, 2], [1, 0, 0], [0, 0, 1], 600.0, 320, 240)
+    photos = rendered_photos(east, [behind]) if photographed else []
+    parts = [Placed(west, inside, [], []), Placed(east, [behind, *around(Part(east))], photos, [])]
+    evidence = select(parts, FUSION)
+    merged = union([each.kept() for each in evidence])
+    hole = render(west, inside[0]).alpha - render(merged, inside[0]).alpha
+    assert (hole > 0.5).any() == photographed
+    if not photographed:  # Training on that view would wear the wall away.
+        views = views_of(parts, "12", evidence, FUSION)[0]
+        assert all(view.mask.mean() < 0.1 for view in views if view.name == "2-view-000.png")
 
 
 def test_what_one_bare_file_alone_shows_comes_out_bit_for_bit(tmp_path, monkeypatch):

@@ -23,8 +23,12 @@ _RIVALS = 3  # The parts that a view is compared with, however many there are.
 def views_of(
     placed: Sequence[Placed], labels: Sequence[str], evidence: Sequence[Evidence], options: FusionOptions
 ) -> tuple[list[Photo], list[Photo]]:
-    """The views to train on and those held out, each named `label-name`. Without `evidence`, none is masked."""
+    """The views to train on and those held out, each named `label-name`. Without `evidence`, none is masked.
+
+    Renders are held out only if no part has photos, so that no score, here or in a later run, mixes the two.
+    """
     held_out: list[Photo] = []
+    with_photos = any(part.photos for part in placed)
 
     def training() -> Iterator[Photo]:
         """Part by part, so that they need not all be in memory."""
@@ -33,7 +37,7 @@ def views_of(
             if evidence:
                 views = [_masked(view, evidence[index], evidence, options) for view in views]
                 views = [view for view in views if not view.wholly_masked]
-            splits = (views, part.held_out) if part.photos else split(views)
+            splits = (views, part.held_out) if with_photos else split(views)
             named = [[replace(one, name=f"{label}-{one.name.replace('/', '-')}") for one in some] for some in splits]
             held_out.extend(named[1])
             yield from named[0]

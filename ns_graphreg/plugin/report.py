@@ -32,7 +32,9 @@ def fill_report(job: Job, merged: bool) -> None:
         "pairs": [{key: value for key, value in pair.items() if not hasattr(value, "shape")} for pair in pairs],
         "psnr_by_source": quality,
     }
-    report.scored = merged
+    # Without held-out photos, the score would be on the training views, which here mix photos and renders.
+    mixed = len({entry["photos"] for entry in inputs if entry["placement"]["accepted"]}) > 1
+    report.scored = merged and (bool(job.views.held_out_photos) or not mixed)
     report.before = "union"
     report.sections += [_inputs(inputs, placements), _pairs(pairs), *([_quality(quality)] if quality else [])]
 
@@ -123,5 +125,5 @@ def _quality(quality: dict[int, dict[str, float]]) -> Section:
         table.append(
             [str(number), *(f"{row[key]:.2f} dB" if key in row else "" for key in ("alone", "union", "merged"))]
         )
-    text = "PSNR on each input's held-out photos. An input without photos is stood in for by its own renders."
+    text = "PSNR on each input's held-out photos. If no input has photos, their own renders stand in."
     return Section("Merge", text, table)

@@ -6,7 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+from ns_graphreg.parts import Part
 from ns_splat import cli
+from ns_splat.files.captures import read_capture
 from ns_splat.files.runs import load_splat
 from ns_splat.files.splats import read_splat, write_splat
 from ns_splat.scene.similarity import Similarity
@@ -76,7 +78,24 @@ def test_an_earlier_merge_takes_a_bare_file_and_by_default_no_model(merged, tmp_
     folder = train(tmp_path, "graphreg", "--splats", merged, tmp_path / "more.spz", "--max-num-iterations", 60)
     found = Similarity.from_matrix(report(folder)["transforms"][1]["world_from_source"])
     assert np.abs((found @ frame.inverse()).matrix - np.eye(4)).max() < 0.01
-    assert report(folder)["psnr_by_source"]["2"].keys() == {"merged", "union"}
+    assert report(folder)["psnr_by_source"].keys() == {"1"}
+
+
+@pytest.mark.parametrize("held_out", [["1-0.png"], []])
+def test_a_bare_file_s_renders_are_trained_on_beside_photos_but_never_scored(tmp_path, monkeypatch, held_out):
+    east = yard.part(-1.5, 3, 1)
+    monkeypatch.setattr("ns_graphreg.parts.select_views", lambda *_: east.cameras)
+    monkeypatch.setenv("NS_SPLAT_CACHE", str(tmp_path / "cache"))
+    write_splat(east.gaussians, tmp_path / "east.ply")
+    west = yard.part(-3, 1.5, 0, photos=5)
+    splats = [yard.write_run(tmp_path / "west", west if held_out else Part(west.gaussians, west.photos))]
+    folder = train(tmp_path, "graphreg", "--splats", *splats, tmp_path / "east.ply", "--max-num-iterations", 2, *QUICK)
+    assert report(folder)["held_out_photos"] == held_out
+    assert bool(report(folder)["scores"]) == bool(held_out)
+    # A later run takes this split, even if it asks for another.
+    training, scored = read_capture(load_splat(folder).capture).split(2)
+    assert [shot.name for shot in scored] == held_out
+    assert sum(shot.name.startswith("2-") for shot in training) == len(east.cameras)
 
 
 def test_what_does_not_fit_is_left_out_and_the_rest_is_written(inputs, tmp_path, capsys):

@@ -8,6 +8,7 @@ import pytest
 
 pytest.importorskip("nerfstudio")
 
+from ns_instgs.templates import joint_fit
 from ns_splat import cli
 from ns_splat.files.splats import write_splat
 from ns_splat.host.trainer import HostLoop
@@ -96,7 +97,8 @@ def test_a_method_with_its_report_and_its_panel(name, steps, tmp_path):
     assert run("ns-eval", "--load-config", folder / "config.yml", "--output-path", tmp_path / "eval.json") == 0
     if name != "ground":  # Its steps are those of Gauss-Newton, which solves on the host.
         assert len(steps) >= 100
-        assert needless(steps, STAGE_CHANGES + (name == "instgs")) == []  # It also reviews its templates.
+        checks = 1 + len(joint_fit._CLEANINGS) if name == "instgs" else 0  # It also reviews and cleans its scene.
+        assert needless(steps, STAGE_CHANGES + checks) == []
 
 
 def test_a_planted_wait_and_a_planted_download_in_the_step_are_caught(steps, tmp_path, monkeypatch):

@@ -54,6 +54,13 @@ SPLAT_FN Floats lanes_drawn(const Conditions& conditions, int64_t instance, cons
     return load(drawn);
 }
 
+// An instance's offsets, which make it transparent in the lanes where `drawn` is not positive.
+SPLAT_FN auto offsets_of(const Instances& in, int64_t instance, const Group& group, Floats drawn) {
+    auto offsets = read<kOffsetPlanes>(in.offsets, in.places[instance] * kOffsetPlanes, in.count, group);
+    offsets[6] = drawn > 0.0f ? offsets[6] : all<Floats>(kTransparent);
+    return offsets;
+}
+
 template <int K>
 void forward(const Instances& in, const Conditions& conditions, const View& view, const Group& group, int first,
              int end, float* footprints, float* colours) {
@@ -67,8 +74,7 @@ void forward(const Instances& in, const Conditions& conditions, const View& view
             rows.write<3>({}, colours);
             continue;
         }
-        auto offsets = read<kOffsetPlanes>(in.offsets, in.places[instance] * kOffsetPlanes, in.count, group);
-        offsets[6] = drawn > 0.0f ? offsets[6] : all<Floats>(kTransparent);
+        auto offsets = offsets_of(in, instance, group, drawn);
         Pose<Floats> pose = load_pose<Floats>(in.poses + 12 * instance);
         Member<K, Floats> member(shapes.data(), offsets.data(), pose, view);
         rows.write(member.projection.footprint, footprints);
@@ -92,8 +98,9 @@ void backward(const Instances& in, const View& view, const Group& group, const A
     for (int64_t instance = 0; instance < in.shown; ++instance) {
         Group rows = {instance * in.count + group.first, group.size};
         Floats d_offsets[kOffsetPlanes] = {};
-        if (any_above(rows.footprint(arrays.footprints).reach, 0.0f)) {
-            auto offsets = read<kOffsetPlanes>(in.offsets, in.places[instance] * kOffsetPlanes, in.count, group);
+        Floats reach = rows.footprint(arrays.footprints).reach;
+        if (any_above(reach, 0.0f)) {
+            auto offsets = offsets_of(in, instance, group, reach);
             Pose<Floats> pose = load_pose<Floats>(in.poses + 12 * instance);
             Floats d_pose[12];
             Member<K, Floats>(shapes.data(), offsets.data(), pose, view)

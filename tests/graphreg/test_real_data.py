@@ -54,7 +54,9 @@ def test_the_halves_register_without_their_photos(data):
     assert error["rre"] < 2 * DEGREES and error["position"] < 2 * POSITION  # It reaches 0.095 and 0.00048.
 
 
-def test_the_floor_catches_a_pose_that_ends_with_icp(castle):
+def test_the_floor_catches_a_pose_that_ends_with_icp(castle, monkeypatch):
+    # The castle is so symmetric that its mirror image fits as well as an unrefined pose.
+    monkeypatch.setattr("ns_graphreg.pair.mirror_fits_better", lambda *_: False)
     _, error = castle(align_only=True, ablation={"refine": False, "nodes": "keypoints"})
     assert error["rre"] > DEGREES and error["position"] > POSITION
 

@@ -73,7 +73,9 @@ def test_poses_are_refined_and_a_misfit_stays_plain_far_from_the_origin():
     assert [len(rows) for rows in outcome.replaced[0]] == [len(copy.rows) for copy in repeat.copies[:4]]
     first, second = template.placements[:2]
     assert degrees_between(second @ first.inverse(), toys.POSES[1] @ toys.POSES[0].inverse()) < 2
-    assert np.linalg.norm(second.translation - far.apply(toys.POSES[1].translation)) < 0.04
+    # The template may move within its own frame, so only the way from one instance to another is fixed.
+    centres = far.apply(np.array([pose.translation for pose in toys.POSES[:2]]))
+    assert np.linalg.norm((second @ first.inverse()).apply(centres[0]) - centres[1]) < 0.02  # It starts at 0.06.
     assert scenes.psnr(outcome.scene.expanded(), held_out) > scenes.psnr(before, held_out) - 0.1
     distant = before[
         torch.from_numpy(np.abs(far.inverse().apply(before.means.numpy() + before.origin)[:, :2]).max(axis=1) > 1.5)

@@ -3,32 +3,21 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 
 from ns_instgs.course import FINE_TUNE, InstancingCourse
+from ns_instgs.finding import Copy, Repeat
 from ns_instgs.templates.options import FineTuneOptions
 from ns_instgs.templates.stains import harmonics_without_stains
+from ns_splat.scene.blocks import together
 from ns_splat.scene.camera import Camera
 from ns_splat.scene.gaussians import Gaussians
 from ns_splat.scene.instanced import InstancedScene, Template
 from ns_splat.scene.photo import Photo
-from ns_splat.scene.rendering import render, render_values
+from ns_splat.scene.rendering import as_bytes, render, render_values
 from ns_splat.scene.similarity import Similarity
 from ns_splat.training.targets import Targets
-from tests.instgs import toys
-
-
-def test_instances_alone_cover_their_copies():
-    before, train, held_out = toys.trained()
-    repeat = toys.known_repeat(before)
-    tuning = FineTuneOptions(background_share=0.7, review=np.inf, trial=np.inf)
-    course = InstancingCourse(before, Targets(train, torch.device("cpu"), 0), [FINE_TUNE], 300, len(before), tuning)
-    course.share([repeat])
-    course.run()
-    alone = replace(course.scene, background=before[:0])
-    marks = torch.zeros(len(before)).index_fill_(0, torch.cat([copy.rows for copy in repeat.copies]), 1)
-    alphas = [render(alone, photo.camera).alpha[render_values(before, photo.camera, marks) > 0.9] for photo in held_out]
-    assert torch.cat(alphas).quantile(0.05) > 0.9
 
 
 def square(half, colour):
@@ -37,6 +26,27 @@ def square(half, colour):
     ones = np.ones((len(x), 1))
     arrays = np.column_stack([x, y, 0 * x]), ones * [-2.7, -2.7, -6], ones * [1, 0, 0, 0], 5 + 0 * x
     return Gaussians(*(array.astype("f4") for array in (*arrays, (ones * colour)[..., None])))
+
+
+@pytest.mark.parametrize("tinted", [True, False])
+def test_a_faint_instance_before_a_floor_of_its_colour_becomes_opaque_by_the_tint(tinted, monkeypatch):
+    if not tinted:
+        monkeypatch.setattr("ns_instgs.templates.outlines._STRONGEST", 0)
+    floor, lid = (square(half, [0.2, 0.2, 0.2]).to("cpu") for half in (1.5, 0.4))
+    poses = [Similarity(translation=np.array([x, 0, 0.2])) for x in (-0.6, 0.6)]
+    before = together(floor, together(*map(lid.transformed, poses)))
+    rows = torch.arange(len(floor), len(before)).chunk(2)
+    cameras = [Camera.looking_at([x, 0, 4], [0, 0, 0], [0, 1, 0], 110.0, 64, 48) for x in (-0.5, 0, 0.5)]
+    photos = [Photo(str(index), each, as_bytes(render(before, each).image)) for index, each in enumerate(cameras)]
+    tuning = FineTuneOptions(background_share=1, review=np.inf, trial=np.inf)
+    course = InstancingCourse(before, Targets(photos, torch.device("cpu"), 0), [FINE_TUNE], 200, len(before), tuning)
+    course.share([Repeat(list(map(Copy, rows, poses)), "lid")])
+    course._fit.shared[0].tensors["logit_opacities"].fill_(-2)
+    course.run()
+    marks = (torch.arange(len(before)) >= len(floor)).float()
+    inside = render_values(before, cameras[1], marks) > 0.9
+    alpha = render(replace(course.scene, background=before[:0]), cameras[1]).alpha[inside].mean()
+    assert (alpha > 0.85) == tinted
 
 
 def test_the_floor_under_an_instance_gets_the_colour_around_it():

@@ -130,7 +130,7 @@ def drift(degrees: float = 20.0, steps: int | None = None, inputs: Inputs = INPU
         bent = Placed.of(straight, bend)
         capture = inputs.runs / f"{name}-capture"
         write_capture(capture, bent.photos, bent.held_out)
-        inputs.train(name, capture, *SIZES[PAIRS["hall"][1]])
+        inputs.train(name, capture, *SIZES[PAIRS["hall"][1]], keep_cameras=True)  # Refining them would undo the bend.
     drifted = inputs.part(name)
 
     points = straight.surface.reshape(-1, 3)

@@ -52,10 +52,13 @@ class Inputs:
             self.train(name, self.data / name, *SIZES.get(name, (None, None)))
         return self.place_of(name)
 
-    def train(self, name: str, capture: Path, steps: int | None, budget: int | None) -> None:
+    def train(
+        self, name: str, capture: Path, steps: int | None, budget: int | None, keep_cameras: bool = False
+    ) -> None:
         path = self.place_of(name)
         place = {"output_dir": self.runs / "training", "experiment_name": path.name}
-        path.symlink_to(ns_splat.run(data=capture, max_num_iterations=steps, budget=budget, **place).folder)
+        result = ns_splat.run(data=capture, max_num_iterations=steps, budget=budget, keep_cameras=keep_cameras, **place)
+        path.symlink_to(result.folder)
 
     def part(self, name: str) -> Part:
         """The splat, with the photos of its run."""

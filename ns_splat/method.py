@@ -46,7 +46,7 @@ class SplatJob(Job):
         """The first Gaussians for training from photos alone, and the budget that they grow to."""
         options = self.options
         cameras = self.views.train_cameras
-        budget = parse_budget(options.budget or str(allowance(self.device).budget(cameras)))
+        budget = parse_budget(options.budget or str(allowance(self.device).budget(cameras, options.max_num_iterations)))
         points = self.views.capture.points
         if points is None:
             logger.info("The capture has no points, so they are triangulated from the training photos.")

@@ -22,9 +22,13 @@ class Allowance:
     max_work: float
     """Pixels times steps, where a Gaussian counts as `_GAUSSIAN_PIXELS` pixels."""
 
-    def budget(self, cameras: Sequence[Camera]) -> int:
+    def budget(self, cameras: Sequence[Camera], steps: int | None = None) -> int:
+        """A run of fewer `steps` than usual gets fewer Gaussians, as it could not settle them all."""
         wanted = sum(camera.width * camera.height for camera in cameras) / self.pixels_per_gaussian
-        return int(round(min(max(wanted, self.max_gaussians / 8), self.max_gaussians), -3))
+        wanted = min(wanted, self.max_gaussians)
+        if steps:
+            wanted *= min(1.0, steps / self.steps(cameras, self.budget(cameras))) ** 0.5
+        return int(round(max(wanted, self.max_gaussians / 8), -3))
 
     def steps(self, cameras: Sequence[Camera], budget: int, trainings: float = 1) -> int:
         """Several trainings in a row get half as many steps again, to share."""

@@ -127,6 +127,9 @@ class VerifyOptions:
     """The share of the NCC to beat that a pose must have before it is refined."""
     rival: float = 0.8
     """Another pose with this share of the best NCC makes the answer ambiguous."""
+    outvoted: tuple[float, int] = (2.0, 10)
+    """A pose that is not decisive is refused if another has this many times its inliers, and this many more. A right
+    one has four fifths of the most or more, and chance gives a few."""
     as_good: float = 0.97
     """NCCs within this ratio differ only by noise."""
     blurred: float = 0.7

@@ -7,7 +7,7 @@ import numpy as np
 
 from ns_graphreg.drift.bending import best_similarity
 from ns_graphreg.matching.candidates import Matches
-from ns_graphreg.matching.cliques import agreeing
+from ns_graphreg.matching.cliques import CliqueSearch, agreeing
 from ns_graphreg.verification.agreement import Agreement, ncc_at
 from ns_graphreg.verification.verifier import Candidate, Pyramid, Verifier
 from ns_splat.align.distances import degrees_between
@@ -52,6 +52,8 @@ def verdict(verifier: Verifier, matches: Matches) -> Registration | Refusal:
         return Refusal(f"they fit in several ways, two of them {apart}", specific=True)
     if best.degenerate:
         return Refusal("what they share is too narrow or too plain to fix it", specific=True)
+    if start is None and not unmoved and _outvoted(verifier, best, matches):
+        return Refusal("they agree only weakly in one place, and more of their matches point to another")
     pose = _polished(verifier, best)
     if unmoved:
         overlap = verifier.overlap(Similarity())
@@ -59,6 +61,15 @@ def verdict(verifier: Verifier, matches: Matches) -> Registration | Refusal:
             pose = Similarity()
     inliers = matches[agreeing(matches, pose, verifier.options.matching)]
     return Registration(pose, best.agreement, inliers.fixed.positions, int(inliers.of_objects.sum()))
+
+
+def _outvoted(verifier: Verifier, best: Candidate, matches: Matches) -> bool:
+    """Whether the NCC is not decisive, and far more matches agree on another pose, as in a room turned round."""
+    if best.ncc >= verifier.limits.decisive_ncc:
+        return False
+    factor, margin = verifier.limits.outvoted
+    needed = factor * agreeing(matches, best.pose, verifier.options.matching).sum() + margin
+    return any(len(one.inliers) > needed for one in CliqueSearch(matches, verifier.options).best(1))
 
 
 def _polished(verifier: Verifier, best: Candidate) -> Similarity:

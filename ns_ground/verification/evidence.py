@@ -60,10 +60,18 @@ def examine(
     reference: Reference, meta: MetaImage, hypothesis: Hypothesis, at: Similarity, options: Options
 ) -> Evidence:
     """The evidence for a hypothesis that has moved to the `world_from_source` `at`."""
-    found, counts = find_corners(reference, meta.within(options.corners.coarse[-1]), at, options.corners)
-    corners = found[found.errors(at) < options.verification.tolerance]
-    shares = np.bincount(corners.photos, minlength=len(counts)) / np.maximum(counts, options.verification.min_corners)
+    found, corners, shares = corners_in_place(reference, meta, at, options)
     errors = feature_errors(reference, meta, at)
     weights = hypothesis.weights if len(hypothesis.weights) else photo_weights(errors, options)
     moved = replace(hypothesis, world_from_source=at, weights=weights)
     return Evidence(moved, errors, trimmed_mean(errors, options), shares, corners, found, meta)
+
+
+def corners_in_place(
+    reference: Reference, meta: MetaImage, at: Similarity, options: Options
+) -> tuple[Correspondences, Correspondences, Vectors]:
+    """The render's corners that the photos have, those of them that are in place, and each photo's share of these."""
+    found, counts = find_corners(reference, meta.within(options.corners.coarse[-1]), at, options.corners)
+    corners = found[found.errors(at) < options.verification.tolerance]
+    shares = np.bincount(corners.photos, minlength=len(counts)) / np.maximum(counts, options.verification.min_corners)
+    return found, corners, shares

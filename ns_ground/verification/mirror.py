@@ -10,24 +10,37 @@ from ns_ground.features.meta_image import MetaImage
 from ns_ground.initialisation.matching import by_sift, retrieve
 from ns_ground.initialisation.solvers import register
 from ns_ground.initialisation.starts import groups_of
+from ns_ground.optimisation.corners import refine
 from ns_ground.options import Options
 from ns_ground.reference import Reference
+from ns_ground.verification.evidence import corners_in_place
 from ns_splat.scene.photo import Photo
+from ns_splat.scene.similarity import Similarity
 
 
 def fits_better_mirrored(reference: Reference, meta: MetaImage, index: int, options: Options) -> bool:
-    """Whether more of the reference's keypoints fit the mirror image of this photo than fit the photo."""
-    limits = options.initialisation
+    """Whether the mirror image of this photo has more of the reference's corners in place than the photo.
+
+    The number of keypoints cannot tell. On a symmetric facade, the wrong place may simply show more of them.
+    """
     # DINOv2's patches hardly change in a mirror, so the same views serve both.
-    views = retrieve(reference, meta.patches[index], limits.retrieved)
-    mirror = MetaImage([_mirrored(meta.photos[index])], [], [])
+    views = retrieve(reference, meta.patches[index], options.initialisation.retrieved)
 
-    def inliers(photos: MetaImage, which: int) -> int:
+    def share(photos: MetaImage, which: int) -> float:
+        """Of the corners, where the photo's keypoints put it. Zero if they put it nowhere."""
+        photo = photos.photos[which]
         groups = groups_of(photos, which, views, by_sift, options)
-        found = (register(photos.cameras[which], group, options, any_zoom=True) for group in groups)
-        return max((len(each.inliers) for each in found if each), default=0)
+        found = filter(None, (register(photo.camera, group, options, any_zoom=True) for group in groups))
+        best = max(found, key=lambda each: len(each.inliers), default=None)
+        if best is None or len(best.inliers) <= options.initialisation.exact_inliers:
+            return 0.0
+        lens = replace(photo.camera, fx=best.zoom * photo.camera.fx, fy=best.zoom * photo.camera.fy)
+        placed = MetaImage([replace(photo, camera=replace(lens, camera_from_world=best.camera_from_world))], [], [])
+        at = refine(reference, placed, Similarity(), options.corners.coarse, options.corners)
+        return float(corners_in_place(reference, placed, at, options)[2][0])
 
-    return inliers(mirror, 0) > max(limits.exact_inliers, inliers(meta, index))
+    mirrored = share(MetaImage([_mirrored(meta.photos[index])], [], []), 0)
+    return mirrored > 0 and mirrored > share(meta, index)
 
 
 def _mirrored(photo: Photo) -> Photo:

@@ -41,3 +41,11 @@ def test_that_floor_is_missed_without_the_refinement(placed, data, tmp_path):
         broken = ns_ground.run(load_dir=placed.folder, output_dir=tmp_path)
     degrees, position = miss(broken, data)
     assert degrees > DEGREES and position > POSITION
+
+
+def test_photos_of_a_symmetric_gate_are_not_taken_for_mirror_images(data, dino, tmp_path):
+    """Flipped, the best of them has more keypoints that fit."""
+    inputs = {"reference": data / "castle/part_a/opensplat.ply", "collections": [data / "castle/portal"]}
+    with mock.patch("ns_ground.method.Dino", lambda *_: dino):
+        result = ns_ground.run(**inputs, search="gdls", max_num_iterations=2, output_dir=tmp_path)
+    assert result.placements[0].accepted

@@ -34,8 +34,8 @@ def fits_better_mirrored(reference: Reference, meta: MetaImage, index: int, opti
         best = max(found, key=lambda each: len(each.inliers), default=None)
         if best is None or len(best.inliers) <= options.initialisation.exact_inliers:
             return 0.0
-        lens = replace(photo.camera, fx=best.zoom * photo.camera.fx, fy=best.zoom * photo.camera.fy)
-        placed = MetaImage([replace(photo, camera=replace(lens, camera_from_world=best.camera_from_world))], [], [])
+        camera = replace(photo.camera.zoomed(best.zoom), camera_from_world=best.camera_from_world)
+        placed = MetaImage([replace(photo, camera=camera)], [], [])
         at = refine(reference, placed, Similarity(), options.corners.coarse, options.corners)
         return float(corners_in_place(reference, placed, at, options)[2][0])
 

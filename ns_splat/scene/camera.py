@@ -41,6 +41,10 @@ class Camera:
         factor = min(1.0, math.sqrt(pixels / (self.width * self.height)))
         return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
 
+    def zoomed(self, factor: float) -> Camera:
+        """With its focal lengths multiplied by `factor`."""
+        return replace(self, fx=factor * self.fx, fy=factor * self.fy)
+
     def transformed(self, target_from_source: Similarity) -> Camera:
         """The camera that sees the transformed world as this one sees the original."""
         pose = Similarity(scale=target_from_source.scale) @ self.camera_from_world @ target_from_source.inverse()

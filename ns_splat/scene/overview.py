@@ -85,7 +85,7 @@ def subject_points(gaussians: Gaussians[Tensor]) -> Vector:
 
 def viewpoint_of(camera: Camera, points: Vector, up: Vector) -> Viewpoint:
     """A photo's view without its roll. It orbits at the depth of the points in the middle of the picture."""
-    middle = replace(camera, fx=3 * camera.fx, fy=3 * camera.fy).sees(points)
+    middle = camera.zoomed(3).sees(points)
     distances = np.linalg.norm((points[middle] if middle.any() else points) - camera.centre, axis=1)
     distance = float(np.quantile(distances, [0.15, 0.85]).mean())  # The median would lie on an object's front or back.
     _, down, forward = camera.camera_from_world.rotation

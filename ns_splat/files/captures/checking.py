@@ -122,11 +122,11 @@ def _causes(capture: Capture) -> Iterator[tuple[str, Change]]:
         return file_from_ours @ (file_from_ours @ pose).inverse()
 
     def zoomed(factor: float) -> Change:
-        return lambda camera: replace(camera, fx=camera.fx * factor, fy=camera.fy * factor)
+        return lambda camera: camera.zoomed(factor)
 
     def centred(camera: Camera) -> Camera:
         factor = camera.width / 2 / (camera.cx or 1)
-        return replace(zoomed(factor)(camera), cx=camera.width / 2, cy=camera.cy * factor)
+        return replace(camera.zoomed(factor), cx=camera.width / 2, cy=camera.cy * factor)
 
     half_turn = Similarity(np.diag([-1.0, -1, 1]))
     yield axes, posed(lambda pose: flip @ pose)
